@@ -120,7 +120,11 @@ static bool is_allowed(struct store *store, const uint8_t *record)
         eviction->refused_since_ms = NO_TIME;
         return true;
     }
+    /* Nobody asked in between, so the refusal need not have lasted. */
+    if (store->now_ms > eviction->refused_last_ms + REFUSAL_PATIENCE_MS)
+        eviction->refused_since_ms = NO_TIME;
     eviction->refused_since_ms = MIN(eviction->refused_since_ms, store->now_ms);
+    eviction->refused_last_ms = store->now_ms;
     if (store->now_ms - eviction->refused_since_ms >= REFUSAL_PATIENCE_MS)
         eviction->retry_ms = store->now_ms + REFUSAL_RETRY_MS;
     return false;

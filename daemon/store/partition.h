@@ -95,6 +95,7 @@ struct eviction {
     uint64_t ghost_weight;  /* of a key lately evicted from probation, on average */
     double probation_share; /* that eviction aims at */
     uint64_t refused_since_ms;
+    uint64_t refused_last_ms;
     uint64_t retry_ms;
     double device_lead; /* how much more of the device than of the host was filled lately */
 };
@@ -277,6 +278,9 @@ uint32_t tail_compact_step(struct store *store);
 /* upkeep.c. Every change ends with upkeep_note_change(); a write without room, with the other. */
 void upkeep_note_change(struct store *store);
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks);
+
+/* Ends every wait for a time, since a clock that was set back would draw it out by as much. */
+void upkeep_end_waits(struct store *store);
 
 /* What all partitions could free of the host's memory without evicting. */
 struct prospect {

@@ -39,7 +39,7 @@ enum status store_open(struct pool *pool, const struct store_config *config, str
 /* Its blocks stay taken until pool_close(), so a partition is opened once in a pool's life. */
 void store_close(struct store *store);
 
-/* Sets the Unix time that all other calls take as now. */
+/* Sets the Unix time that all other calls take as now. It may go back. */
 void store_set_time(struct store *store, uint64_t now_ms);
 
 void store_set_evict(struct store *store, bool evict);

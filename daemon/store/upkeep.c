@@ -202,6 +202,16 @@ static uint64_t next_timer_ms(const struct store *store)
     return next_ms;
 }
 
+void upkeep_end_waits(struct store *store)
+{
+    store->eviction.retry_ms = 0;
+    store->compaction.retry_ms = 0;
+    store->crowded_until_ms = 0;
+    for (enum tier tier = 0; tier < TIERS; tier++)
+        reserve_drop_claim(store, tier);
+    upkeep_note_change(store);
+}
+
 static __attribute__((noinline)) bool work(struct store *store)
 {
     uint64_t budget = MIN(STEP_LEAST_COST + store->appends * COST_PER_APPEND, STEP_MOST_COST);

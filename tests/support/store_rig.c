@@ -114,6 +114,12 @@ void rig_pass_time(struct rig *rig, uint64_t ms)
     }
 }
 
+void rig_set_clock_back(struct rig *rig, uint64_t ms)
+{
+    rig->now_ms -= ms;
+    rig_pass_time(rig, 0);
+}
+
 bool rig_retry(struct rig *rig, enum status status, uint32_t *tries)
 {
     if (status != STATUS_PENDING)

@@ -42,6 +42,7 @@ uint64_t rig_random(uint64_t *state);
 bool rig_step(struct rig *rig);
 void rig_settle(struct rig *rig);
 void rig_pass_time(struct rig *rig, uint64_t ms);
+void rig_set_clock_back(struct rig *rig, uint64_t ms);
 
 /* For a caller that got STATUS_PENDING: steps, and fails the test if it has waited too often. */
 bool rig_retry(struct rig *rig, enum status status, uint32_t *tries);

@@ -171,28 +171,70 @@ static bool ask_switch(void *context, struct bytes key)
     return key.size > 0 && *(bool *)context;
 }
 
-static void a_lasting_refusal_to_evict_ends_in_full(void **state __attribute__((unused)))
+static void open_with_switch(struct rig *rig, bool *allowed)
+{
+    rig_open(rig, (struct rig_config){
+                      .size = MIB, .evict = true, .may_evict = ask_switch, .context = allowed});
+}
+
+/* Puts keys from *key on until one gets the status. Each wait takes a millisecond. */
+static void put_until(struct rig *rig, uint64_t *key, enum status wanted)
 {
     struct item item = {.value = (const uint8_t[1000]){0}, .size = 1000};
-    enum status status = STATUS_OK;
+    uint64_t start_ms = rig->now_ms;
+
+    for (enum status status = STATUS_OK; status != wanted;) {
+        struct lookup lookup = rig_lookup(rig, *key);
+
+        status = store_put(rig->stores[0], &lookup, (struct store_rules){0}, &item);
+        *key += status == STATUS_OK;
+        rig_step(rig);
+        rig_pass_time(rig, status == STATUS_PENDING);
+        assert_in_range(rig->now_ms, start_ms, start_ms + 3000);
+    }
+}
+
+static void a_lasting_refusal_to_evict_ends_in_full(void **state __attribute__((unused)))
+{
     bool allowed = false;
     uint64_t key = 0;
     struct rig rig;
 
-    rig_open(&rig, (struct rig_config){
-                       .size = MIB, .evict = true, .may_evict = ask_switch, .context = &allowed});
-    while (status != STATUS_FULL) {
-        struct lookup lookup = rig_lookup(&rig, key);
-
-        status = store_put(rig.stores[0], &lookup, (struct store_rules){0}, &item);
-        key += status == STATUS_OK;
-        rig_step(&rig);
-        rig_pass_time(&rig, status == STATUS_PENDING);
-        assert_in_range(rig.now_ms, RIG_START_MS, RIG_START_MS + 3000);
-    }
+    open_with_switch(&rig, &allowed);
+    put_until(&rig, &key, STATUS_FULL);
     assert_int_equal(rig_stats(&rig).keys, key);
     allowed = true;
     rig_pass_time(&rig, 1000);
+    assert_int_equal(rig_put(&rig, key, 1000), STATUS_OK);
+    rig_close(&rig);
+}
+
+static void refusals_far_apart_are_not_a_lasting_one(void **state __attribute__((unused)))
+{
+    bool allowed = false;
+    uint64_t key = 0;
+    struct rig rig;
+
+    open_with_switch(&rig, &allowed);
+    put_until(&rig, &key, STATUS_PENDING);
+    rig_pass_time(&rig, 60000);
+    uint64_t start_ms = rig.now_ms;
+    put_until(&rig, &key, STATUS_FULL);
+    assert_int_equal(rig.now_ms - start_ms, 2001);
+    rig_close(&rig);
+}
+
+static void a_clock_set_back_does_not_stop_eviction(void **state __attribute__((unused)))
+{
+    bool allowed = false;
+    uint64_t key = 0;
+    struct rig rig;
+
+    open_with_switch(&rig, &allowed);
+    put_until(&rig, &key, STATUS_FULL);
+    allowed = true;
+    rig_pass_time(&rig, 1000);
+    rig_set_clock_back(&rig, 3600000);
     assert_int_equal(rig_put(&rig, key, 1000), STATUS_OK);
     rig_close(&rig);
 }
@@ -224,6 +266,8 @@ int main(void)
         cmocka_unit_test(hot_values_stay_though_one_partition_has_them_all),
         cmocka_unit_test(both_host_and_device_turn_over),
         cmocka_unit_test(a_lasting_refusal_to_evict_ends_in_full),
+        cmocka_unit_test(refusals_far_apart_are_not_a_lasting_one),
+        cmocka_unit_test(a_clock_set_back_does_not_stop_eviction),
         cmocka_unit_test(eviction_can_be_turned_on_and_off),
     };
 

@@ -249,6 +249,24 @@ static void memory_gathered_for_an_abandoned_value_comes_back(void **state __att
     rig_close(&rig);
 }
 
+static void a_clock_set_back_does_not_keep_what_was_gathered(void **state __attribute__((unused)))
+{
+    struct extent *extent;
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 16 * MIB, .evict = true});
+    for (uint64_t key = 0; key < 8; key++)
+        rig_put(&rig, key, MIB);
+    size_t used = pool_used(rig.pool);
+    assert_int_equal(store_reserve(rig_store(&rig, 0), 14 * MIB, &extent), STATUS_PENDING);
+    rig_settle(&rig);
+    rig_set_clock_back(&rig, 3600000);
+    rig_pass_time(&rig, 1000);
+    rig_settle(&rig);
+    assert_in_range(pool_used(rig.pool), used - MIB, used);
+    rig_close(&rig);
+}
+
 static void large_values_go_to_the_device_until_it_is_full(void **state __attribute__((unused)))
 {
     struct rig rig;
@@ -282,6 +300,7 @@ int main(void)
         cmocka_unit_test(other_writers_do_not_starve_a_large_value),
         cmocka_unit_test(a_value_with_no_room_is_refused_while_others_go_on_writing),
         cmocka_unit_test(memory_gathered_for_an_abandoned_value_comes_back),
+        cmocka_unit_test(a_clock_set_back_does_not_keep_what_was_gathered),
         cmocka_unit_test(large_values_go_to_the_device_until_it_is_full),
     };
 
