@@ -147,14 +147,15 @@ static void free_in_chunk(struct arena *arena, struct chunk *chunk, uint64_t blo
     holes_file(&arena->nodes[chunk->node], &chunk->span);
 }
 
-void arena_give(struct arena *arena, const struct block_run *runs, uint32_t run_count)
+uint32_t arena_give(struct arena *arena, const struct block_run *runs, uint32_t from, uint32_t to)
 {
-    uint64_t chunk = runs[0].first / CHUNK_BLOCKS;
+    uint64_t chunk = runs[from].first / CHUNK_BLOCKS;
     uint64_t freed = 0; /* in that chunk */
-    uint32_t given = 0;
+    uint32_t before = from > 0 ? runs[from - 1].end : 0;
+    uint32_t given = before;
 
     pthread_mutex_lock(&arena->lock);
-    for (uint32_t i = 0; i < run_count; i++) {
+    for (uint32_t i = from; i < to; i++) {
         for (uint64_t block = runs[i].first; given < runs[i].end;) {
             uint32_t within = (uint32_t)(block % CHUNK_BLOCKS);
             uint32_t length = MIN(runs[i].end - given, CHUNK_BLOCKS - within);
@@ -171,7 +172,8 @@ void arena_give(struct arena *arena, const struct block_run *runs, uint32_t run_
     }
     free_in_chunk(arena, &arena->chunks[chunk], freed);
     pthread_mutex_unlock(&arena->lock);
-    arena_unclaim(arena, given);
+    arena_unclaim(arena, given - before);
+    return given - before;
 }
 
 bool arena_advance(struct arena *arena, uint32_t node, bool always, uint64_t *chunk)

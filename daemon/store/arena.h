@@ -31,7 +31,7 @@ struct arena {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
     _Atomic int64_t available; /* free, not claimed and not withheld; below 0 while that is owed */
     _Atomic uint64_t pinned;   /* in extents that no eviction can free now */
-    _Atomic uint64_t leaving;  /* bytes that come free by themselves, once the disk has them */
+    _Atomic uint64_t leaving;  /* bytes that come free by themselves, after the disk or upkeep */
     uint64_t fresh;            /* the first chunk that no node has yet */
 
     _Alignas(CACHE_LINE) uint64_t first; /* the blocks below are not the arena's */
@@ -78,7 +78,9 @@ void arena_unclaim(struct arena *arena, uint32_t count);
  */
 uint32_t arena_take(struct arena *arena, uint32_t node, uint32_t count, struct block_run *runs,
                     bool *cold);
-void arena_give(struct arena *arena, const struct block_run *runs, uint32_t run_count);
+
+/* Takes back runs[from] to runs[to - 1] of what one arena_take() gave, and returns their blocks. */
+uint32_t arena_give(struct arena *arena, const struct block_run *runs, uint32_t from, uint32_t to);
 
 /*
  * Gives the node a fresh chunk, and names it for the caller to touch. Unless `always`, it does so

@@ -13,7 +13,7 @@ bool blocks_take_from_pool(struct store *store, enum tier tier, uint32_t *block)
 
 void blocks_give_to_pool(struct store *store, enum tier tier, uint32_t block)
 {
-    arena_give(&store->pool->arenas[tier], &(struct block_run){block, 1}, 1);
+    arena_give(&store->pool->arenas[tier], &(struct block_run){block, 1}, 0, 1);
 }
 
 bool blocks_restock(struct store *store)

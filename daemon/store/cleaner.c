@@ -32,7 +32,7 @@ static void choose_victim(struct store *store)
 
 /*
  * A move cannot fail. The victim fits in one spare, no write appends while a spare is out, and no
- * other upkeep runs until the victim is free.
+ * other upkeep takes a spare for records until the victim is free.
  */
 uint32_t cleaner_step(struct store *store)
 {

@@ -3,6 +3,9 @@
 
 #include "daemon/store/partition.h"
 
+/* A body in more runs than this goes back in steps, since each run may be a cache miss. */
+enum { RUNS_PER_STEP = 512, RUNS_IN_COST = 2 };
+
 static const struct block_run *runs_of(const struct extent *extent)
 {
     return extent->run_count > EXTENT_INLINE_RUNS ? extent->runs.many->runs : extent->runs.few;
@@ -50,6 +53,45 @@ struct run extent_run(const struct extent *extent, uint32_t offset)
                         .on_device = extent->tier == TIER_DEVICE};
 }
 
+static void free_run_list(struct run_list *list)
+{
+    list_remove(&list->link);
+    free(list);
+}
+
+static void free_body(struct store *store, struct extent *extent)
+{
+    struct arena *arena = &store->pool->arenas[extent->tier];
+
+    store->body_blocks[extent->tier] -= extent_body_blocks(extent);
+    if (extent->run_count <= RUNS_PER_STEP) {
+        arena_give(arena, runs_of(extent), 0, extent->run_count);
+        if (extent->run_count > EXTENT_INLINE_RUNS)
+            free_run_list(extent->runs.many);
+        return;
+    }
+    struct run_list *list = extent->runs.many;
+    list->left = extent->run_count;
+    list->tier = extent->tier;
+    list_remove(&list->link);
+    list_append(&store->dead_run_lists, &list->link);
+    atomic_fetch_add(&arena->leaving, (uint64_t)extent_body_blocks(extent) * BLOCK_SIZE_BYTES);
+}
+
+uint32_t extent_free_step(struct store *store)
+{
+    struct run_list *list = LIST_FIRST_OF(&store->dead_run_lists, struct run_list, link);
+    struct arena *arena = &store->pool->arenas[list->tier];
+    uint32_t count = MIN((uint32_t)list->left, (uint32_t)RUNS_PER_STEP);
+    uint64_t blocks = arena_give(arena, list->runs, list->left - count, list->left);
+
+    atomic_fetch_sub(&arena->leaving, blocks * BLOCK_SIZE_BYTES);
+    list->left = (uint16_t)(list->left - count);
+    if (list->left == 0)
+        free_run_list(list);
+    return 1 + count / RUNS_IN_COST;
+}
+
 void extent_release(struct store *store, struct extent *extent)
 {
     struct arena *arena = &store->pool->arenas[extent->tier];
@@ -62,14 +104,8 @@ void extent_release(struct store *store, struct extent *extent)
         extent->leaving = true;
         return;
     }
-    if (extent->run_count > 0) {
-        arena_give(arena, runs_of(extent), extent->run_count);
-        store->body_blocks[extent->tier] -= extent_body_blocks(extent);
-    }
-    if (extent->run_count > EXTENT_INLINE_RUNS) {
-        list_remove(&extent->runs.many->link);
-        free(extent->runs.many);
-    }
+    if (extent->run_count > 0)
+        free_body(store, extent);
     tail_free(store, extent);
     /* Last, so that a peer that reads this first finds the memory in one place or the other. */
     if (extent->leaving)
@@ -80,6 +116,8 @@ void extent_release(struct store *store, struct extent *extent)
 void extent_free_run_lists(struct store *store)
 {
     LIST_EACH (node, &store->run_lists)
+        free(CONTAINER_OF(node, struct run_list, link));
+    LIST_EACH (node, &store->dead_run_lists)
         free(CONTAINER_OF(node, struct run_list, link));
 }
 

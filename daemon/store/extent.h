@@ -28,6 +28,8 @@ struct piece {
 /* The runs of a body that has too many for its extent. */
 struct run_list {
     struct list link;
+    uint16_t left; /* the runs still to give back, once it has outlived its extent */
+    uint8_t tier;  /* set with that */
     struct block_run runs[];
 };
 

@@ -134,6 +134,7 @@ struct store {
 
     struct slab extents; /* and tail blocks' descriptions */
     struct list run_lists;
+    struct list dead_run_lists; /* whose blocks upkeep has yet to give back */
     struct block_run *scratch_runs;
     uint64_t body_blocks[TIERS];
     struct claim claims[TIERS];
@@ -264,6 +265,7 @@ uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket 
 
 /* extent.c */
 void extent_release(struct store *store, struct extent *extent);
+uint32_t extent_free_step(struct store *store);
 void extent_free_run_lists(struct store *store);
 
 /* reserve.c */

@@ -56,7 +56,7 @@ static enum status allocate_body(struct store *store, struct extent *extent)
     if (count > EXTENT_INLINE_RUNS) {
         extent->runs.many = malloc(sizeof(struct run_list) + count * sizeof *runs);
         if (!extent->runs.many) {
-            arena_give(arena, taken, count);
+            arena_give(arena, taken, 0, count);
             return STATUS_NO_MEMORY;
         }
         list_append(&store->run_lists, &extent->runs.many->link);

@@ -23,6 +23,7 @@ static void init(struct store *store, struct pool *pool, const struct store_conf
     slab_init(&store->overflow, sizeof(struct index_bucket));
     slab_init(&store->extents, ROUND_UP(sizeof(struct extent), _Alignof(struct tail_block)));
     list_init(&store->run_lists);
+    list_init(&store->dead_run_lists);
     list_init(&store->expiry.waiting);
     list_init(&store->expiry.unswept);
     for (size_t i = 0; i < QUEUES; i++)

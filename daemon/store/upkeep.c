@@ -26,7 +26,7 @@ static enum urge last_urge(const struct store *store)
 
 /*
  * One more than the blocks that it could free. It is 0 exactly when make_room() has nothing to do
- * for a write that waits, expiry aside.
+ * for a write that waits, apart from expiry and what the arena counts as leaving.
  */
 static uint64_t own_offer(const struct store *store, enum tier tier)
 {
@@ -123,6 +123,8 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
 /* One batch of the cheapest way to free memory. Returns its cost, or 0 if there is no way. */
 static uint32_t make_room(struct store *store, enum tier tier, enum urge urge)
 {
+    if (!list_is_empty(&store->dead_run_lists))
+        return extent_free_step(store);
     if (store->victim)
         return cleaner_step(store);
     if (expiry_due_ms(store, urge) <= store->now_ms)

@@ -267,6 +267,40 @@ static void a_clock_set_back_does_not_keep_what_was_gathered(void **state __attr
     rig_close(&rig);
 }
 
+/* Every other block stays taken, so the value has a run for each of its own. */
+static void a_value_in_many_runs_is_freed_in_steps(void **state __attribute__((unused)))
+{
+    enum { RUNS = 2000, SIZE = RUNS * BLOCK };
+    static struct extent *blocks[2 * RUNS];
+    struct extent *extent;
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 252 * MIB, .partitions = 2});
+    for (size_t i = 0; i < COUNT_OF(blocks); i++)
+        assert_int_equal(store_reserve(rig.stores[0], BLOCK, &blocks[i]), STATUS_OK);
+    for (size_t i = 0; i < COUNT_OF(blocks); i += 2)
+        store_unpin(rig.stores[0], blocks[i]);
+    size_t used = pool_used(rig.pool);
+    assert_int_equal(store_reserve(rig.stores[0], SIZE, &extent), STATUS_OK);
+    assert_in_range(count_runs(extent, SIZE), RUNS - 50, RUNS);
+
+    store_unpin(rig_store(&rig, 0), extent);
+    for (size_t left = SIZE; left > 0;) {
+        assert_int_equal(pool_used(rig.pool) - used, left);
+        store_step(rig.stores[0]);
+        assert_in_range(used + left - pool_used(rig.pool), BLOCK, 550 * BLOCK);
+        left = pool_used(rig.pool) - used;
+    }
+
+    /* Meanwhile a write that needs the memory waits for it, and a close frees what is left. */
+    assert_int_equal(store_reserve(rig.stores[0], SIZE, &extent), STATUS_OK);
+    store_unpin(rig_store(&rig, 0), extent);
+    assert_int_equal(store_reserve(rig.stores[1], SIZE, &extent), STATUS_PENDING);
+    assert_int_equal(rig_reserve(&rig, 1, SIZE, &extent), STATUS_OK);
+    store_unpin(rig.stores[1], extent);
+    rig_close(&rig);
+}
+
 static void large_values_go_to_the_device_until_it_is_full(void **state __attribute__((unused)))
 {
     struct rig rig;
@@ -301,6 +335,7 @@ int main(void)
         cmocka_unit_test(a_value_with_no_room_is_refused_while_others_go_on_writing),
         cmocka_unit_test(memory_gathered_for_an_abandoned_value_comes_back),
         cmocka_unit_test(a_clock_set_back_does_not_keep_what_was_gathered),
+        cmocka_unit_test(a_value_in_many_runs_is_freed_in_steps),
         cmocka_unit_test(large_values_go_to_the_device_until_it_is_full),
     };
 
