@@ -179,13 +179,10 @@ enum status settings_check_published(const struct settings *settings, bool with_
 static enum status check_memory(struct settings *settings, struct error *err)
 {
     uint32_t workers = settings->workers == SETTING_AUTO ? 1 : (uint32_t)settings->workers;
-    uint32_t least_mib = workers * POOL_LEAST_MIB_EACH;
 
-    if (settings->memory >> 20 >= least_mib)
-        return STATUS_OK;
-    return REFUSE(settings, memory, err,
-                  "too small for %u workers; set it to at least %uM, or lower workers", workers,
-                  least_mib);
+    if (pool_check_size(settings->memory, workers, err))
+        return setting_blame(settings, SETTING_memory, err);
+    return STATUS_OK;
 }
 
 enum status settings_finish(struct settings *settings, struct error *err)

@@ -3,7 +3,7 @@
 
 #include "daemon/store/shared.h"
 
-enum { MIB = 1 << 20, PARTITION_GOOD_MIB = 8, MARGIN_SHARE = 64 };
+enum { MIB = 1 << 20, PARTITION_LEAST_MIB = 1, PARTITION_GOOD_MIB = 8, MARGIN_SHARE = 64 };
 
 /* What a slot of the index can refer to. */
 static const uint64_t MAX_SIZE = UINT64_C(1) << (48 - STORE_CLASS_BITS + 1);
@@ -13,16 +13,25 @@ uint32_t pool_most_partitions(size_t size)
     return (uint32_t)MAX(1, size / MIB / PARTITION_GOOD_MIB);
 }
 
+enum status pool_check_size(size_t size, uint32_t partitions, struct error *err)
+{
+    size_t least_mib = (size_t)partitions * PARTITION_LEAST_MIB;
+
+    if (size / MIB >= least_mib)
+        return STATUS_OK;
+    return FAIL(err, STATUS_INVALID,
+                "too small for %u workers; set it to at least %zuM, or lower workers", partitions,
+                least_mib);
+}
+
 static enum status check(const struct pool_config *config, uint32_t *nodes, struct error *err)
 {
-    size_t least_mib = (size_t)config->partitions * POOL_LEAST_MIB_EACH;
-
     if (config->partitions == 0)
         return FAIL(err, STATUS_INVALID, "the store needs at least one worker");
-    if (config->size / MIB < least_mib)
-        return FAIL(err, STATUS_INVALID,
-                    "memory is too small for %u workers; set it to at least %zuM, or lower workers",
-                    config->partitions, least_mib);
+    if (pool_check_size(config->size, config->partitions, err) != STATUS_OK) {
+        error_prefix(err, "memory");
+        return STATUS_INVALID;
+    }
     if (config->size > MAX_SIZE || config->device_size > MAX_SIZE)
         return FAIL(err, STATUS_INVALID, "memory and gpu.memory can each be at most 64T");
     *nodes = 1;

@@ -31,11 +31,14 @@ struct pool_config {
     void *context;
 };
 
-/* Refuses a budget that is too small for the partitions, and names the least that would do. */
+/*
+ * Refuses a budget that is too small for the partitions, and names the least that would do. The
+ * caller puts the budget's name before the message.
+ */
+enum status pool_check_size(size_t size, uint32_t partitions, struct error *err);
+
 enum status pool_open(const struct pool_config *config, struct pool **pool, struct error *err);
 void pool_close(struct pool *pool);
-
-enum { POOL_LEAST_MIB_EACH = 1 }; /* of the budget, for each partition */
 
 /* The most partitions that a budget of this size serves well. */
 uint32_t pool_most_partitions(size_t size);

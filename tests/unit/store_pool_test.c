@@ -92,7 +92,10 @@ static void too_small_a_budget_names_the_least_that_would_do(void **state __attr
     struct error err;
 
     assert_int_equal(pool_open(&config, &pool, &err), STATUS_INVALID);
-    assert_non_null(strstr(err.text, "at least 64M"));
+    assert_string_equal(
+        err.text, "memory: too small for 64 workers; set it to at least 64M, or lower workers");
+    assert_int_equal(pool_check_size(64 * MIB - 1, 64, &err), STATUS_INVALID);
+    assert_int_equal(pool_check_size(64 * MIB, 64, &err), STATUS_OK);
     assert_int_equal(pool_most_partitions(16 * MIB), 2);
     assert_int_equal(pool_most_partitions(MIB), 1);
 }
