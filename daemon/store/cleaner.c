@@ -23,7 +23,7 @@ static void choose_victim(struct store *store)
 {
     int best = 31 - __builtin_clz(store->grades_in_use);
     struct segment *victim = LIST_FIRST_OF(&store->grades[best], struct segment, in_grade);
-    struct queue *queue = &store->queues[victim->queue];
+    struct segment_queue *queue = &store->queues[victim->queue];
 
     if (queue->open == victim)
         queue->open = NULL;

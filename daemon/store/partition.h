@@ -36,7 +36,7 @@ struct segment {
 /* Each tier has two queues of segments. A key starts on probation, and a hit earns it main. */
 enum { QUEUE_PROBATION, QUEUE_MAIN, TIER_QUEUES, QUEUES = TIERS * TIER_QUEUES };
 
-struct queue {
+struct segment_queue {
     struct list segments; /* oldest first */
     struct segment *open;
     uint64_t weight; /* the bytes of its live records and their extents */
@@ -65,7 +65,7 @@ struct tails {
     uint64_t blocks;
 };
 
-struct compaction {
+struct packing {
     struct tail_block *block; /* being emptied */
     uint32_t failures;
     uint64_t retry_ms; /* after too many failures, it rests until this time or this many holes */
@@ -123,7 +123,7 @@ struct store {
     uint64_t most_buckets;        /* that the index has ever had */
     uint64_t crowded_until_ms;    /* it grew for a full chain, and must not shrink before then */
 
-    struct queue queues[QUEUES];
+    struct segment_queue queues[QUEUES];
     struct list grades[GARBAGE_GRADES];
     uint32_t grades_in_use;
     uint64_t garbage;
@@ -138,7 +138,7 @@ struct store {
     struct block_run *scratch_runs;
     uint64_t body_blocks[TIERS];
     struct claim claims[TIERS];
-    struct compaction compaction;
+    struct packing packing;
     struct tails tails[TIERS];
 };
 
@@ -274,8 +274,8 @@ void reserve_drop_claim(struct store *store, enum tier tier);
 /* tail.c */
 bool tail_allocate(struct store *store, struct extent *extent, bool may_grow);
 void tail_free(struct store *store, struct extent *extent);
-bool tail_can_compact(const struct store *store, enum urge urge);
-uint32_t tail_compact_step(struct store *store);
+bool tail_can_pack(const struct store *store, enum urge urge);
+uint32_t tail_pack_step(struct store *store);
 
 /* upkeep.c. Every change ends with upkeep_note_change(); a write without room, with the other. */
 void upkeep_note_change(struct store *store);

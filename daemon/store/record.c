@@ -7,8 +7,8 @@ enum { SHORT_MAX_VALUE = STORE_HEAD_SHORT_VALUE >> STORE_HEAD_VALUE_SHIFT };
 static uint32_t head_for(struct bytes key, const struct item *item)
 {
     uint32_t key_bits = (uint32_t)key.size - 1;
-    uint32_t options = (item->expires_at_ms ? RECORD_HAS_EXPIRY : 0U) |
-                       (item->flags || item->marks ? RECORD_HAS_FLAGS : 0U) |
+    uint32_t options = (item->expires_at_ms ? RECORD_WITH_EXPIRY : 0U) |
+                       (item->flags || item->marks ? RECORD_WITH_FLAGS : 0U) |
                        (item->extent ? RECORD_IS_LARGE : 0U);
 
     if (!options && key_bits <= STORE_HEAD_SHORT_KEY && item->size <= SHORT_MAX_VALUE)
@@ -42,9 +42,9 @@ void record_write(uint8_t *record, struct bytes key, const struct item *item)
     store_u64(record + STORE_VERSION_AT, item->version);
     if (head & STORE_HEAD_LONG)
         store_u16(record + STORE_SHORT_HEADER, (uint16_t)value.size);
-    if (record_head_has(head, RECORD_HAS_EXPIRY))
+    if (record_head_has(head, RECORD_WITH_EXPIRY))
         store_u64(record + RECORD_LONG_HEADER, item->expires_at_ms);
-    if (record_head_has(head, RECORD_HAS_FLAGS)) {
+    if (record_head_has(head, RECORD_WITH_FLAGS)) {
         store_u32(key_at - RECORD_FLAGS_SIZE, item->flags);
         key_at[-1] = item->marks;
     }
@@ -60,7 +60,7 @@ void record_read(const uint8_t *record, struct item *item)
                           .size = extent ? extent->size : (uint32_t)value.size,
                           .version = record_version(record),
                           .expires_at_ms = record_expiry_ms(record)};
-    if (record_head_has(load_u16(record), RECORD_HAS_FLAGS)) {
+    if (record_head_has(load_u16(record), RECORD_WITH_FLAGS)) {
         const uint8_t *key_at = record_key(record).data;
 
         item->flags = load_u32(key_at - RECORD_FLAGS_SIZE);

@@ -13,8 +13,8 @@
 
 enum {
     RECORD_LONG_KEY = 0x1ff,
-    RECORD_HAS_EXPIRY = 1 << 9,
-    RECORD_HAS_FLAGS = 1 << 10,
+    RECORD_WITH_EXPIRY = 1 << 9,
+    RECORD_WITH_FLAGS = 1 << 10,
     RECORD_IS_LARGE = 1 << 11,
     RECORD_MAX_KEY = RECORD_LONG_KEY + 1,
     RECORD_LONG_HEADER = STORE_SHORT_HEADER + 2,
@@ -52,8 +52,8 @@ static inline uint32_t record_header_size(uint32_t head)
 {
     if (!(head & STORE_HEAD_LONG))
         return STORE_SHORT_HEADER;
-    return RECORD_LONG_HEADER + (head & RECORD_HAS_EXPIRY ? RECORD_EXPIRY_SIZE : 0U) +
-           (head & RECORD_HAS_FLAGS ? RECORD_FLAGS_SIZE : 0U);
+    return RECORD_LONG_HEADER + (head & RECORD_WITH_EXPIRY ? RECORD_EXPIRY_SIZE : 0U) +
+           (head & RECORD_WITH_FLAGS ? RECORD_FLAGS_SIZE : 0U);
 }
 
 static inline struct bytes record_key(const uint8_t *record)
@@ -89,7 +89,7 @@ static inline uint64_t record_version(const uint8_t *record)
 /* 0 for never. */
 static inline uint64_t record_expiry_ms(const uint8_t *record)
 {
-    return record_head_has(load_u16(record), RECORD_HAS_EXPIRY)
+    return record_head_has(load_u16(record), RECORD_WITH_EXPIRY)
                ? load_u64(record + RECORD_LONG_HEADER)
                : 0;
 }

@@ -1,14 +1,14 @@
 /*
  * The tails of extents, packed into shared blocks by best fit. A tail may be split, so holes get
- * used; when they pile up all the same, compaction empties the emptiest blocks into the others.
+ * used; when they pile up all the same, packing empties the emptiest blocks into the others.
  */
 #include "daemon/store/partition.h"
 
 enum {
     LEAST_SPLIT_PAGES = 4,
-    COMPACT_SHARE_EVICTING = 32, /* of the tails' memory is holes before a cache copies */
-    COMPACT_MOST_FAILURES = 16,
-    COMPACT_REST_MS = 1000,
+    PACK_SHARE_EVICTING = 32, /* of the tails' memory is holes before a cache copies */
+    PACK_MOST_FAILURES = 16,
+    PACK_REST_MS = 1000,
     PAGES_COST = 2
 };
 
@@ -85,12 +85,12 @@ static void free_piece(struct store *store, enum tier tier, struct piece *piece)
     holes_unfile(&tails->holes, &block->span);
     block->span.free |= span_range(piece->first, piece->pages);
     if (block->pieces) {
-        if (block != store->compaction.block)
+        if (block != store->packing.block)
             holes_file(&tails->holes, &block->span);
         return;
     }
-    if (block == store->compaction.block)
-        store->compaction = (struct compaction){0};
+    if (block == store->packing.block)
+        store->packing = (struct packing){0};
     if (tier == TIER_HOST)
         blocks_give(store, block->block);
     else
@@ -105,7 +105,7 @@ void tail_free(struct store *store, struct extent *extent)
         free_piece(store, extent->tier, &extent->pieces[--extent->piece_count]);
 }
 
-bool tail_can_compact(const struct store *store, enum urge urge)
+bool tail_can_pack(const struct store *store, enum urge urge)
 {
     const struct tails *tails = &store->tails[TIER_HOST];
     uint64_t pages = tails->holes.units;
@@ -113,12 +113,12 @@ bool tail_can_compact(const struct store *store, enum urge urge)
 
     if (urge == URGE_IDLE)
         return false;
-    if (store->compaction.block)
+    if (store->packing.block)
         return true;
     if (store->hot.evict || urge == URGE_SOON)
-        least += SPAN_UNITS + tails->blocks * SPAN_UNITS / COMPACT_SHARE_EVICTING;
+        least += SPAN_UNITS + tails->blocks * SPAN_UNITS / PACK_SHARE_EVICTING;
     return pages >= least &&
-           (store->now_ms >= store->compaction.retry_ms || pages >= store->compaction.retry_pages);
+           (store->now_ms >= store->packing.retry_ms || pages >= store->packing.retry_pages);
 }
 
 static uint8_t *host_address(const struct store *store, struct run run)
@@ -153,33 +153,33 @@ static bool move_tail(struct store *store, struct extent *extent)
 
 static void give_up_block(struct store *store)
 {
-    struct compaction *compaction = &store->compaction;
+    struct packing *packing = &store->packing;
     struct holes *holes = &store->tails[TIER_HOST].holes;
 
-    if (compaction->block)
-        holes_file(holes, &compaction->block->span);
-    compaction->block = NULL;
-    if (++compaction->failures == COMPACT_MOST_FAILURES)
-        *compaction = (struct compaction){.retry_ms = store->now_ms + COMPACT_REST_MS,
-                                          .retry_pages = holes->units + SPAN_UNITS};
+    if (packing->block)
+        holes_file(holes, &packing->block->span);
+    packing->block = NULL;
+    if (++packing->failures == PACK_MOST_FAILURES)
+        *packing = (struct packing){.retry_ms = store->now_ms + PACK_REST_MS,
+                                    .retry_pages = holes->units + SPAN_UNITS};
 }
 
-uint32_t tail_compact_step(struct store *store)
+uint32_t tail_pack_step(struct store *store)
 {
-    struct compaction *compaction = &store->compaction;
+    struct packing *packing = &store->packing;
     struct holes *holes = &store->tails[TIER_HOST].holes;
 
-    if (!compaction->block) {
-        struct span *span = holes_longest(holes, compaction->failures);
+    if (!packing->block) {
+        struct span *span = holes_longest(holes, packing->failures);
 
         if (!span) {
             give_up_block(store);
             return 1;
         }
         holes_unfile(holes, span);
-        compaction->block = CONTAINER_OF(span, struct tail_block, span);
+        packing->block = CONTAINER_OF(span, struct tail_block, span);
     }
-    struct piece *piece = compaction->block->pieces;
+    struct piece *piece = packing->block->pieces;
     struct extent *extent = CONTAINER_OF(piece - piece->position, struct extent, pieces);
 
     if (!move_tail(store, extent))

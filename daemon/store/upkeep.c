@@ -33,7 +33,7 @@ static uint64_t own_offer(const struct store *store, enum tier tier)
     if (tier == TIER_DEVICE)
         return evict_offer(store, tier);
     uint64_t garbage = store->victim || cleaner_has_work(store, URGE_NOW) ? store->garbage + 1 : 0;
-    uint64_t holes = tail_can_compact(store, URGE_NOW) ? store->tails[tier].holes.units : 0;
+    uint64_t holes = tail_can_pack(store, URGE_NOW) ? store->tails[tier].holes.units : 0;
     uint64_t bytes = garbage + holes * TAIL_PAGE_SIZE +
                      index_excess_blocks(store, last_urge(store)) * BLOCK_SIZE_BYTES;
 
@@ -134,8 +134,8 @@ static uint32_t make_room(struct store *store, enum tier tier, enum urge urge)
             return index_shrink_step(store);
         if (cleaner_has_work(store, urge))
             return cleaner_step(store);
-        if (tail_can_compact(store, urge))
-            return tail_compact_step(store);
+        if (tail_can_pack(store, urge))
+            return tail_pack_step(store);
         if (urge == URGE_NOW && index_excess_blocks(store, last_urge(store)) > 0)
             return index_shrink_step(store);
     }
@@ -195,8 +195,8 @@ static uint64_t next_timer_ms(const struct store *store)
     /* The end of a rest changes the offer. */
     if (store->eviction.retry_ms > store->now_ms)
         next_ms = MIN(next_ms, store->eviction.retry_ms);
-    if (store->compaction.retry_ms > store->now_ms)
-        next_ms = MIN(next_ms, store->compaction.retry_ms);
+    if (store->packing.retry_ms > store->now_ms)
+        next_ms = MIN(next_ms, store->packing.retry_ms);
     for (enum tier tier = 0; tier < TIERS; tier++) {
         if (store->claims[tier].target > 0)
             next_ms = MIN(next_ms, store->claims[tier].lapses_ms);
@@ -207,7 +207,7 @@ static uint64_t next_timer_ms(const struct store *store)
 void upkeep_end_waits(struct store *store)
 {
     store->eviction.retry_ms = 0;
-    store->compaction.retry_ms = 0;
+    store->packing.retry_ms = 0;
     store->crowded_until_ms = 0;
     for (enum tier tier = 0; tier < TIERS; tier++)
         reserve_drop_claim(store, tier);

@@ -111,8 +111,8 @@ static void scattered_holes_serve_any_other_size(void **state __attribute__((unu
     rig_close(&rig);
 }
 
-static void a_pinned_value_stays_put_through_compaction_and_delete(void **state
-                                                                   __attribute__((unused)))
+static void a_pinned_value_stays_put_through_packing_and_delete(void **state
+                                                                __attribute__((unused)))
 {
     struct rig rig;
 
@@ -327,7 +327,7 @@ int main(void)
         cmocka_unit_test(a_gibibyte_lies_in_few_runs_again_and_again),
         cmocka_unit_test(little_is_wasted_at_any_size),
         cmocka_unit_test(scattered_holes_serve_any_other_size),
-        cmocka_unit_test(a_pinned_value_stays_put_through_compaction_and_delete),
+        cmocka_unit_test(a_pinned_value_stays_put_through_packing_and_delete),
         cmocka_unit_test(one_partition_takes_nearly_the_whole_budget_from_the_others),
         cmocka_unit_test(a_write_waits_for_memory_that_only_the_disk_holds),
         cmocka_unit_test(a_value_that_cannot_fit_evicts_nothing),
