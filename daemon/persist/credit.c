@@ -6,7 +6,6 @@
 enum {
     LEAST_AHEAD = 64 << 10,
     HEADROOM = 256 << 10 /* left free for a manifest and a small snapshot */
-
 };
 
 uint64_t credit_end(const struct writer *writer, uint64_t journal_size)

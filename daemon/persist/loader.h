@@ -22,9 +22,10 @@ struct loader {
     size_t stretch_capacity;
 };
 
-/* Set the first four fields and those that replay asks for, and zero the rest. */
-
-/* STATUS_PENDING until it is done. It changes no file. */
+/*
+ * Set the first four fields and those that replay asks for, and zero the rest. STATUS_PENDING
+ * until it is done. It changes no file.
+ */
 enum status loader_step(struct loader *loader, struct error *err);
 
 /* Frees what it holds. Its results stay. */

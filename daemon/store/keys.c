@@ -133,7 +133,7 @@ static enum status write_item(struct store *store, const struct lookup *lookup, 
     if (status == STATUS_PENDING)
         return upkeep_want_room(store, TIER_HOST, 1);
     if (status != STATUS_OK)
-        return status == STATUS_FULL && !record ? index_spread(store) : status;
+        return status == STATUS_FULL ? index_spread(store) : status;
     item->value = item->extent ? NULL : record_value(record).data;
     upkeep_note_change(store);
     return STATUS_OK;

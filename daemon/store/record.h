@@ -2,8 +2,9 @@
  * A record in the log. Its size is even, and it starts with a 16-bit head:
  *
  *   short  head (hits, value size, key size), version, key, value
- *   long   head (hits, options, key size), version, value size, [expiry], [flags, marks], key,
- * value dead   head (its own size), then anything
+ *   long   head (hits, options, key size), version, value size, [expiry], [flags, marks],
+ *          key, value
+ *   dead   head (its own size), then anything
  *
  * The value of a large record is a pointer to its extent.
  */

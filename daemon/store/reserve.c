@@ -15,8 +15,7 @@ void reserve_drop_claim(struct store *store, enum tier tier)
     store->claims[tier] = (struct claim){0};
 }
 
-/* The largest value that waits keeps what is freed for it, so that smaller ones cannot starve it.
- */
+/* The largest value that waits keeps what is freed for it, or smaller ones would starve it. */
 static void renew_claim(struct store *store, enum tier tier, uint32_t blocks, bool gather)
 {
     struct claim *claim = &store->claims[tier];

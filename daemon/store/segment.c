@@ -18,8 +18,7 @@ static uint64_t payload_of(const uint8_t *record)
     return record_key(record).size + (extent ? extent->size : record_value(record).size);
 }
 
-/* What lies before `start` is not counted: it is freed when cleaning or eviction gets to the end.
- */
+/* Not what lies before `start`, which is freed when cleaning or eviction gets to the end. */
 static uint32_t garbage_of(const struct segment *segment)
 {
     return (uint32_t)MAX(0, segment->end - segment->start - segment->live);

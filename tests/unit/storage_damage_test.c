@@ -1,5 +1,4 @@
-/* Files that are cut, flipped, zeroed, missing or from elsewhere, and what salvage makes of them.
- */
+/* Files that are cut, flipped, zeroed, missing or from elsewhere, and their salvage. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdint.h>
