@@ -55,7 +55,7 @@ static const struct session_link local_link = {
     .borrow = borrow,
 };
 
-/* Gives back what a session that never opened has taken. No loop has a thread yet. */
+/* Gives back what a session that never served has taken. No loop has a thread yet. */
 static void abandon(struct local *local)
 {
     struct server *server = local->session.server;
@@ -102,6 +102,8 @@ enum status local_open(struct server *server, struct worker *home, struct job *o
 
 void local_close(struct local *local)
 {
+    if (!local->ended)
+        abandon(local);
     free(local);
 }
 

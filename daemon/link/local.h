@@ -17,7 +17,8 @@ struct local;
 /*
  * Call before server_start(). on_replies is posted to the home worker's loop when there may be
  * replies to take or room to send. server_end_sessions() ends the session, after which nothing
- * is sent or received; local_close() frees it after server_stop().
+ * is sent or received; local_close() frees it after server_stop(). Before server_start(),
+ * local_close() may be called at once, and ends the session itself.
  */
 enum status local_open(struct server *server, struct worker *home, struct job *on_replies,
                        struct local **result, struct error *err);

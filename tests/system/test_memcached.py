@@ -330,6 +330,14 @@ def test_port_in_use_stops_the_start(make_kvd, server):
     assert "memcached.listen" in second.refused()
 
 
+def test_too_little_memory_for_the_lanes_stops_the_start(make_kvd):
+    """The first workers' lanes fit. glibc spoils freed memory, so that a use of them shows."""
+    kvd = make_kvd({"memcached.listen": harness.free_endpoint(), "workers": 4,
+                    "sessions.memory": "256K"}, env={"MALLOC_PERTURB_": 165}, start=False)
+    assert ("memcached.listen: sessions.memory is too small for the lanes between 4 workers; "
+            "raise it, or lower workers") in kvd.refused()
+
+
 def test_connections_count_against_sessions_max(make_kvd):
     server = serve(make_kvd, {"sessions.max": 2})
     with Client(server.port) as first:

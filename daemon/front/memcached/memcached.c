@@ -114,6 +114,11 @@ static enum status open_homes(struct mc_front *front, struct error *err)
     for (; front->home_count < workers; front->home_count++) {
         enum status status = mc_home_open(&front->homes[front->home_count], front,
                                           front->server->workers[front->home_count], err);
+        if (status == STATUS_LIMIT)
+            return FAIL(err, status,
+                        "sessions.memory is too small for the lanes between %u workers; raise it, "
+                        "or lower workers",
+                        workers);
         if (status != STATUS_OK)
             return status;
     }
