@@ -16,17 +16,8 @@
 enum {
     MESSAGE_SIZE = 1024,
     LINE_SIZE = 2048, /* under PIPE_BUF, so that threads' lines never mix */
-    MAX_SITES = 512,
-    BURST = 30, /* messages from one call site in one window */
+    BURST = 30,       /* messages from one call site in one window */
     WINDOW_S = 10
-};
-
-/* A call site is known by the address of its format. */
-struct site {
-    const char *format;
-    uint64_t window_end_ns;
-    unsigned written;
-    unsigned dropped;
 };
 
 static const struct {
@@ -41,7 +32,6 @@ static const struct {
 
 static _Atomic enum log_level threshold = LOG_LEVEL_INFO;
 static pthread_mutex_t sites_lock = PTHREAD_MUTEX_INITIALIZER;
-static struct site sites[MAX_SITES];
 static pthread_once_t detected = PTHREAD_ONCE_INIT;
 static bool to_journal;
 
@@ -64,27 +54,15 @@ static void detect_journal(void)
     to_journal = strcmp(stream, ours) == 0;
 }
 
-/* Once the table is full, new sites share a row. */
-static struct site *find_site(const char *format)
-{
-    struct site *site = sites;
-
-    while (site < sites + MAX_SITES - 1 && site->format && site->format != format)
-        site++;
-    site->format = format;
-    return site;
-}
-
 /* Whether the site may write now, and how many of its messages were dropped before this one. */
-static bool admit(const char *format, unsigned *dropped)
+static bool admit(struct log_site *site, unsigned *dropped)
 {
     uint64_t now_ns = clock_now_ns();
 
     pthread_mutex_lock(&sites_lock);
-    struct site *site = find_site(format);
     if (now_ns >= site->window_end_ns) {
         *dropped = site->dropped;
-        *site = (struct site){format, now_ns + WINDOW_S * NS_PER_S, 0, 0};
+        *site = (struct log_site){.window_end_ns = now_ns + WINDOW_S * NS_PER_S};
     }
     bool admitted = site->written < BURST;
     if (admitted)
@@ -138,13 +116,12 @@ static void write_line(enum log_level level, const char *message, unsigned dropp
         continue;
 }
 
-void log_write(enum log_level level, const char *format, ...)
+void log_write(struct log_site *site, enum log_level level, const char *format, ...)
 {
     int saved = errno;
     unsigned dropped = 0;
 
-    if (level <= atomic_load_explicit(&threshold, memory_order_relaxed) &&
-        admit(format, &dropped)) {
+    if (level <= atomic_load_explicit(&threshold, memory_order_relaxed) && admit(site, &dropped)) {
         char message[MESSAGE_SIZE];
         va_list args;
 

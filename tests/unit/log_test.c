@@ -76,6 +76,20 @@ static void a_flood_silences_only_its_own_site(void **state)
     assert_non_null(strstr(captured, "something else"));
 }
 
+static void log_a_flood_and_then_the_same_format(void)
+{
+    for (int i = 0; i < 1000; i++)
+        log_warning("%s", "a client's fault");
+    log_error("%s", "the last sync failed");
+}
+
+static void sites_with_one_format_are_limited_apart(void **state)
+{
+    (void)state;
+    capture(log_a_flood_and_then_the_same_format);
+    assert_non_null(strstr(captured, "error: the last sync failed\n"));
+}
+
 static void log_each_level(void)
 {
     log_set_level(LOG_LEVEL_WARNING);
@@ -99,6 +113,7 @@ int main(void)
         cmocka_unit_test(a_message_is_one_safe_line),
         cmocka_unit_test(a_long_message_is_cut),
         cmocka_unit_test(a_flood_silences_only_its_own_site),
+        cmocka_unit_test(sites_with_one_format_are_limited_apart),
         cmocka_unit_test(the_level_leaves_out_the_less_serious),
     };
 
