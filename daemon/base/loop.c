@@ -165,7 +165,6 @@ enum status loop_watch(struct loop *loop, struct watch *watch, uint32_t events, 
     if (epoll_ctl(loop->epoll_fd, watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD, watch->fd, &event))
         return FAIL(err, STATUS_SYSTEM,
                     "cannot watch a descriptor: %m; check fs.epoll.max_user_watches");
-    loop->watches += watch->events == 0;
     watch->events = events;
     return STATUS_OK;
 }
@@ -176,7 +175,6 @@ void loop_unwatch(struct loop *loop, struct watch *watch)
         return;
     epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
     watch->events = 0;
-    loop->watches--;
     for (int i = 0; i < loop->event_count; i++)
         if (loop->events[i].data.ptr == watch)
             loop->events[i].data.ptr = NULL;

@@ -45,7 +45,6 @@ struct loop {
 
     _Alignas(CACHE_LINE) int epoll_fd;
     int wake_fd;
-    uint32_t watches;
     struct list timers; /* soonest first */
     struct epoll_event *events;
     int event_count;
