@@ -9,7 +9,7 @@ enum { EXIT_USAGE = 2, MAX_OPTIONS = 256 };
 
 enum action { RUN, CHECK = 256, PRINT_CONFIG, SALVAGE, HELP = 'h', VERSION = 'V' };
 
-struct command {
+struct command_line {
     enum action action;
     struct settings_source source;
     const char *options[MAX_OPTIONS];
@@ -36,7 +36,7 @@ static const char usage[] =
     "\n"
     "Settings, with their defaults:\n";
 
-static enum status choose(struct command *command, enum action action, struct error *err)
+static enum status choose(struct command_line *command, enum action action, struct error *err)
 {
     /* Printing the settings checks them too. */
     if (command->action != RUN && (command->action == SALVAGE) != (action == SALVAGE))
@@ -46,7 +46,7 @@ static enum status choose(struct command *command, enum action action, struct er
     return STATUS_OK;
 }
 
-static enum status take_option(struct command *command, int option, const char *word,
+static enum status take_option(struct command_line *command, int option, const char *word,
                                struct error *err)
 {
     switch (option) {
@@ -70,7 +70,8 @@ static enum status take_option(struct command *command, int option, const char *
     }
 }
 
-static enum status parse_command(struct command *command, int argc, char **argv, struct error *err)
+static enum status parse_command(struct command_line *command, int argc, char **argv,
+                                 struct error *err)
 {
     static const struct option known[] = {
         {"config", required_argument, NULL, 'c'}, {"option", required_argument, NULL, 'o'},
@@ -107,7 +108,7 @@ static int finish_output(void)
 
 int main(int argc, char **argv)
 {
-    static struct command command;
+    static struct command_line command;
     static struct settings settings;
     struct error err;
 

@@ -124,7 +124,7 @@ bool loop_run_jobs(struct loop *loop)
     return true;
 }
 
-struct call {
+struct posted_call {
     struct job job;
     void (*function)(void *context);
     void *context;
@@ -133,7 +133,7 @@ struct call {
 
 static void run_call(struct job *job)
 {
-    struct call *call = CONTAINER_OF(job, struct call, job);
+    struct posted_call *call = CONTAINER_OF(job, struct posted_call, job);
 
     call->function(call->context);
     sem_post(&call->done);
@@ -141,7 +141,7 @@ static void run_call(struct job *job)
 
 void loop_call(struct loop *loop, void (*function)(void *context), void *context)
 {
-    struct call call = {.job.run = run_call, .function = function, .context = context};
+    struct posted_call call = {.job.run = run_call, .function = function, .context = context};
 
     if (!loop->has_thread) {
         function(context);

@@ -8,7 +8,7 @@
 #include "daemon/front/memcached/connection.h"
 #include "daemon/link/listener.h"
 
-struct port {
+struct mc_port {
     struct listener listener;
     struct mc_front *front;
     char address[ENDPOINT_TEXT_SIZE];
@@ -18,7 +18,7 @@ struct memcached {
     struct mc_front front;
     const struct service_host *host;
     uint32_t port_count;
-    struct port ports[SETTING_MAX_ADDRESSES];
+    struct mc_port ports[SETTING_MAX_ADDRESSES];
 };
 
 static struct mc_home *least_busy_home(const struct mc_front *front)
@@ -34,7 +34,7 @@ static struct mc_home *least_busy_home(const struct mc_front *front)
 static void take_client(struct listener *listener, int fd, const char *peer)
 {
     static const char refusal[] = "ERROR Too many open connections\r\n";
-    struct port *port = CONTAINER_OF(listener, struct port, listener);
+    struct mc_port *port = CONTAINER_OF(listener, struct mc_port, listener);
     struct mc_front *front = port->front;
 
     if (mc_connection_open(least_busy_home(front), fd, peer, port->address))
@@ -132,7 +132,7 @@ static enum status open_ports(struct memcached *memcached, struct error *err)
 
     for (; memcached->port_count < addresses->count; memcached->port_count++) {
         const struct sockaddr_storage *address = &addresses->items[memcached->port_count];
-        struct port *port = &memcached->ports[memcached->port_count];
+        struct mc_port *port = &memcached->ports[memcached->port_count];
         int fd;
 
         port->front = &memcached->front;
