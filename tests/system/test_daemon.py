@@ -101,7 +101,8 @@ def test_a_taken_port_stops_the_start_and_leaves_nothing(make_kvd, setting):
     port = harness.free_port()
     with socket.create_server(("127.0.0.1", port)):
         kvd = make_kvd({setting: f"127.0.0.1:{port}"}, start=False)
-        assert f"127.0.0.1:{port}" in kvd.refused()
+        said = kvd.refused()
+    assert setting in said and f"127.0.0.1:{port}" in said
     assert not os.path.exists(kvd.socket)
 
 

@@ -317,19 +317,6 @@ def test_binary_client_is_closed_and_the_log_says_why(server):
     server.wait_for_log("it speaks the binary protocol")
 
 
-@pytest.mark.parametrize("settings, remedy", [
-    ({"memcached.listen": "0.0.0.0:11211"}, "auth.allow_anonymous"),
-    ({"memcached.listen": "127.0.0.1:11211", "cluster.node": "a", "cluster.members": "a,b",
-      "listen": "127.0.0.1:7611", "registry.servers": "127.0.0.1:11212"}, "memcached.listen")])
-def test_unsafe_settings_are_refused(make_kvd, settings, remedy):
-    assert remedy in make_kvd(settings, args=["--check"], start=False).refused()
-
-
-def test_port_in_use_stops_the_start(make_kvd, server):
-    second = make_kvd({"memcached.listen": f"127.0.0.1:{server.port}"}, start=False)
-    assert "memcached.listen" in second.refused()
-
-
 def test_too_little_memory_for_the_lanes_stops_the_start(make_kvd):
     """The first workers' lanes fit. glibc spoils freed memory, so that a use of them shows."""
     kvd = make_kvd({"memcached.listen": harness.free_endpoint(), "workers": 4,

@@ -94,14 +94,10 @@ def test_a_secret_does_not_open_the_memcached_protocol(secret):
     ([*CLUSTER, "rdma.enable=true"], "a published RDMA device is open beyond loopback"),
     (["cluster.name="], "needs a name"),
     (["cpus=1023"], "there is no CPU 1023"),
+    (["workers=8", "memory=4M"], "memory: too small for 8 workers; set it to at least 8M"),
     (["socket=/" + "s" * 107], "the most is 107"),
     (["auth.secret_file=/dev/null"], "16"),
     (["metrics.listen=127.0.0.1"], "port"),
 ])
 def test_settings_that_cannot_work_are_refused(options, said):
     assert said in check(*options, status=2)
-
-
-def test_check_knows_that_workers_need_memory():
-    result = harness.run("kvd", "-o", "workers=8", "-o", "memory=4M", "--check", status=2)
-    assert b"memory: too small for 8 workers; set it to at least 8M" in result.stderr
