@@ -3,7 +3,9 @@
 import asyncio
 import os
 import signal
+import weakref
 
+import numpy as np
 import pytest
 
 import behaviour_suite
@@ -110,6 +112,20 @@ def test_closing_waits_for_calls_and_ends_the_session(kvd):
         with pytest.raises(pykvd.InvalidArgument, match="closed"):
             await client.get("key")
         harness.wait_until(lambda: kvd.stats()["sessions"] == 1, "the session to end")
+
+    run(kvd.socket, test)
+
+
+def test_closing_lets_go_of_registered_memory_though_a_late_call_is_refused(kvd):
+    async def test(client):
+        pool = np.ones(LARGE, np.uint8)
+        alive = weakref.ref(pool)
+        client.register(pool)
+        del pool
+        outcomes = await asyncio.gather(client.incr("n"), client.close(), client.incr("n"),
+                                        return_exceptions=True)
+        assert outcomes[0] == 1 and isinstance(outcomes[2], pykvd.InvalidArgument)
+        assert alive() is None
 
     run(kvd.socket, test)
 

@@ -79,8 +79,9 @@ class Connection:
             handle = self._handle
             if not handle and not self._closed:
                 handle = self._handle = Handle(*self._arguments)
+                if self._closed:  # Another thread closed the client meanwhile.
+                    self._handle = None
             if not handle or self._closed:
-                self._handle = None
                 raise InvalidArgument("the client is closed")
             return handle
 
