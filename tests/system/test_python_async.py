@@ -58,6 +58,24 @@ def test_tasks_share_frames_and_keep_their_order(kvd):
     run(kvd.socket, test)
 
 
+def test_first_calls_share_one_attempt_to_connect_and_keep_their_order(kvd, monkeypatch):
+    def handle(*arguments):
+        attempts.append(arguments)
+        return pykvd._native.Handle(*arguments)
+
+    async def count():
+        return await asyncio.gather(*(client.incr("n") for _ in range(200)), return_exceptions=True)
+
+    attempts = []
+    monkeypatch.setattr(pykvd._connection, "Handle", handle)
+    client = pykvd.AsyncClient(kvd.socket, timeout=60)
+    kvd.stop()
+    assert {type(error) for error in asyncio.run(count())} == {pykvd.Unavailable}
+    assert len(attempts) == 1
+    kvd.start()
+    assert asyncio.run(count()) == list(range(1, 201))
+
+
 def test_a_cancelled_call_stays_until_its_buffer_is_free(kvd):
     async def test(client):
         buffer = bytearray(LARGE)

@@ -10,7 +10,7 @@ from typing import Callable, Optional
 from . import _calls
 from ._calls import Info, Items, Key, Seconds, Value
 from ._connection import Connection
-from ._native import Operation
+from ._native import Handle, Operation
 from ._pump import Pump
 
 _LENT_POLL_SECONDS = 0.01
@@ -24,6 +24,7 @@ class AsyncClient(Connection):
     """
 
     _pump: Optional[Pump] = None
+    _dialing: "Optional[asyncio.Future[Handle]]" = None
 
     async def connect(self) -> "AsyncClient":
         await self._start()
@@ -40,11 +41,11 @@ class AsyncClient(Connection):
         self._closed = True
         if self._pump and not self._pump.loop.is_closed():
             await self._pump.drain()
-        self._pump = None
+        self._pump = self._dialing = None
         self._close()
 
     def _forget_parent(self) -> None:
-        self._pump = None
+        self._pump = self._dialing = None
         super()._forget_parent()
 
     def _waker(self) -> Callable[[], None]:
@@ -57,10 +58,23 @@ class AsyncClient(Connection):
 
         return wake
 
+    async def _dial(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Calls share one attempt, so that they keep their order and wait for one timeout."""
+        dialing = self._dialing
+        if not dialing or dialing.get_loop() is not loop:
+            dialing = self._dialing = loop.run_in_executor(None, self._connect)
+            dialing.add_done_callback(self._end_dial)
+        await asyncio.shield(dialing)
+
+    def _end_dial(self, dialing: "asyncio.Future[Handle]") -> None:
+        self._dialing = None
+        if not dialing.cancelled():
+            dialing.exception()  # Else asyncio logs a failure whose callers were all cancelled.
+
     async def _start(self) -> Pump:
         loop = asyncio.get_running_loop()
-        if not self._handle:
-            await asyncio.to_thread(self._connect)
+        if not self._handle or self._dialing:
+            await self._dial(loop)
         handle = self._connect()
         if self._pump and self._pump.loop is not loop:
             if self._pump.busy and not self._pump.loop.is_closed():
