@@ -1,6 +1,7 @@
 """The Python package's asyncio client."""
 
 import asyncio
+import contextlib
 import os
 import signal
 import weakref
@@ -98,6 +99,40 @@ def test_a_cancelled_call_stays_until_its_buffer_is_free(kvd):
         assert buffer == bytes(LARGE)
 
     run(kvd.socket, test)
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+def test_no_other_outcome_hides_a_lent_buffer(kvd, cancelled):
+    async def stall_a_batch():
+        """Returns whether the daemon stopped in the middle of a copy."""
+        async with pykvd.AsyncClient(kvd.socket, timeout=0.3) as client:
+            buffer = client.allocate(LARGE)
+            pieces = [memoryview(buffer)[:LARGE // 2], memoryview(buffer)[LARGE // 2:]]
+            await client.get_into("key", pieces)
+            call = asyncio.create_task(
+                client.get_many_into([("key", bytearray(1))] + [("key", pieces)] * 2000))
+            while client.client_stats()["bytes_direct"] < 10 * LARGE and not call.done():
+                await asyncio.sleep(0.001)
+            behaviour_suite.pause(kvd)
+            if cancelled:
+                call.cancel()
+            outcome, = await asyncio.gather(call, return_exceptions=True)
+            if await client.wait_for(buffer, 0):
+                return False
+            assert isinstance(outcome, pykvd.BufferLent)
+            assert not await client.wait_for(pieces, 0)
+            kvd.signal(signal.SIGCONT)
+            assert await client.wait_for(pieces, harness.TIMEOUT)
+            return True
+
+    def attempt():
+        kvd.signal(signal.SIGCONT)
+        # With so short a timeout, a busy machine can fail any one attempt.
+        with contextlib.suppress(pykvd.Timeout, pykvd.Unavailable):
+            return asyncio.run(stall_a_batch())
+
+    kvd.ctl("put", "key", input=bytes(LARGE))
+    harness.wait_until(attempt, "a stop in the middle of a copy")
 
 
 def test_buffers_may_come_and_go_while_calls_wait(kvd):

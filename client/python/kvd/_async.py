@@ -95,6 +95,7 @@ class AsyncClient(Connection):
             while not done.done() and any(operation.capacity for operation in operations):
                 with contextlib.suppress(asyncio.CancelledError):
                     await asyncio.shield(done)
+            _calls.check_none_lent(operations)
             raise
         return operations
 
@@ -136,11 +137,11 @@ class AsyncClient(Connection):
 
     async def get_many_into(self, items: Items) -> list[Optional[int]]:
         operations = await self._run_all([_calls.get_into(*item) for item in _calls.pairs(items)])
-        return [_calls.size_read(one) for one in operations]
+        return _calls.sizes_read(operations)
 
     async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None) -> list[int]:
         operations = await self._run_all([_calls.put(*item, ttl) for item in _calls.pairs(items)])
-        return [_calls.succeeded(one).version for one in operations]
+        return _calls.versions(operations)
 
     async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         operations = await self._run_all([_calls.delete(key) for key in _calls.each(keys)])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Optional, Union
 
 from . import _native
 from ._errors import BufferTooSmall, Error, error_for
-from ._native import NOT_FOUND, OK, Operation
+from ._native import BUFFER_LENT, NOT_FOUND, OK, Operation
 from ._values import pieces_of
 
 Key = Union[str, bytes, bytearray, memoryview]
@@ -98,6 +98,13 @@ def _failure(operation: Operation) -> Error:
     return error
 
 
+def check_none_lent(operations: Sequence[Operation]) -> None:
+    """After any other exception the caller would reuse its buffers, so this one goes first."""
+    for operation in operations:
+        if operation.status == BUFFER_LENT:
+            raise _failure(operation)
+
+
 def succeeded(operation: Operation) -> Operation:
     if operation.status != OK:
         raise _failure(operation)
@@ -122,6 +129,16 @@ def size_read(operation: Operation, offset: Optional[int] = None) -> Optional[in
     if offset is None:
         return operation.value_size
     return max(0, min(operation.capacity, operation.value_size - offset))
+
+
+def sizes_read(operations: Sequence[Operation]) -> list[Optional[int]]:
+    check_none_lent(operations)
+    return [size_read(one) for one in operations]
+
+
+def versions(operations: Sequence[Operation]) -> list[int]:
+    check_none_lent(operations)
+    return [succeeded(one).version for one in operations]
 
 
 def info(operation: Operation) -> Optional[Info]:

@@ -84,12 +84,12 @@ class Client(Connection):
     def get_many_into(self, items: Items) -> list[Optional[int]]:
         """Takes a mapping, or pairs, of keys and buffers."""
         operations = self._run_all([_calls.get_into(*item) for item in _calls.pairs(items)])
-        return [_calls.size_read(one) for one in operations]
+        return _calls.sizes_read(operations)
 
     def put_many(self, items: Items, *, ttl: Optional[Seconds] = None) -> list[int]:
         """Takes a mapping or pairs. Tries them all, then raises the first failure, if any."""
         operations = self._run_all([_calls.put(*item, ttl) for item in _calls.pairs(items)])
-        return [_calls.succeeded(one).version for one in operations]
+        return _calls.versions(operations)
 
     def delete_many(self, keys: Iterable[Key]) -> list[bool]:
         operations = self._run_all([_calls.delete(key) for key in _calls.each(keys)])

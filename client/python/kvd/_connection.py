@@ -145,8 +145,12 @@ class Connection:
         del self._registered[address]
 
     def _buffer_is_back(self, buffer: Value, wait: float) -> bool:
+        pieces = buffer if isinstance(buffer, (list, tuple)) else [buffer]
         try:
-            self._connect().wait_for(memory_of(buffer), int(min(wait * 1000, _MAX_WAIT_MS)))
+            # A handle's loans all end together, so only one piece waits.
+            for memory in map(memory_of, pieces):
+                if memory.size:
+                    self._connect().wait_for(memory, int(min(wait * 1000, _MAX_WAIT_MS)))
         except BufferLent:
             return False
         finally:

@@ -17,7 +17,7 @@ RANGE: int
 ALLOCATE: int
 OK: int
 NOT_FOUND: int
-PENDING: int
+BUFFER_LENT: int
 VERSION: str
 
 class Memory:

@@ -46,7 +46,7 @@ static int add_constants(PyObject *module)
 #define ADD(name) PyModule_AddIntConstant(module, #name, KVD_##name)
     return ADD(GET) || ADD(PUT) || ADD(DELETE) || ADD(EXISTS_OP) || ADD(STAT) || ADD(TOUCH) ||
            ADD(INCR) || ADD(IF_ABSENT) || ADD(IF_PRESENT) || ADD(IF_VERSION) || ADD(KEEP_EXPIRY) ||
-           ADD(RANGE) || ADD(ALLOCATE) || ADD(OK) || ADD(NOT_FOUND) || ADD(PENDING) ||
+           ADD(RANGE) || ADD(ALLOCATE) || ADD(OK) || ADD(NOT_FOUND) || ADD(BUFFER_LENT) ||
            PyModule_AddStringConstant(module, "VERSION", kvd_version());
 #undef ADD
 }
