@@ -112,7 +112,7 @@ static enum status on_all_threads(struct crew *crew, void *(*body)(void *),
     while (spawned < threads && spawn(&crew->runners[spawned], body) == STATUS_OK)
         spawned++;
     for (uint64_t joined = 0; joined < spawned;) {
-        if (spawned < threads || crew_interrupted())
+        if (spawned < threads || (crew_interrupted() && crew->plan.phase != PHASE_DELETE))
             atomic_store(&crew->plan.stop, true);
         if (join_soon(crew->runners[joined].thread))
             joined++;

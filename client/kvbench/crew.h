@@ -18,6 +18,6 @@ void crew_close(struct crew *crew);
 /* Runs a phase and shows its progress. Failed operations are in the result, not in the status. */
 enum status crew_run(struct crew *crew, enum phase phase, struct result *result, struct error *err);
 
-/* Makes the first SIGINT or SIGTERM end the current phase early, and the second end the process. */
+/* Makes the first SIGINT or SIGTERM cut short all but deleting, and the second end the process. */
 void crew_catch_interrupts(void);
 bool crew_interrupted(void);

@@ -259,6 +259,14 @@ def test_idle_sessions_stay_open_and_an_interrupt_still_reports(kvd):
     assert client.returncode == 0 and report["ops"] > 0
 
 
+def test_an_interrupted_sweep_still_deletes_its_keys(kvd):
+    with start_long_run(kvd.socket, "--sweep", "--keys", "200K", "--duration", "60s") as client:
+        harness.wait_until(lambda: kvd.stats()["hits"] > 0)
+        client.send_signal(signal.SIGINT)
+        client.communicate(timeout=harness.TIMEOUT)
+    assert client.returncode == 0 and kvd.stats()["keys"] == 0
+
+
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
 def test_errors_are_counted_when_the_server_dies_or_hangs(memcached, fate):
     with start_long_run("memcached://" + memcached.endpoint, "--ops", "10M", "--timeout", "1s",
