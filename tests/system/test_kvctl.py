@@ -10,6 +10,7 @@ import stat
 import subprocess
 import time
 
+import behaviour_suite
 import harness
 import pytest
 from terminal import kvctl_on_terminal
@@ -229,7 +230,7 @@ def test_full_store_is_status_3(make_kvd):
 
 
 def test_stopped_daemon_times_out(kvd):
-    kvd.signal(signal.SIGSTOP)
+    behaviour_suite.pause(kvd)
     assert kvd.ctl("ping", "--timeout", "200ms", status=3).stderr
 
 
@@ -251,7 +252,10 @@ def test_watch_shows_rates_and_outlasts_a_restart(kvd):
                "--interval=20ms"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=harness.environment()) as watcher:
         def wait_for(condition):
-            harness.wait_until(lambda: condition(json.loads(watcher.stdout.readline())))
+            # Not wait_until(), whose pauses would let the lines pile up.
+            deadline = time.monotonic() + harness.TIMEOUT
+            while not condition(line := json.loads(watcher.stdout.readline())):
+                assert time.monotonic() < deadline, line
 
         try:
             wait_for(lambda line: line["puts"] == 0)
