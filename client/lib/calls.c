@@ -46,7 +46,7 @@ static kvd_status run_put(kvd_client *client, kvd_op *op, const kvd_put_options 
 {
     kvd_put_options options = {0};
 
-    if (given && handle_take_options(&options, sizeof options, given, handle_last_error()))
+    if (handle_take_options(&options, sizeof options, given, handle_last_error()))
         return (kvd_status)handle_last_error()->status;
     op->flags = (uint16_t)MIN(options.flags, UINT16_MAX);
     op->user_flags = options.user_flags;
