@@ -86,7 +86,7 @@ m, h and d, and a bare number is seconds.
 	Read and print keys and values with backslash escapes.
 
 *--null*
-	For *keys*: print exact bytes, and end each key with a NUL.
+	For *keys*: end each key with a NUL in place of a newline.
 
 *-y*, *--yes*
 	For *clear*: do not ask.
