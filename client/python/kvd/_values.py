@@ -75,6 +75,11 @@ def _piece(value: Any, streams: Streams) -> Any:
 
 def pieces_of(value: Any) -> tuple[Any, ...]:
     """The value as buffers and Memory objects, once the GPU's earlier work on them is done."""
+    # The usual values skip the search for streams, which costs as much as a round trip.
+    kind = type(value)
+    if kind in _PLAIN or (kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+                          and not value.dtype.hasobject):
+        return (value,)
     streams: Streams = {}
     if isinstance(value, (list, tuple)):
         pieces = tuple([_piece(part, streams) for part in value])
