@@ -169,39 +169,58 @@ static inline bool has_room(struct lane *lane, size_t size)
            (size <= writer_frame_payload(replies) && writer_reserve(replies, size, lane->executed));
 }
 
+/* Returns where its value goes. The frame must have room. */
+static inline uint8_t *write_plain_reply(struct writer *replies, enum status status,
+                                         uint64_t version, uint32_t value_size)
+{
+    uint8_t *at = replies->at;
+
+    prefetch_for_store(at + WRITER_LOOKAHEAD);
+    replies->at = at + PLAIN_REPLY_SIZE + value_size;
+    store_u32(at, reply_head(status, REPLY_VERSION, value_size));
+    store_u64(at + REPLY_HEAD_SIZE, version);
+    return at + PLAIN_REPLY_SIZE;
+}
+
+__attribute__((always_inline)) static inline bool
+get_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
+{
+    struct item item;
+
+    if (UNLIKELY(!store_get(worker->store, &entry->lookup, &item) ||
+                 !has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
+        return false;
+    copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
+               item.size);
+    return true;
+}
+
+__attribute__((always_inline)) static inline bool
+put_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
+{
+    struct item item = {.value = entry->lookup.key.data + entry->lookup.key.size,
+                        .size = load_u16(entry->op + OP_HEAD_SIZE)};
+
+    if (UNLIKELY(item.size > WIRE_MAX_INLINE || writer_room(&lane->replies) < PLAIN_REPLY_SIZE))
+        return false;
+    enum status status = partition_put(worker, &entry->lookup, (struct store_rules){0}, &item);
+    if (UNLIKELY(status == STATUS_PENDING))
+        return false;
+    write_plain_reply(&lane->replies, status, item.version, 0);
+    return true;
+}
+
 /* The two plainest operations, without decoding. False leaves the entry to execute_op(). */
 __attribute__((always_inline)) static inline bool
 execute_plain(struct worker *worker, struct lane *lane, const struct entry *entry, uint64_t *hits)
 {
-    enum { HEAD_SIZE = REPLY_HEAD_SIZE + sizeof(uint64_t) };
-    struct writer *replies = &lane->replies;
     uint32_t kind = load_u32(entry->op) & (uint32_t)WITHOUT_KEY_SIZE;
-    enum status status = STATUS_OK;
-    struct item item;
 
-    if (kind == op_head(OP_GET, 0, 0)) {
-        if (UNLIKELY(!store_get(worker->store, &entry->lookup, &item) ||
-                     !has_room(lane, (size_t)HEAD_SIZE + item.size)))
-            return false;
-        copy_small(replies->at + HEAD_SIZE, item.value, item.size);
-        ++*hits;
-    } else if (kind == op_head(OP_PUT, 0, OP_VALUE)) {
-        item = (struct item){.value = entry->lookup.key.data + entry->lookup.key.size,
-                             .size = load_u16(entry->op + OP_HEAD_SIZE)};
-        if (UNLIKELY(item.size > WIRE_MAX_INLINE || writer_room(replies) < HEAD_SIZE))
-            return false;
-        status = partition_put(worker, &entry->lookup, (struct store_rules){0}, &item);
-        if (UNLIKELY(status == STATUS_PENDING))
-            return false;
-        item.size = 0;
-    } else {
+    if (UNLIKELY(kind != op_head(OP_GET, 0, 0)))
+        return kind == op_head(OP_PUT, 0, OP_VALUE) && put_plain(worker, lane, entry);
+    if (UNLIKELY(!get_plain(worker, lane, entry)))
         return false;
-    }
-    uint8_t *at = replies->at;
-    prefetch_for_store(at + WRITER_LOOKAHEAD);
-    replies->at = at + HEAD_SIZE + item.size;
-    store_u32(at, reply_head(status, REPLY_VERSION, item.size));
-    store_u64(at + REPLY_HEAD_SIZE, item.version);
+    ++*hits;
     return true;
 }
 
@@ -245,22 +264,24 @@ static struct entry *execute_span(struct worker *worker, const struct span *span
     const struct entry *first = entry;
     const struct entry *end = span->end;
     struct pipeline *pipeline = worker->pipeline;
-    const struct entry *batch_end = pipeline->end;
     struct lane *lane = span->lane;
     uint64_t hits = 0;
     uint64_t others = 0;
 
-    for (; entry < end; entry++) {
-        if (pipeline->staged <= entry + STAGE_DISTANCE && pipeline->staged < batch_end)
-            stage_two(pipeline, store, BURST);
-        if (UNLIKELY(pipeline->overflowed <= entry + STAGE_DISTANCE / 2))
+    while (entry < end && lane->stall == STALL_NONE) {
+        const struct entry *stop = entry + MIN(BURST, end - entry);
+
+        if (UNLIKELY(pipeline->overflowed - stop < BURST))
             repeat_stage_two(pipeline, store);
-        if (LIKELY(execute_plain(worker, lane, entry, &hits)))
-            continue;
-        lane->stall = execute_any(span, entry);
-        if (lane->stall != STALL_NONE)
-            break;
-        others++;
+        stage_two(pipeline, store, stop - entry);
+        for (; entry < stop; entry++) {
+            if (LIKELY(execute_plain(worker, lane, entry, &hits)))
+                continue;
+            lane->stall = execute_any(span, entry);
+            if (lane->stall != STALL_NONE)
+                break;
+            others++;
+        }
     }
     counter_add(&worker->counters.ops, (uint64_t)(entry - first) - others);
     counter_add(&worker->counters.gets, hits);

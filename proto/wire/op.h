@@ -107,6 +107,9 @@ struct wire_reply {
 
 enum { REPLY_HEAD_SIZE = 4, REPLY_FIELDS_SHIFT = 8, REPLY_PAYLOAD_SHIFT = 16 };
 
+/* A reply to a plain get or put that went well, before its value: the head and a version. */
+enum { PLAIN_REPLY_SIZE = REPLY_HEAD_SIZE + sizeof(uint64_t) };
+
 static inline uint32_t reply_head(enum status status, uint32_t fields, size_t payload_size)
 {
     return (uint32_t)status | fields << REPLY_FIELDS_SHIFT |
