@@ -230,6 +230,7 @@ kvd_status environment_connect(struct environment *environment, const char *text
     client->generation = handle_generation;
     client->epoll_fd = client->timer_fd = -1;
     op_queue_init(&client->done);
+    client->wanted = SIZE_MAX;
 
     enum status status = address_parse(text ? text : address_default(default_text), &address, err);
     if (status == STATUS_OK)

@@ -13,6 +13,7 @@ struct kvd_client {
     struct route *only_route; /* where there is one worker in all, no key needs hashing */
     size_t pending;           /* submitted, and not handed back */
     struct op_queue done;
+    size_t wanted; /* how many more kvd_poll() has room for; else beyond counting */
     /* The operations of the blocking call under way, which never go to `done`. */
     uintptr_t batch_start;
     size_t batch_bytes;

@@ -235,11 +235,13 @@ size_t kvd_poll(kvd_client *client, kvd_op **done, size_t capacity, int wait_ms)
         if (client->pending == 1)
             send_open_frames(client, true);
         look_after(client);
+        client->wanted = capacity;
         receive(client, false);
         if (wait_ms != 0 && client->pending > 0 && capacity > 0)
             wait_until_satisfied(client, wait_ms < 0 ? NEVER : (uint64_t)wait_ms * NS_PER_MS);
         else
             send_open_frames(client, !client->done.head);
+        client->wanted = SIZE_MAX;
     }
 
     size_t count = 0;

@@ -214,28 +214,47 @@ enum status route_take_grant(struct route *route, const struct lane_grant *grant
     return STATUS_OK;
 }
 
-/* Takes replies to plain operations that went well, up to the first that is anything else. */
-static const uint8_t *take_plain_replies(struct route *route, const uint8_t *at, const uint8_t *end)
+/* How far it is from the reply frame in hand to the next, or 0 if that has not come. */
+static uintptr_t next_frame_offset(const struct route *route)
 {
-    enum { HEAD_SIZE = REPLY_HEAD_SIZE + sizeof(uint64_t) };
+    const struct ring *ring = &route->replies;
+    uint32_t next = route->received + 2;
+
+    if (!route_is_awaited(route))
+        return 0;
+    __builtin_prefetch(ring_slot(ring, next + 1));
+    return ring_has(ring, next) ? (uintptr_t)(ring_slot(ring, next) - ring_slot(ring, next - 1))
+                                : 0;
+}
+
+/*
+ * Takes replies to plain operations that went well, up to the first that is anything else. It
+ * fetches the next frame at the same pace, because a burst of prefetches would stall it.
+ */
+static const uint8_t *take_plain_replies(struct route *route, const uint8_t *at, const uint8_t *end,
+                                         uintptr_t ahead)
+{
     kvd_client *client = route->node->client;
     kvd_op *op = route->sent.head;
+    size_t taken = 0;
 
-    while (op && end - at >= HEAD_SIZE) {
+    for (; op && end - at >= PLAIN_REPLY_SIZE; taken++) {
         uint32_t head = load_u32(at);
         size_t size = head >> REPLY_PAYLOAD_SHIFT;
         size_t capacity = op->type == KVD_GET ? op->size : 0;
         if (UNLIKELY((uint16_t)head != reply_head(STATUS_OK, REPLY_VERSION, 0) || size > capacity ||
-                     size > (size_t)(end - at) - HEAD_SIZE))
+                     size > (size_t)(end - at) - PLAIN_REPLY_SIZE))
             break;
+        __builtin_prefetch(pointer_to((uintptr_t)at + ahead));
         kvd_op *next = op->internal;
         op->version = load_u64(at + REPLY_HEAD_SIZE);
         op->value_size = size;
-        copy_small(op->value, at + HEAD_SIZE, size);
+        copy_small(op->value, at + PLAIN_REPLY_SIZE, size);
         handle_complete(client, op, STATUS_OK);
-        at += HEAD_SIZE + size;
+        at += PLAIN_REPLY_SIZE + size;
         op = next;
     }
+    client->wanted -= MIN(taken, client->wanted);
     route->sent.head = op;
     if (!op)
         op_queue_init(&route->sent);
@@ -276,7 +295,8 @@ static bool take_group(struct route *route, const struct group *group)
         route->known = seq_after(told, route->known) ? told : route->known;
     }
 
-    while ((at = route->unplain == 0 ? take_plain_replies(route, at, end) : at) < end) {
+    uintptr_t ahead = next_frame_offset(route);
+    while ((at = route->unplain == 0 ? take_plain_replies(route, at, end, ahead) : at) < end) {
         struct wire_reply reply;
         size_t size = reply_decode(bytes_of(at, (size_t)(end - at)), &reply);
         if (size == 0 || !take_reply(route, &reply))
@@ -286,12 +306,14 @@ static bool take_group(struct route *route, const struct group *group)
     return true;
 }
 
-static enum status take_frames(struct route *route)
+/* Unless `all`, it stops once the caller has enough, whose work then hides the next frame's trip.
+ */
+static enum status take_frames(struct route *route, bool all)
 {
     kvd_client *client = route->node->client;
     enum status result = STATUS_PENDING;
 
-    for (;;) {
+    while (result == STATUS_PENDING || client->wanted > 0 || all) {
         struct group group;
         enum status status = ring_peek(&route->replies, route->received + 1,
                                        route->requests.session, client->copy, &group);
@@ -305,6 +327,7 @@ static enum status take_frames(struct route *route)
         route->received = group.last_seq;
         result = STATUS_OK;
     }
+    return result;
 }
 
 void route_nudge(struct route *route, enum frame_kind kind)
@@ -374,7 +397,7 @@ enum status route_receive(struct route *route, bool usable, struct error *err)
         return STATUS_PENDING;
     }
 
-    enum status result = take_frames(route);
+    enum status result = take_frames(route, !usable);
     if (UNLIKELY(result == STATUS_PROTOCOL))
         return FAIL(err, STATUS_PROTOCOL, "the server sent a malformed reply");
     if (result == STATUS_OK) {

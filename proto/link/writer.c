@@ -26,6 +26,9 @@ static void open_frame(struct writer *writer)
 {
     uint8_t *frame = ring_slot(&writer->ring, writer->sealed + 1);
 
+    /* Stores retire in order, so each line that is still the reader's would hold up the rest. */
+    for (size_t at = CACHE_LINE; at <= WRITER_LOOKAHEAD; at += CACHE_LINE)
+        prefetch_for_store(frame + at);
     writer->at = frame + FRAME_HEADER_SIZE;
     writer->end = frame + writer->ring.frame_size;
 }

@@ -73,6 +73,33 @@ DEFINE(an_event_loop_drives_values_of_many_moves)
     run_chains(2, 3, capped(5 * MIB));
 }
 
+/* A poll leaves frames in the ring once it has enough, and nothing signals those again. */
+DEFINE(an_event_loop_is_not_put_to_sleep_on_replies_that_it_had_no_room_for)
+{
+    enum { COUNT = 300 };
+    int loop = epoll_create1(EPOLL_CLOEXEC);
+    struct epoll_event readable = {.events = EPOLLIN};
+    kvd_op *ops = scratch(COUNT * sizeof *ops);
+    kvd_key key = key_of("value");
+
+    assert_int_equal(epoll_ctl(loop, EPOLL_CTL_ADD, kvd_fd(client), &readable), 0);
+    put_pattern(key, 8, 1);
+    for (size_t i = 0; i < COUNT; i++) {
+        ops[i] = op_on(KVD_GET, key, scratch(8), 8);
+        submit_one(client, &ops[i]);
+    }
+    kvd_flush(client);
+    for (size_t i = 0; i < COUNT; i++) {
+        kvd_op *done;
+        if (kvd_arm(client))
+            assert_int_equal(epoll_wait(loop, &readable, 1, PATIENCE_MS / 2), 1);
+        assert_int_equal(next_from_event_loop(loop, &done, 1), 1);
+        assert_ptr_equal(done, &ops[i]);
+        assert_true(done->status == KVD_OK && is_pattern(done->value, 8, 1));
+    }
+    close(loop);
+}
+
 DEFINE(an_idle_handle_does_not_wake_its_loop)
 {
     struct pollfd watched = {kvd_fd(client), POLLIN, 0};
@@ -186,7 +213,9 @@ DEFINE(closing_abandons_operations_and_their_memory)
 
 GROUP(async, NULL, TEST(an_event_loop_is_woken_for_each_lone_reply),
       TEST(an_event_loop_drives_small_and_large_values),
-      TEST(an_event_loop_drives_values_of_many_moves), TEST(an_idle_handle_does_not_wake_its_loop),
+      TEST(an_event_loop_drives_values_of_many_moves),
+      TEST(an_event_loop_is_not_put_to_sleep_on_replies_that_it_had_no_room_for),
+      TEST(an_idle_handle_does_not_wake_its_loop),
       TEST(a_deep_pipeline_returns_each_operation_once_and_in_order),
       TEST(a_wrong_operation_comes_back_too),
       TEST(blocking_calls_follow_submitted_ones_and_leave_them_to_poll),
