@@ -94,5 +94,5 @@ class Rig:
     def tool(self, name: str, *arguments: object, cpus: Sequence[int] = ()) -> Report:
         return dict(json.loads(output_of([self.build / "bench" / name, *arguments], cpus)))
 
-    def floor(self) -> Report:
-        return self.tool("floor", self.server_cpu, self.client_cpu)
+    def floor(self, program: str = "floor") -> Report:
+        return self.tool(program, self.server_cpu, self.client_cpu)

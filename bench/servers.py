@@ -89,6 +89,12 @@ class Server:
         fields = Path(f"/proc/{self.process.pid}/stat").read_text().rpartition(")")[2].split()
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
+    def settle(self) -> None:
+        """Waits until it is idle. An index goes on growing for a while after a load."""
+        deadline, used = time.monotonic() + PATIENCE_S, -1.0
+        while used != (used := self.cpu_seconds()) and time.monotonic() < deadline:
+            time.sleep(0.1)
+
 
 class Kvd(Server):
     def __init__(self, programs: Path, stem: Path, settings: dict[str, object],

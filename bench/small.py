@@ -7,7 +7,7 @@ from functools import partial
 from typing import Iterator
 
 from bench.figures import Figure
-from bench.rig import MIB, Rig, column, latency_ns, mops
+from bench.rig import MIB, STANDARD_KEYS, Rig, column, latency_ns, mops
 from bench.servers import Failure, Kvd
 
 IDLE_SESSIONS = 1000
@@ -25,6 +25,7 @@ def rates(rig: Rig) -> Iterator[Figure]:
     lookups = column(floor, "lookup_mops")
     yield Figure("floor: lookup_mops", lookups, "M/s")
     yield Figure("floor: rtt_ns", column(floor, "rtt_ns"), "ns")
+    yield Figure("floor: lookup_ns", column(floor, "lookup_ns"), "ns")
     yield Figure("95% GET, depth 256", mops(standard), "M/s", "floor", lookups, at_least=0.60)
     yield Figure("50% GET", mops(half), "M/s", "floor", lookups, at_least=0.45)
     yield Figure("95% GET, zipf 0.99", mops(zipf), "M/s", "uniform", mops(standard), at_least=1)
@@ -45,10 +46,15 @@ def many_keys(rig: Rig) -> Iterator[Figure]:
     with rig.kvd() as kvd, rig.kvd({"memory": rig.budget(keys)}) as large:
         rig.load(kvd.socket)
         rig.load(large.socket, "--keys", keys)
+        large.settle()
         standard, tenfold = rig.interleave(partial(rig.measure, kvd.socket),
                                            partial(rig.measure, large.socket, "--keys", keys))
     yield Figure("ten times the keys", mops(tenfold), "M/s", "standard", mops(standard),
                  at_least=0.80)
+    if rig.keys == STANDARD_KEYS:
+        floor, wide = rig.interleave(rig.floor, partial(rig.floor, "floor_tenfold"), slow=True)
+        yield Figure("  the floor with ten times the keys", column(wide, "lookup_mops"), "M/s",
+                     "floor", column(floor, "lookup_mops"))
 
 
 def memory(rig: Rig) -> Iterator[Figure]:

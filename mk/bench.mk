@@ -1,6 +1,6 @@
 # The benchmark. docs/performance.md gives its method and these variables.
 
-BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path)
+BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold stalls rdma_path)
 TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path)
 
 $(BUILD)/bench/rdma_path: $(call objects,bench/rdma_path.c) $(DAEMON) $(PROTO)
@@ -8,7 +8,10 @@ $(BUILD)/bench/rdma_path: $(call objects,bench/rdma_path.c) $(DAEMON) $(PROTO)
 	$(call quiet,LINK)$(LINK) $^ $(call libs,$(DAEMON_PACKAGES)) -o $@
 
 # The yardsticks get the same flags in every build, so that their figures mean the same.
-$(BUILD)/bench/floor $(BUILD)/bench/stalls: $(BUILD)/bench/%: tools/%.c
+$(BUILD)/bench/floor $(BUILD)/bench/floor_tenfold: tools/floor.c
+$(BUILD)/bench/floor_tenfold: KVD_CPPFLAGS += -DSCALE=10
+$(BUILD)/bench/stalls: tools/stalls.c
+$(addprefix $(BUILD)/bench/,floor floor_tenfold stalls):
 	@mkdir -p $(@D)
 	$(call quiet,CC)$(CC) $(KVD_CPPFLAGS) -O2 -pthread $(WARNINGS) $(SOURCE_WARNINGS) $< -o $@
 
