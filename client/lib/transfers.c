@@ -100,8 +100,6 @@ static struct transfer *free_transfer(const struct route *route)
 
 bool transfers_start(struct route *route, kvd_op *op)
 {
-    if (op->flags & KVD_ALLOCATE)
-        op->value = NULL;
     if (!route->transfers) {
         route->transfers = calloc(1, sizeof *route->transfers);
         if (!route->transfers) {

@@ -109,8 +109,10 @@ DEFINE(sharing_buffers_counts_as_progress)
     kvd_op op = op_on(KVD_PUT, key_of("value"), NULL, 0);
     kvd_op *done;
 
-    if (strcmp(kvd_transport(client), "shm") != 0)
-        return;
+    if (strcmp(kvd_transport(client), "shm") != 0) {
+        print_message("only shared memory asks kvd to map each buffer\n");
+        skip();
+    }
     kvd_client *handle = connect_another(TIMEOUT_MS);
     for (size_t i = 0; i < COUNT; i++) {
         pieces[i].size = SIZE;

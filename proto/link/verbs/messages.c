@@ -109,7 +109,7 @@ static bool decode_refusal(struct decoder *in, struct error *refusal)
 {
     uint8_t status = decode_u8(in);
 
-    refusal->status = status < STATUS_PENDING ? (enum status)status : STATUS_UNAVAILABLE;
+    refusal->status = status_from_wire(status);
     if (status == STATUS_OK)
         return true;
     decode_text(in, refusal->text, sizeof refusal->text);
