@@ -264,6 +264,13 @@ def test_writes_show_in_the_order_sent(server, client):
         assert writer.result() == b"STORED\r\n" * 2400
 
 
+def test_a_get_that_creates_its_key_writes_before_a_later_set(make_kvd):
+    with Client(serve(make_kvd, {"workers": 1}).port) as client:
+        client.exchange(b"mg first N30\r\nms second 1\r\nx\r\n")
+        first, second = re.findall(rb"c(\d+)", client.exchange(b"mg first c\r\nmg second c\r\n"))
+    assert int(first) < int(second)
+
+
 def test_reads_of_changing_sizes_are_whole_and_never_go_back(server, client):
     def value(i):
         return b"%04d" % i * (3000 if i % 2 else 1)
@@ -363,6 +370,21 @@ def test_clients_that_never_read_or_finish_harm_no_other(make_kvd):
             each.socket.close()
     harness.wait_until(lambda: server.stats()["sessions_memcached"] == 0)
     harness.wait_until(lambda: server.stats()["pins"] == 0)
+
+
+def test_a_wait_for_memory_does_not_count_as_a_stall(make_kvd):
+    server = serve(make_kvd, {"sessions.memory": "16M", "workers": 1, "memcached.max_value": "8M"})
+    request = store(b"big", bytes(5 << 20))
+    with Client(server.port) as hog, Client(server.port) as waiter:
+        hog.send(request[:100])
+        harness.wait_until(lambda: server.stats()["sessions_memory"] > 5 << 20)
+        waiter.send(request[:100])
+        for _ in range(5):
+            hog.send(b"x")
+            time.sleep(0.45)
+        hog.socket.close()
+        time.sleep(0.2)
+        assert waiter.exchange(request[100:]) == b"STORED\r\n"
 
 
 def test_value_beyond_the_buffers_gets_an_error(make_kvd):

@@ -10,6 +10,7 @@ struct round {
     uint32_t count;
     uint32_t worker; /* of all its commands, or ANY_WORKER */
     bool writes;
+    bool may_write; /* a read of it may turn into an errand that writes, after the round */
     uint64_t keys_read[(1 << FILTER_SHIFT) / 64]; /* a Bloom filter with one hash */
 };
 
@@ -228,7 +229,7 @@ static bool send_command(struct mc_batch *batch, struct mc_command *command, str
 
     if (round->count > 0 && round->worker != worker && (writes || round->writes))
         return false;
-    if (writes && (round->keys_read[bit / 64] >> bit % 64 & 1))
+    if (writes && (round->may_write || (round->keys_read[bit / 64] >> bit % 64 & 1)))
         return false;
     if (writes && atomic_load_explicit(&front->homes[worker].contended, memory_order_relaxed)) {
         command->state = FOR_ERRAND;
@@ -242,6 +243,7 @@ static bool send_command(struct mc_batch *batch, struct mc_command *command, str
     command->worker = (uint16_t)worker;
     round->worker = round->count++ == 0 || round->worker == worker ? worker : ANY_WORKER;
     round->writes |= writes;
+    round->may_write |= !writes && mc_asks_to_write(&command->request);
     round->keys_read[bit / 64] |= (uint64_t)!writes << bit % 64;
     return true;
 }

@@ -95,6 +95,9 @@ static enum room make_room(struct mc_connection *connection, struct mc_buffer *b
     const struct mc_home *home = connection->batch.home;
 
     if (mc_buffer_reserve(buffer, room)) {
+        /* The wait for memory was not the client's silence. */
+        if (connection->starved_ms != 0)
+            connection->active_ms = home->now_ms;
         connection->starved_ms = 0;
         return ROOM_MADE;
     }

@@ -20,7 +20,7 @@ struct mc_connection {
     enum mc_state state;
     uint32_t nags;       /* events that came while it could not attend to them */
     bool has_spoken;     /* its first byte has come */
-    uint64_t active_ms;  /* when bytes last came or went */
+    uint64_t active_ms;  /* when bytes last came or went, or memory that it waited for came */
     uint64_t starved_ms; /* since when it has been waiting for memory, or 0 */
     size_t wanted;       /* room in the output that the first command asked for */
     struct list listed;

@@ -84,14 +84,18 @@ struct mc_plan {
 void mc_plan_rest(const struct mc_request *request, const struct wire_reply *read, uint64_t now_ms,
                   size_t max_value, struct mc_plan *plan);
 
-/* Whether mc_plan_rest() might plan a write after this outcome of a get that is no update. */
-static inline bool mc_may_write(const struct mc_request *request, const struct mc_outcome *read)
+/* Whether a get that is no update has flags that write, depending on what it finds. */
+static inline bool mc_asks_to_write(const struct mc_request *request)
 {
-    return mc_has(request, MC_META) &&
-           (mc_has(request, MC_VIVIFY | MC_RECACHE | MC_WITH_HIT) || (read->marks & MC_MARK_STALE));
+    return mc_has(request, MC_META) && mc_has(request, MC_VIVIFY | MC_RECACHE | MC_WITH_HIT);
 }
 
-/* Meta flags act in the order sent. This is the expiry when `letter` is reached, or for 0, the end.
- */
+/* Whether mc_plan_rest() might plan a write after this outcome of such a get. */
+static inline bool mc_may_write(const struct mc_request *request, const struct mc_outcome *read)
+{
+    return mc_asks_to_write(request) || (mc_has(request, MC_META) && (read->marks & MC_MARK_STALE));
+}
+
+/* Meta flags act in the order sent. This is the expiry at `letter`, or for 0, at the end. */
 uint64_t mc_expiry_at(const struct mc_request *request, const struct mc_outcome *read, char letter,
                       uint64_t now_ms);
