@@ -9,7 +9,7 @@ struct attempt {
     struct environment *environment;
     struct dial dial;
     const char *name; /* that the node must have, or "" */
-    struct connection *connection;
+    struct dialed *connection;
     struct error *err;
 };
 
@@ -166,7 +166,7 @@ enum status dial_read_members(const struct address *address, const struct creden
 
 enum status dial_now(struct environment *environment, const struct target *target,
                      const struct credentials *credentials, uint64_t deadline_ns, int cancel_fd,
-                     struct connection *connection, struct error *err)
+                     struct dialed *connection, struct error *err)
 {
     const struct address *address = &target->address;
     struct attempt attempt = {

@@ -14,7 +14,7 @@ struct target {
     struct endpoint last_seen; /* its address, if known, for when the registry does not answer */
 };
 
-struct connection {
+struct dialed {
     struct link *link;
     struct welcome welcome;
     struct endpoint published; /* the address in its record, where it was dialled by name */
@@ -22,7 +22,7 @@ struct connection {
 
 enum status dial_now(struct environment *environment, const struct target *target,
                      const struct credentials *credentials, uint64_t deadline_ns, int cancel_fd,
-                     struct connection *connection, struct error *err);
+                     struct dialed *connection, struct error *err);
 
 /* Reads a cluster's member list from its registry. */
 enum status dial_read_members(const struct address *address, const struct credentials *credentials,
@@ -36,7 +36,7 @@ enum status dialer_start(struct environment *environment, const struct target *t
                          struct dialer **result, int *fd, struct error *err);
 
 /* STATUS_PENDING until it is done. The connection is then the caller's. */
-enum status dialer_result(struct dialer *dialer, struct connection *connection, struct error *err);
+enum status dialer_result(struct dialer *dialer, struct dialed *connection, struct error *err);
 
 /* Never waits: a thread that is still dialling cleans up after itself. */
 void dialer_close(struct dialer *dialer, bool forked);

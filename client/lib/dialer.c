@@ -16,7 +16,7 @@ struct dialer {
     atomic_int references;
     atomic_bool done;
     enum status status;
-    struct connection connection;
+    struct dialed connection;
     struct error error;
 };
 
@@ -101,7 +101,7 @@ enum status dialer_start(struct environment *environment, const struct target *t
     return STATUS_OK;
 }
 
-enum status dialer_result(struct dialer *dialer, struct connection *connection, struct error *err)
+enum status dialer_result(struct dialer *dialer, struct dialed *connection, struct error *err)
 {
     if (!atomic_load(&dialer->done))
         return STATUS_PENDING;

@@ -184,7 +184,7 @@ static enum status connect_by_address(kvd_client *client, const struct address *
 {
     struct target target = {.address = *address};
     struct address registry = *address;
-    struct connection connection;
+    struct dialed connection;
     const struct welcome *welcome = &connection.welcome;
     uint64_t deadline_ns = environment_now_ns(client->environment) + client->timeout_ns;
     enum status status = dial_now(client->environment, &target, &client->credentials, deadline_ns,

@@ -85,7 +85,7 @@ static enum status check_members(const struct node *node, const struct welcome *
                 members_format(our_list, sizeof our_list, ours));
 }
 
-enum status node_adopt(struct node *node, const struct connection *connection)
+enum status node_adopt(struct node *node, const struct dialed *connection)
 {
     const struct welcome *welcome = &connection->welcome;
     struct error err;
@@ -120,7 +120,7 @@ enum status node_adopt(struct node *node, const struct connection *connection)
 
 static bool take_dial(struct node *node)
 {
-    struct connection connection;
+    struct dialed connection;
     struct error err;
     enum status status = dialer_result(node->dialer, &connection, &err);
     if (status == STATUS_PENDING)

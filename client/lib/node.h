@@ -44,7 +44,7 @@ void node_close(struct node *node, bool forked);
 void node_dial(struct node *node);
 
 /* Takes a connection, or closes it and sets node->error. */
-enum status node_adopt(struct node *node, const struct connection *connection);
+enum status node_adopt(struct node *node, const struct dialed *connection);
 
 /* Sends an operation to the worker that owns its key, after connecting if need be. */
 void node_submit(struct node *node, kvd_op *op);

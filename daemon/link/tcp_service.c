@@ -5,7 +5,7 @@
 #include "daemon/link/services.h"
 #include "daemon/link/tcp_session.h"
 
-struct port {
+struct tcp_port {
     struct listener listener;
     struct tcp_service *service;
 };
@@ -13,12 +13,12 @@ struct port {
 struct tcp_service {
     struct server *server;
     uint32_t next_home;
-    struct port ports[SETTING_MAX_ADDRESSES];
+    struct tcp_port ports[SETTING_MAX_ADDRESSES];
 };
 
 static void accepted(struct listener *listener, int fd, const char *peer)
 {
-    struct tcp_service *service = CONTAINER_OF(listener, struct port, listener)->service;
+    struct tcp_service *service = CONTAINER_OF(listener, struct tcp_port, listener)->service;
     struct server *server = service->server;
 
     tcp_session_start(server->workers[service->next_home++ % server->config.workers], fd, peer);
@@ -32,13 +32,13 @@ static void stop_listeners(void *state)
         listener_stop(&service->ports[i].listener);
 }
 
-static enum status open_port(struct tcp_service *service, struct port *port,
+static enum status open_port(struct tcp_service *service, struct tcp_port *port,
                              const struct sockaddr_storage *address, struct error *err)
 {
     char name[ENDPOINT_TEXT_SIZE];
     int fd;
 
-    *port = (struct port){.listener.accepted = accepted, .service = service};
+    *port = (struct tcp_port){.listener.accepted = accepted, .service = service};
     enum status status = listener_bind(address, &fd, err);
     if (status == STATUS_OK)
         status = listener_start(&port->listener, &service->server->control, fd, err);

@@ -102,19 +102,19 @@ enum status appender_note_sync(struct appender *appender, struct error *err)
     return appender_flush(appender, err);
 }
 
-static const uint8_t *record_at(const struct queue *queue, uint64_t position)
+static const uint8_t *record_at(const struct journal_queue *queue, uint64_t position)
 {
     return queue->ring + (position & (queue->capacity - 1));
 }
 
-static const struct queue_pin *next_pin(const struct queue *queue)
+static const struct queue_pin *next_pin(const struct journal_queue *queue)
 {
     return &queue->pins[atomic_load_explicit(&queue->pins_done, memory_order_relaxed) %
                         QUEUE_MAX_PINS];
 }
 
 /* Pairs with queue_drop_pins(). */
-static void finish_value(struct queue *queue)
+static void finish_value(struct journal_queue *queue)
 {
     uint64_t done = atomic_load_explicit(&queue->pins_done, memory_order_relaxed);
 
@@ -123,7 +123,8 @@ static void finish_value(struct queue *queue)
     atomic_store_explicit(&queue->pins_done, done + 1, memory_order_release);
 }
 
-static enum status take_data(struct appender *appender, struct queue *queue, struct error *err)
+static enum status take_data(struct appender *appender, struct journal_queue *queue,
+                             struct error *err)
 {
     const struct queue_pin *pin = next_pin(queue);
     uint8_t *record = appender->buffer + appender->filled;
@@ -150,7 +151,7 @@ static enum status take_data(struct appender *appender, struct queue *queue, str
 
 /* Copies a few records, up to head or the start of a large value. Returns the new tail. */
 __attribute__((flatten)) static uint64_t
-take_records(struct appender *appender, struct queue *queue, uint64_t tail, uint64_t head)
+take_records(struct appender *appender, struct journal_queue *queue, uint64_t tail, uint64_t head)
 {
     const uint8_t *first = record_at(queue, tail);
     uint8_t *copy = appender->buffer + appender->filled;
@@ -178,7 +179,7 @@ take_records(struct appender *appender, struct queue *queue, uint64_t tail, uint
     return tail + done;
 }
 
-enum status appender_take(struct appender *appender, struct queue *queue, uint64_t head,
+enum status appender_take(struct appender *appender, struct journal_queue *queue, uint64_t head,
                           struct error *err)
 {
     uint64_t tail = queue_tail(queue);
@@ -203,7 +204,7 @@ enum status appender_take(struct appender *appender, struct queue *queue, uint64
     return write_up_to(appender, WRITE_SIZE, err);
 }
 
-void appender_discard(struct queue *queue, uint64_t head)
+void appender_discard(struct journal_queue *queue, uint64_t head)
 {
     uint64_t tail = queue_tail(queue);
 

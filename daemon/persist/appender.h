@@ -38,23 +38,23 @@ static inline uint64_t appender_size(const struct appender *appender)
     return appender->base + appender->filled;
 }
 
-static inline uint64_t queue_tail(const struct queue *queue)
+static inline uint64_t queue_tail(const struct journal_queue *queue)
 {
     return atomic_load_explicit(&queue->tail, memory_order_relaxed);
 }
 
 /* Pairs with queue_show(). */
-static inline uint64_t queue_shown(const struct queue *queue)
+static inline uint64_t queue_shown(const struct journal_queue *queue)
 {
     return atomic_load_explicit(&queue->shown_head, memory_order_acquire);
 }
 
 /* Takes up to a buffer of records towards a head that was shown, and writes it if it is full. */
-enum status appender_take(struct appender *appender, struct queue *queue, uint64_t head,
+enum status appender_take(struct appender *appender, struct journal_queue *queue, uint64_t head,
                           struct error *err);
 
 /* Takes the records and throws them away. */
-void appender_discard(struct queue *queue, uint64_t head);
+void appender_discard(struct journal_queue *queue, uint64_t head);
 
 enum status appender_flush(struct appender *appender, struct error *err);
 

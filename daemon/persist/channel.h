@@ -13,9 +13,9 @@ enum compaction_phase {
 
 #define CHANNEL_NO_REFUSAL UINT64_MAX
 
-struct channel {
-    struct queue changes;
-    struct queue snapshot;
+struct journal_channel {
+    struct journal_queue changes;
+    struct journal_queue snapshot;
 
     uint32_t worker;
     bool always;
@@ -46,12 +46,12 @@ struct channel {
 #define CHANNEL_SET(channel, word, value)                                                          \
     atomic_store_explicit(&(channel)->word, (value), memory_order_release)
 
-static inline void channel_wake_writer(const struct channel *channel)
+static inline void channel_wake_writer(const struct journal_channel *channel)
 {
     channel->wake_writer(channel->context, channel->worker);
 }
 
-static inline void channel_wake_worker(const struct channel *channel)
+static inline void channel_wake_worker(const struct journal_channel *channel)
 {
     channel->wake_worker(channel->context, channel->worker);
 }

@@ -9,7 +9,7 @@
 
 enum { LEAST_GARBAGE = 256 << 10, CHECKS_PER_SLACK = 256 };
 
-static uint64_t stored_bytes(const struct channel *channel)
+static uint64_t stored_bytes(const struct journal_channel *channel)
 {
     return CHANNEL_GET(channel, stored_base) + queue_bytes(&channel->changes);
 }
@@ -34,7 +34,7 @@ static bool is_due(const struct compaction *compaction, uint64_t live)
 
 static void check(struct compaction *compaction, uint64_t now_ns)
 {
-    struct channel *channel = compaction->channel;
+    struct journal_channel *channel = compaction->channel;
     uint64_t live = scan_estimate(channel->changes.store);
 
     compaction->check_ns = now_ns + CHECK_NS;
@@ -55,8 +55,8 @@ static void check(struct compaction *compaction, uint64_t now_ns)
 
 static bool scan(struct compaction *compaction)
 {
-    struct channel *channel = compaction->channel;
-    struct queue *queue = &channel->snapshot;
+    struct journal_channel *channel = compaction->channel;
+    struct journal_queue *queue = &channel->snapshot;
     enum scan_result result =
         CHANNEL_GET(channel, compaction_failed) ? SCAN_DONE : scan_step(queue, &compaction->cursor);
     uint64_t fresh = queue_bytes(queue) - compaction->woken_bytes;
@@ -72,7 +72,7 @@ static bool scan(struct compaction *compaction)
 
 bool compaction_step(struct compaction *compaction, uint64_t now_ns)
 {
-    struct channel *channel = compaction->channel;
+    struct journal_channel *channel = compaction->channel;
 
     if (LIKELY(!compaction->running)) {
         if (now_ns >= compaction->check_ns ||

@@ -10,7 +10,7 @@
 #include "daemon/persist/channel.h"
 
 struct compaction {
-    struct channel *channel;
+    struct journal_channel *channel;
     uint64_t slack;
 
     bool running;

@@ -8,15 +8,15 @@ enum {
     HEADROOM = 256 << 10 /* left free for a manifest and a small snapshot */
 };
 
-uint64_t credit_end(const struct writer *writer, uint64_t journal_size)
+uint64_t credit_end(const struct journal_writer *writer, uint64_t journal_size)
 {
     return journal_size + CHANNEL_GET(writer->channel, credit) -
            writer->channel->changes.taken_bytes;
 }
 
-void credit_refuse(struct writer *writer, uint64_t from, const char *why)
+void credit_refuse(struct journal_writer *writer, uint64_t from, const char *why)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     uint64_t refused = CHANNEL_GET(channel, refused_credit);
 
     if (refused == CHANNEL_NO_REFUSAL)
@@ -26,9 +26,9 @@ void credit_refuse(struct writer *writer, uint64_t from, const char *why)
     channel_wake_worker(channel);
 }
 
-static void end_refusal(struct writer *writer)
+static void end_refusal(struct journal_writer *writer)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
 
     if (CHANNEL_GET(channel, refused_credit) != CHANNEL_NO_REFUSAL)
         log_info("%s has room again, and writes go on", writer->directory->disk->path);
@@ -38,7 +38,7 @@ static void end_refusal(struct writer *writer)
     channel_wake_worker(channel);
 }
 
-static enum status look_at_disk(struct writer *writer, uint64_t *usable, struct error *err)
+static enum status look_at_disk(struct journal_writer *writer, uint64_t *usable, struct error *err)
 {
     struct disk *disk = writer->directory->disk;
     uint64_t free_bytes = 0;
@@ -50,10 +50,10 @@ static enum status look_at_disk(struct writer *writer, uint64_t *usable, struct 
 }
 
 /* Raises the credit to `needed` at least, and up to `ahead` beyond `shown` on a roomy disk. */
-static enum status grant(struct writer *writer, uint64_t needed, uint64_t shown, uint64_t ahead,
-                         struct error *err)
+static enum status grant(struct journal_writer *writer, uint64_t needed, uint64_t shown,
+                         uint64_t ahead, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     struct disk *disk = writer->directory->disk;
     uint64_t credit = CHANNEL_GET(channel, credit);
     uint64_t usable;
@@ -87,9 +87,9 @@ static enum status grant(struct writer *writer, uint64_t needed, uint64_t shown,
     return status;
 }
 
-enum status credit_step(struct writer *writer, uint64_t now_ns, struct error *err)
+enum status credit_step(struct journal_writer *writer, uint64_t now_ns, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     uint64_t wanted = atomic_exchange(&channel->wanted_credit, 0);
     uint64_t shown = atomic_load_explicit(&channel->changes.shown_bytes, memory_order_relaxed);
     uint64_t credit = CHANNEL_GET(channel, credit);

@@ -105,7 +105,7 @@ static bool head_is_valid(const uint8_t *record)
     }
 }
 
-static void decode_fields(const uint8_t *in, struct record *record)
+static void decode_fields(const uint8_t *in, struct journal_record *record)
 {
     unsigned type = in[RECORD_AT_TYPE];
     const uint8_t *at = in + RECORD_HEAD_SIZE;
@@ -132,7 +132,7 @@ static void decode_fields(const uint8_t *in, struct record *record)
 }
 
 enum record_verdict record_parse(struct bytes in, uint64_t salt, uint64_t offset,
-                                 struct record *record)
+                                 struct journal_record *record)
 {
     record->size = RECORD_HEAD_SIZE;
     if (in.size < RECORD_HEAD_SIZE)

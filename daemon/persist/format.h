@@ -32,7 +32,7 @@ void file_header_encode(uint8_t out[FILE_HEADER_SIZE], const struct file_header 
 enum status file_header_parse(const uint8_t in[FILE_HEADER_SIZE], struct file_header *header,
                               struct error *err);
 
-enum record_kind {
+enum journal_record_kind {
     RECORD_PUT = 1,
     RECORD_LARGE = 2, /* its value follows, in RECORD_DATA records */
     RECORD_TOUCH = 3,
@@ -58,12 +58,12 @@ static inline void record_set_head(uint8_t *record, unsigned type, size_t key_si
     store_u16(record + RECORD_AT_VALUE_SIZE, (uint16_t)value_size);
 }
 
-static inline enum record_kind record_kind(const uint8_t *record)
+static inline enum journal_record_kind record_kind(const uint8_t *record)
 {
-    return (enum record_kind)(record[RECORD_AT_TYPE] & RECORD_KIND_MASK);
+    return (enum journal_record_kind)(record[RECORD_AT_TYPE] & RECORD_KIND_MASK);
 }
 
-static inline bool record_has_version(enum record_kind kind)
+static inline bool record_has_version(enum journal_record_kind kind)
 {
     return kind == RECORD_PUT || kind == RECORD_LARGE;
 }
@@ -88,7 +88,7 @@ static inline uint64_t record_data_bytes(uint64_t value_size)
 }
 
 /* Lays out a change, all but its checksums, and returns its size. */
-static inline size_t record_encode(uint8_t *record, enum record_kind kind, struct bytes key,
+static inline size_t record_encode(uint8_t *record, enum journal_record_kind kind, struct bytes key,
                                    const struct item *item)
 {
     uint8_t *at = record + RECORD_HEAD_SIZE;
@@ -129,8 +129,8 @@ static inline size_t record_encode(uint8_t *record, enum record_kind kind, struc
 /* Fills in the checksums of a record that will lie at this offset of a file. */
 void record_seal(uint8_t *record, size_t size, uint64_t salt, uint64_t offset);
 
-struct record {
-    enum record_kind kind;
+struct journal_record {
+    enum journal_record_kind kind;
     uint32_t size; /* of this record alone */
     struct bytes key;
     struct item item; /* value and size are a RECORD_DATA's bytes too */
@@ -143,6 +143,6 @@ enum record_verdict { RECORD_GOOD, RECORD_SHORT, RECORD_BAD };
  * record->size says how many bytes are in doubt.
  */
 enum record_verdict record_parse(struct bytes in, uint64_t salt, uint64_t offset,
-                                 struct record *record);
+                                 struct journal_record *record);
 
 uint64_t format_checksum(const void *data, size_t size);

@@ -20,7 +20,7 @@ static uint64_t lag_ns(const struct journal *journal)
 
 static void wake_writer(struct journal *journal)
 {
-    struct queue *queue = &journal->channel->changes;
+    struct journal_queue *queue = &journal->channel->changes;
 
     queue_show(queue);
     journal->woken_bytes = queue_bytes(queue);
@@ -31,7 +31,7 @@ static void wake_writer(struct journal *journal)
 /* Whether the disk has room set aside for `size` more bytes. If not, asks for it. */
 static enum status check_credit(struct journal *journal, uint64_t size)
 {
-    struct channel *channel = journal->channel;
+    struct journal_channel *channel = journal->channel;
     uint64_t end = queue_bytes(&channel->changes) + size;
 
     if (end >= CHANNEL_GET(channel, refused_credit))
@@ -50,8 +50,8 @@ static enum status check_credit(struct journal *journal, uint64_t size)
 
 static enum status reserve_slowly(struct journal *journal, size_t record_size, size_t value_size)
 {
-    struct channel *channel = journal->channel;
-    struct queue *queue = &channel->changes;
+    struct journal_channel *channel = journal->channel;
+    struct journal_queue *queue = &channel->changes;
     uint64_t size = record_size + record_data_bytes(value_size);
     uint64_t ring_end = queue_end(queue) - EVICTION_ROOM;
     uint64_t limit = compaction_limit(&journal->compaction);
@@ -111,7 +111,7 @@ void journal_delete(struct journal *journal, struct bytes key)
 
 bool journal_evict(struct journal *journal, struct bytes key)
 {
-    struct queue *queue = &journal->channel->changes;
+    struct journal_queue *queue = &journal->channel->changes;
     size_t size = RECORD_HEAD_SIZE + key.size;
 
     if (queue->head + size + MIN(journal->reserved, RECORD_MAX_CHANGE) > queue_end(queue) ||
@@ -133,8 +133,8 @@ uint64_t journal_durable(const struct journal *journal)
 
 static void show_changes(struct journal *journal)
 {
-    struct channel *channel = journal->channel;
-    struct queue *queue = &channel->changes;
+    struct journal_channel *channel = journal->channel;
+    struct journal_queue *queue = &channel->changes;
 
     journal->shown_head = queue->head;
     if (!journal->waiting) {
@@ -148,7 +148,7 @@ static void show_changes(struct journal *journal)
 
 static void follow_syncs(struct journal *journal)
 {
-    struct channel *channel = journal->channel;
+    struct journal_channel *channel = journal->channel;
     uint64_t durable = CHANNEL_GET(channel, durable);
 
     if (durable >= journal->asked_head)
@@ -175,7 +175,7 @@ static void follow_syncs(struct journal *journal)
 
 bool journal_step(struct journal *journal, uint64_t now_ns)
 {
-    struct queue *queue = &journal->channel->changes;
+    struct journal_queue *queue = &journal->channel->changes;
     uint64_t pins_dropped = queue->pins_dropped;
 
     journal->now_ns = now_ns;

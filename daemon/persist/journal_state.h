@@ -6,7 +6,7 @@
 
 /* Set channel in it and in compaction, and compaction's slack; the rest starts at zero. */
 struct journal {
-    _Alignas(CACHE_LINE) struct channel *channel;
+    _Alignas(CACHE_LINE) struct journal_channel *channel;
     uint64_t open_until; /* a change that takes head no further needs no other check */
     uint64_t reserved;   /* bytes of the file */
 

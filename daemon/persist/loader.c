@@ -63,7 +63,7 @@ static enum status survey_more(struct loader *loader, struct error *err)
 {
     if (loader->stretch_count == loader->stretch_capacity) {
         size_t capacity = 2 * loader->stretch_capacity + 1;
-        struct stretch *stretches = realloc(loader->stretches, capacity * sizeof *stretches);
+        struct file_stretch *stretches = realloc(loader->stretches, capacity * sizeof *stretches);
 
         if (!stretches)
             return FAIL(err, STATUS_NO_MEMORY, "no memory to load storage.dir; free some");
@@ -71,7 +71,7 @@ static enum status survey_more(struct loader *loader, struct error *err)
         loader->stretch_capacity = capacity;
     }
 
-    struct stretch *stretch = &loader->stretches[loader->stretch_count];
+    struct file_stretch *stretch = &loader->stretches[loader->stretch_count];
     enum status status = survey_next(&loader->survey, stretch, err);
 
     /* Half of a byte's work is to verify it, and half to load it. */
@@ -88,7 +88,7 @@ static enum status step_in_file(struct loader *loader, struct error *err)
     if (loader->replay.change_count > 0)
         return replay_apply(&loader->replay, err);
     if (may_load && loader->stretch_count > 0) {
-        struct stretch stretch = loader->stretches[--loader->stretch_count];
+        struct file_stretch stretch = loader->stretches[--loader->stretch_count];
 
         loader->done_bytes += stretch.span / 2;
         return replay_read(&loader->replay, stretch, err);

@@ -17,7 +17,7 @@ struct loader {
     size_t next_source;
     bool in_file;
     struct survey survey;
-    struct stretch *stretches; /* verified, and not loaded yet */
+    struct file_stretch *stretches; /* verified, and not loaded yet */
     size_t stretch_count;
     size_t stretch_capacity;
 };

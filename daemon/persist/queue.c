@@ -4,10 +4,10 @@
 
 enum { MAX_PINNED_BYTES = 32 << 20, PINS_PER_STEP = 32 };
 
-enum status queue_create(struct queue *queue, struct store *store, size_t capacity,
+enum status queue_create(struct journal_queue *queue, struct store *store, size_t capacity,
                          struct error *err)
 {
-    *queue = (struct queue){.store = store, .capacity = capacity};
+    *queue = (struct journal_queue){.store = store, .capacity = capacity};
     queue->ring = malloc(capacity + RECORD_MAX_CHANGE);
     queue->pins = malloc(QUEUE_MAX_PINS * sizeof *queue->pins);
     if (!queue->ring || !queue->pins) {
@@ -17,7 +17,7 @@ enum status queue_create(struct queue *queue, struct store *store, size_t capaci
     return STATUS_OK;
 }
 
-static void drop_pins_to(struct queue *queue, uint64_t end)
+static void drop_pins_to(struct journal_queue *queue, uint64_t end)
 {
     for (; queue->pins_dropped < end; queue->pins_dropped++) {
         const struct queue_pin *pin = &queue->pins[queue->pins_dropped % QUEUE_MAX_PINS];
@@ -27,7 +27,7 @@ static void drop_pins_to(struct queue *queue, uint64_t end)
     }
 }
 
-void queue_destroy(struct queue *queue)
+void queue_destroy(struct journal_queue *queue)
 {
     drop_pins_to(queue, queue->pins_made);
     free(queue->ring);
@@ -36,14 +36,14 @@ void queue_destroy(struct queue *queue)
     queue->pins = NULL;
 }
 
-bool queue_may_pin(const struct queue *queue, size_t size)
+bool queue_may_pin(const struct journal_queue *queue, size_t size)
 {
     uint64_t held = queue->pins_made - queue->pins_dropped;
 
     return held == 0 || (held < QUEUE_MAX_PINS && queue->pinned_bytes + size <= MAX_PINNED_BYTES);
 }
 
-void queue_add_large(struct queue *queue, struct bytes key, const struct item *item)
+void queue_add_large(struct journal_queue *queue, struct bytes key, const struct item *item)
 {
     store_pin_for_disk(queue->store, item->extent);
     queue->pins[queue->pins_made++ % QUEUE_MAX_PINS] = (struct queue_pin){item->extent, item->size};
@@ -52,13 +52,13 @@ void queue_add_large(struct queue *queue, struct bytes key, const struct item *i
     queue_add(queue, RECORD_LARGE, key, item);
 }
 
-void queue_show(struct queue *queue)
+void queue_show(struct journal_queue *queue)
 {
     atomic_store_explicit(&queue->shown_bytes, queue_bytes(queue), memory_order_relaxed);
     atomic_store_explicit(&queue->shown_head, queue->head, memory_order_release);
 }
 
-bool queue_drop_pins(struct queue *queue)
+bool queue_drop_pins(struct journal_queue *queue)
 {
     if (queue->pins_dropped == queue->pins_made)
         return false;

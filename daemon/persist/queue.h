@@ -18,7 +18,7 @@ struct queue_pin {
 };
 
 /* Positions only grow. A record that starts near the ring's end runs on into spare room. */
-struct queue {
+struct journal_queue {
     uint8_t *ring;
     uint64_t capacity; /* a power of two */
     struct queue_pin *pins;
@@ -42,39 +42,40 @@ struct queue {
     uint32_t value_offset;
 };
 
-enum status queue_create(struct queue *queue, struct store *store, size_t capacity,
+enum status queue_create(struct journal_queue *queue, struct store *store, size_t capacity,
                          struct error *err);
 
 /* Drops the pins that are left. Takes a zeroed queue too. */
-void queue_destroy(struct queue *queue);
+void queue_destroy(struct journal_queue *queue);
 
 /* What all records so far take in a file. */
-static inline uint64_t queue_bytes(const struct queue *queue)
+static inline uint64_t queue_bytes(const struct journal_queue *queue)
 {
     return queue->head + queue->data_bytes;
 }
 
 /* How far head may go. Pairs with the appender's release of tail. */
-static inline uint64_t queue_end(const struct queue *queue)
+static inline uint64_t queue_end(const struct journal_queue *queue)
 {
     return atomic_load_explicit(&queue->tail, memory_order_acquire) + queue->capacity;
 }
 
 /* A value of any size may be pinned while no other is. */
-bool queue_may_pin(const struct queue *queue, size_t size);
+bool queue_may_pin(const struct journal_queue *queue, size_t size);
 
 /* The caller has checked for room. */
-static inline void queue_add(struct queue *queue, enum record_kind kind, struct bytes key,
-                             const struct item *item)
+static inline void queue_add(struct journal_queue *queue, enum journal_record_kind kind,
+                             struct bytes key, const struct item *item)
 {
     uint8_t *record = queue->ring + (queue->head & (queue->capacity - 1));
 
     queue->head += record_encode(record, kind, key, item);
 }
 
-void queue_add_large(struct queue *queue, struct bytes key, const struct item *item);
+void queue_add_large(struct journal_queue *queue, struct bytes key, const struct item *item);
 
-static inline void queue_add_value(struct queue *queue, struct bytes key, const struct item *item)
+static inline void queue_add_value(struct journal_queue *queue, struct bytes key,
+                                   const struct item *item)
 {
     if (LIKELY(!item->extent))
         queue_add(queue, RECORD_PUT, key, item);
@@ -83,7 +84,7 @@ static inline void queue_add_value(struct queue *queue, struct bytes key, const 
 }
 
 /* Lets the writer see what was added. */
-void queue_show(struct queue *queue);
+void queue_show(struct journal_queue *queue);
 
 /* Drops a few of the pins that the writer is done with. Returns whether there are more. */
-bool queue_drop_pins(struct queue *queue);
+bool queue_drop_pins(struct journal_queue *queue);

@@ -55,7 +55,8 @@ enum status reader_fetch(struct reader *reader, uint64_t offset, size_t size, ui
 }
 
 enum status reader_record(struct reader *reader, uint64_t offset, uint64_t until,
-                          struct record *record, enum record_verdict *verdict, struct error *err)
+                          struct journal_record *record, enum record_verdict *verdict,
+                          struct error *err)
 {
     /* First the head, and then as much as the head says. */
     for (size_t size = RECORD_HEAD_SIZE;; size = record->size) {

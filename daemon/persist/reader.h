@@ -33,4 +33,5 @@ enum status reader_fetch(struct reader *reader, uint64_t offset, size_t size, ui
 
 /* RECORD_SHORT means that the file ends inside the record. */
 enum status reader_record(struct reader *reader, uint64_t offset, uint64_t until,
-                          struct record *record, enum record_verdict *verdict, struct error *err);
+                          struct journal_record *record, enum record_verdict *verdict,
+                          struct error *err);

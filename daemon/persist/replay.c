@@ -7,7 +7,7 @@
 enum { MAX_CHANGES = READER_BUFFER_SIZE / (RECORD_HEAD_SIZE + 1), GROUP = 32 };
 
 struct change {
-    struct record record;
+    struct journal_record record;
     uint64_t end; /* in the file, where a large value's data starts */
 };
 
@@ -59,7 +59,7 @@ static bool is_ours(const struct replay *replay, struct bytes key)
            placement_worker(placement_hash(key), replay->workers) == replay->worker;
 }
 
-enum status replay_read(struct replay *replay, struct stretch stretch, struct error *err)
+enum status replay_read(struct replay *replay, struct file_stretch stretch, struct error *err)
 {
     struct reader *reader = &replay->heads;
     struct bytes bytes;
@@ -69,7 +69,7 @@ enum status replay_read(struct replay *replay, struct stretch stretch, struct er
         return status;
     for (uint64_t at = 0; at < stretch.size;) {
         struct change *change = &replay->changes[replay->change_count];
-        struct record *record = &change->record;
+        struct journal_record *record = &change->record;
 
         if (at >= bytes.size ||
             record_parse(bytes_of(bytes.data + at, bytes.size - at), reader->salt,
@@ -112,7 +112,7 @@ static enum status read_value(struct replay *replay, uint64_t at, const struct i
     uint64_t until = at + record_data_bytes(item->size);
 
     for (uint32_t offset = 0; offset < item->size;) {
-        struct record data;
+        struct journal_record data;
         enum record_verdict verdict;
         enum status status = reader_record(&replay->values, at, until, &data, &verdict, err);
 
@@ -165,7 +165,7 @@ static enum status cast_shadow(struct replay *replay, const struct lookup *looku
 static enum status apply(struct replay *replay, const struct change *change,
                          const struct lookup *lookup, struct error *err)
 {
-    enum record_kind kind = change->record.kind;
+    enum journal_record_kind kind = change->record.kind;
     struct item item = change->record.item;
     enum status status;
 

@@ -37,7 +37,7 @@ enum status replay_open_file(struct replay *replay, const struct survey *survey,
 void replay_close(struct replay *replay);
 
 /* Only when change_count is 0. */
-enum status replay_read(struct replay *replay, struct stretch stretch, struct error *err);
+enum status replay_read(struct replay *replay, struct file_stretch stretch, struct error *err);
 
 /* Applies what was read, or as much as the store has room for now. STATUS_FULL is final. */
 enum status replay_apply(struct replay *replay, struct error *err);

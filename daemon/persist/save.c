@@ -6,7 +6,7 @@
 enum { QUEUE_SIZE = 256 << 10 };
 
 struct saver {
-    struct queue queue;
+    struct journal_queue queue;
     struct appender appender;
     uint64_t cursor;
     bool scanned;
@@ -21,7 +21,7 @@ struct save {
 static enum status save_step(struct task *task, uint32_t part, struct error *err)
 {
     struct saver *saver = &CONTAINER_OF(task, struct save, task)->savers[part];
-    struct queue *queue = &saver->queue;
+    struct journal_queue *queue = &saver->queue;
     uint64_t before = queue->taken_bytes;
     enum scan_result result = SCAN_MORE;
 

@@ -2,8 +2,8 @@
 
 enum { STEP_BUCKETS = 32, STEP_BYTES = 64 << 10 };
 
-struct visit {
-    struct queue *queue;
+struct scan_visit {
+    struct journal_queue *queue;
     uint64_t queue_end;
     uint64_t step_end;
     bool blocked;
@@ -11,8 +11,8 @@ struct visit {
 
 static bool copy_key(void *context, struct bytes key, const struct item *item)
 {
-    struct visit *visit = context;
-    struct queue *queue = visit->queue;
+    struct scan_visit *visit = context;
+    struct journal_queue *queue = visit->queue;
 
     if (queue->head + RECORD_MAX_CHANGE > visit->queue_end ||
         (item->extent && !queue_may_pin(queue, item->size))) {
@@ -25,9 +25,9 @@ static bool copy_key(void *context, struct bytes key, const struct item *item)
     return true;
 }
 
-enum scan_result scan_step(struct queue *queue, uint64_t *cursor)
+enum scan_result scan_step(struct journal_queue *queue, uint64_t *cursor)
 {
-    struct visit visit = {queue, queue_end(queue), queue->head + STEP_BYTES, false};
+    struct scan_visit visit = {queue, queue_end(queue), queue->head + STEP_BYTES, false};
     bool more = store_scan(queue->store, cursor, STEP_BUCKETS, copy_key, &visit);
 
     queue_show(queue);

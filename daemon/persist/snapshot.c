@@ -7,18 +7,18 @@
 enum { MANIFEST_ROOM = 64 << 10 };
 
 /* A snapshot replaces all that is older than the journal whose number it has. */
-static struct file_id snapshot_id(const struct writer *writer)
+static struct file_id snapshot_id(const struct journal_writer *writer)
 {
     return (struct file_id){FILE_SNAPSHOT, writer->channel->worker, writer->files.journal};
 }
 
-static void end_compaction(struct writer *writer)
+static void end_compaction(struct journal_writer *writer)
 {
     CHANNEL_SET(writer->channel, phase, COMPACTION_IDLE);
     channel_wake_worker(writer->channel);
 }
 
-void snapshot_abandon(struct writer *writer)
+void snapshot_abandon(struct journal_writer *writer)
 {
     if (writer->snapshot.file) {
         appender_close(&writer->snapshot);
@@ -27,9 +27,9 @@ void snapshot_abandon(struct writer *writer)
     CHANNEL_SET(writer->channel, compaction_failed, true);
 }
 
-static enum status begin(struct writer *writer, struct error *err)
+static enum status begin(struct journal_writer *writer, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     struct disk *disk = writer->directory->disk;
     uint64_t free_bytes = 0;
     int result = disk->free_bytes(disk, &free_bytes);
@@ -59,10 +59,10 @@ static enum status begin(struct writer *writer, struct error *err)
     return status;
 }
 
-static enum status take(struct writer *writer, uint64_t head, struct error *err)
+static enum status take(struct journal_writer *writer, uint64_t head, struct error *err)
 {
     struct appender *snapshot = &writer->snapshot;
-    struct queue *queue = &writer->channel->snapshot;
+    struct journal_queue *queue = &writer->channel->snapshot;
     enum status status = STATUS_OK;
 
     if (snapshot->file)
@@ -79,9 +79,9 @@ static enum status take(struct writer *writer, uint64_t head, struct error *err)
     return status;
 }
 
-static enum status commit(struct writer *writer, struct error *err)
+static enum status commit(struct journal_writer *writer, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     struct worker_files old = writer->files;
     struct worker_files files = {.snapshot = old.journal,
                                  .snapshot_size = appender_size(&writer->snapshot),
@@ -105,9 +105,9 @@ static enum status commit(struct writer *writer, struct error *err)
     return STATUS_OK;
 }
 
-static enum status finish(struct writer *writer, struct error *err)
+static enum status finish(struct journal_writer *writer, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
 
     if (!writer->snapshot.file) {
         end_compaction(writer);
@@ -122,9 +122,9 @@ static enum status finish(struct writer *writer, struct error *err)
     return commit(writer, err);
 }
 
-enum status snapshot_step(struct writer *writer, bool *worked, struct error *err)
+enum status snapshot_step(struct journal_writer *writer, bool *worked, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     enum compaction_phase phase = CHANNEL_GET(channel, phase);
     uint64_t head = queue_shown(&channel->snapshot);
     enum status status;

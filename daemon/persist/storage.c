@@ -64,25 +64,25 @@ static enum status open_partition(struct storage *storage, uint32_t worker, stru
 {
     const struct storage_config *config = &storage->config;
     struct partition *partition = &storage->partitions[worker];
-    struct channel *channel = &partition->channel;
+    struct journal_channel *channel = &partition->channel;
     struct store *store = config->workers[worker].store;
 
-    *channel = (struct channel){.worker = worker,
-                                .always = config->mode == STORAGE_ALWAYS,
-                                .counters = config->workers[worker].counters,
-                                .wake_worker = config->wake_worker,
-                                .wake_writer = config->wake_writer,
-                                .context = config->context,
-                                .refused_credit = CHANNEL_NO_REFUSAL,
-                                .free_bytes = UINT64_MAX};
+    *channel = (struct journal_channel){.worker = worker,
+                                        .always = config->mode == STORAGE_ALWAYS,
+                                        .counters = config->workers[worker].counters,
+                                        .wake_worker = config->wake_worker,
+                                        .wake_writer = config->wake_writer,
+                                        .context = config->context,
+                                        .refused_credit = CHANNEL_NO_REFUSAL,
+                                        .free_bytes = UINT64_MAX};
     partition->journal = (struct journal){
         .channel = channel, .compaction = {.channel = channel, .slack = config->slack}};
-    partition->writer = (struct writer){.channel = channel,
-                                        .directory = &storage->directory,
-                                        .now_ns = config->now_ns,
-                                        .files = storage->directory.manifest.files[worker],
-                                        .journal = storage_appender(storage, worker),
-                                        .snapshot = storage_appender(storage, worker)};
+    partition->writer = (struct journal_writer){.channel = channel,
+                                                .directory = &storage->directory,
+                                                .now_ns = config->now_ns,
+                                                .files = storage->directory.manifest.files[worker],
+                                                .journal = storage_appender(storage, worker),
+                                                .snapshot = storage_appender(storage, worker)};
 
     enum status status = queue_create(&channel->changes, store, config->buffer_size, err);
     if (status == STATUS_OK)

@@ -6,9 +6,9 @@
 #include "daemon/persist/writer.h"
 
 struct partition {
-    struct channel channel;
+    struct journal_channel channel;
     struct journal journal;
-    _Alignas(CACHE_LINE) struct writer writer;
+    _Alignas(CACHE_LINE) struct journal_writer writer;
     uint64_t journal_size; /* as loaded */
 };
 

@@ -83,7 +83,7 @@ static enum status examine(struct reader *reader, uint64_t offset, struct findin
 
     finding->end = offset;
     do {
-        struct record record;
+        struct journal_record record;
         enum status status =
             reader_record(reader, finding->end, UINT64_MAX, &record, &finding->verdict, err);
 
@@ -109,8 +109,8 @@ static enum status examine(struct reader *reader, uint64_t offset, struct findin
 }
 
 /* Moves *offset to the next record that verifies, or to the file's end. */
-static enum status find_record(struct reader *reader, uint64_t *offset, struct record *record,
-                               struct error *err)
+static enum status find_record(struct reader *reader, uint64_t *offset,
+                               struct journal_record *record, struct error *err)
 {
     for (; *offset < reader->size; ++*offset) {
         enum record_verdict verdict;
@@ -147,7 +147,7 @@ static enum status is_torn(struct survey *survey, const struct finding *fault, b
                            struct error *err)
 {
     struct reader *reader = &survey->reader;
-    struct record record;
+    struct journal_record record;
 
     *torn = survey->source->size == SOURCE_OPEN_ENDED;
     if (!*torn || fault->verdict == RECORD_SHORT)
@@ -168,7 +168,7 @@ static enum status handle_fault(struct survey *survey, const struct finding *fau
                                 struct error *err)
 {
     struct reader *reader = &survey->reader;
-    struct record record;
+    struct journal_record record;
     bool torn = false;
     bool is_new = survey->offset != survey->damage_end;
     enum status status = is_new ? is_torn(survey, fault, &torn, err) : STATUS_OK;
@@ -195,9 +195,9 @@ static enum status handle_fault(struct survey *survey, const struct finding *fau
     return status;
 }
 
-enum status survey_next(struct survey *survey, struct stretch *stretch, struct error *err)
+enum status survey_next(struct survey *survey, struct file_stretch *stretch, struct error *err)
 {
-    *stretch = (struct stretch){.start = survey->offset};
+    *stretch = (struct file_stretch){.start = survey->offset};
     while (survey->offset < survey->reader.size) {
         struct finding finding;
 

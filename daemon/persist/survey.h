@@ -17,7 +17,7 @@ struct source {
 };
 
 /* It fits a reader's buffer. The data of its last change may lie beyond it. */
-struct stretch {
+struct file_stretch {
     uint64_t start;
     uint32_t size;
     uint64_t span; /* with that data */
@@ -40,4 +40,4 @@ enum status survey_open(struct survey *survey, struct disk *disk, struct error *
 void survey_close(struct survey *survey);
 
 /* Finds the next stretch, which may be empty. */
-enum status survey_next(struct survey *survey, struct stretch *stretch, struct error *err);
+enum status survey_next(struct survey *survey, struct file_stretch *stretch, struct error *err);

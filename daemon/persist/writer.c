@@ -2,9 +2,9 @@
 
 #include "proto/base/clock.h"
 
-void writer_show_sizes(struct writer *writer)
+void writer_show_sizes(struct journal_writer *writer)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     uint64_t size =
         writer->files.snapshot_size + writer->files.closed_size + appender_size(&writer->journal);
 
@@ -13,7 +13,7 @@ void writer_show_sizes(struct writer *writer)
 }
 
 /* Cuts the journal to what it holds, which gives back the room that was set aside, and syncs it. */
-static enum status trim_journal(struct writer *writer, struct error *err)
+static enum status trim_journal(struct journal_writer *writer, struct error *err)
 {
     struct appender *journal = &writer->journal;
     struct disk *disk = journal->disk;
@@ -25,7 +25,7 @@ static enum status trim_journal(struct writer *writer, struct error *err)
     return status != STATUS_OK ? status : appender_sync(journal, err);
 }
 
-enum status writer_open(struct writer *writer, uint64_t journal_size, struct error *err)
+enum status writer_open(struct journal_writer *writer, uint64_t journal_size, struct error *err)
 {
     struct directory *directory = writer->directory;
     struct file_id id = {FILE_JOURNAL, writer->channel->worker, writer->files.journal};
@@ -44,15 +44,15 @@ enum status writer_open(struct writer *writer, uint64_t journal_size, struct err
     return status;
 }
 
-void writer_close(struct writer *writer)
+void writer_close(struct journal_writer *writer)
 {
     appender_close(&writer->journal);
     appender_close(&writer->snapshot);
 }
 
-static enum status sync_journal(struct writer *writer, struct error *err)
+static enum status sync_journal(struct journal_writer *writer, struct error *err)
 {
-    struct channel *channel = writer->channel;
+    struct journal_channel *channel = writer->channel;
     struct appender *journal = &writer->journal;
     uint64_t started_ns = writer->now_ns();
     enum status status = appender_sync(journal, err);
@@ -73,7 +73,7 @@ static enum status sync_journal(struct writer *writer, struct error *err)
 }
 
 /* Makes a journal with room for the credit that is out, and lists it. */
-static enum status create_journal(struct writer *writer, struct appender *next,
+static enum status create_journal(struct journal_writer *writer, struct appender *next,
                                   const struct worker_files *files, struct error *err)
 {
     struct directory *directory = writer->directory;
@@ -99,7 +99,7 @@ static enum status create_journal(struct writer *writer, struct appender *next,
     return status;
 }
 
-enum status writer_start_journal(struct writer *writer, struct error *err)
+enum status writer_start_journal(struct journal_writer *writer, struct error *err)
 {
     struct appender *journal = &writer->journal;
     struct appender next = {
@@ -131,9 +131,9 @@ enum status writer_start_journal(struct writer *writer, struct error *err)
     return STATUS_OK;
 }
 
-static bool sync_is_due(const struct writer *writer)
+static bool sync_is_due(const struct journal_writer *writer)
 {
-    const struct channel *channel = writer->channel;
+    const struct journal_channel *channel = writer->channel;
     uint64_t durable = CHANNEL_GET(channel, durable);
     uint64_t asked = MAX(CHANNEL_GET(channel, sync_to), writer->sync_head);
 
@@ -147,9 +147,9 @@ static bool sync_is_due(const struct writer *writer)
     return durable < asked && asked <= writer->round_head;
 }
 
-static enum status write_changes(struct writer *writer, bool *worked, struct error *err)
+static enum status write_changes(struct journal_writer *writer, bool *worked, struct error *err)
 {
-    struct queue *queue = &writer->channel->changes;
+    struct journal_queue *queue = &writer->channel->changes;
     enum status status = STATUS_OK;
 
     if (queue_tail(queue) == writer->round_head)
@@ -169,7 +169,7 @@ static enum status write_changes(struct writer *writer, bool *worked, struct err
 }
 
 /* What must be on the disk before any write is let in. A full disk may have kept it from us. */
-static enum status get_ready(struct writer *writer, uint64_t now_ns, struct error *err)
+static enum status get_ready(struct journal_writer *writer, uint64_t now_ns, struct error *err)
 {
     enum status status = STATUS_OK;
 
@@ -182,7 +182,7 @@ static enum status get_ready(struct writer *writer, uint64_t now_ns, struct erro
     return status;
 }
 
-static enum status journal_work(struct writer *writer, uint64_t now_ns, bool *worked,
+static enum status journal_work(struct journal_writer *writer, uint64_t now_ns, bool *worked,
                                 struct error *err)
 {
     if (writer->stuck && now_ns < writer->retry_ns)
@@ -206,7 +206,7 @@ static enum status journal_work(struct writer *writer, uint64_t now_ns, bool *wo
     return STATUS_OK;
 }
 
-enum status writer_step(struct writer *writer, uint64_t now_ns, struct error *err)
+enum status writer_step(struct journal_writer *writer, uint64_t now_ns, struct error *err)
 {
     bool worked = false;
     enum status status = journal_work(writer, now_ns, &worked, err);
@@ -217,7 +217,7 @@ enum status writer_step(struct writer *writer, uint64_t now_ns, struct error *er
     return status == STATUS_OK && !worked ? STATUS_PENDING : status;
 }
 
-uint64_t writer_next_ns(const struct writer *writer)
+uint64_t writer_next_ns(const struct journal_writer *writer)
 {
     if (writer->stuck)
         return writer->retry_ns;
@@ -226,9 +226,9 @@ uint64_t writer_next_ns(const struct writer *writer)
     return NEVER;
 }
 
-enum status writer_finish(struct writer *writer, struct error *err)
+enum status writer_finish(struct journal_writer *writer, struct error *err)
 {
-    struct queue *queue = &writer->channel->changes;
+    struct journal_queue *queue = &writer->channel->changes;
     enum status status = STATUS_OK;
 
     snapshot_abandon(writer);

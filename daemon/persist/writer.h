@@ -10,8 +10,8 @@
 #include "daemon/persist/channel.h"
 #include "daemon/persist/directory.h"
 
-struct writer {
-    struct channel *channel;
+struct journal_writer {
+    struct journal_channel *channel;
     struct directory *directory;
     uint64_t (*now_ns)(void);
     struct worker_files files;
@@ -32,20 +32,20 @@ struct writer {
 };
 
 /* Set the first four fields and those that appender_open() asks for; then call this. */
-enum status writer_open(struct writer *writer, uint64_t journal_size, struct error *err);
+enum status writer_open(struct journal_writer *writer, uint64_t journal_size, struct error *err);
 
 /*
  * STATUS_OK: call again. STATUS_PENDING: nothing to do until it is woken, or writer_next_ns().
  * Any other status means that the disk has failed, and that the daemon must stop.
  */
-enum status writer_step(struct writer *writer, uint64_t now_ns, struct error *err);
-uint64_t writer_next_ns(const struct writer *writer);
+enum status writer_step(struct journal_writer *writer, uint64_t now_ns, struct error *err);
+uint64_t writer_next_ns(const struct journal_writer *writer);
 
 /* After the worker has stopped: gives up any compaction, and writes and syncs all changes. */
-enum status writer_finish(struct writer *writer, struct error *err);
+enum status writer_finish(struct journal_writer *writer, struct error *err);
 
 /* Writes nothing. */
-void writer_close(struct writer *writer);
+void writer_close(struct journal_writer *writer);
 
 /* The rest is for the writer's own files. */
 
@@ -57,18 +57,18 @@ enum {
 };
 
 /* credit.c: keeps room set aside ahead of the worker, or tells it that there is none. */
-enum status credit_step(struct writer *writer, uint64_t now_ns, struct error *err);
-void credit_refuse(struct writer *writer, uint64_t from, const char *why);
+enum status credit_step(struct journal_writer *writer, uint64_t now_ns, struct error *err);
+void credit_refuse(struct journal_writer *writer, uint64_t from, const char *why);
 
 /* Where the journal will end once all credit is used. */
-uint64_t credit_end(const struct writer *writer, uint64_t journal_size);
+uint64_t credit_end(const struct journal_writer *writer, uint64_t journal_size);
 
 /* snapshot.c. Sets *worked if it did. */
-enum status snapshot_step(struct writer *writer, bool *worked, struct error *err);
-void snapshot_abandon(struct writer *writer);
+enum status snapshot_step(struct journal_writer *writer, bool *worked, struct error *err);
+void snapshot_abandon(struct journal_writer *writer);
 
 /* writer.c: closes the journal, if there is one, and starts the next. Only between rounds. */
-enum status writer_start_journal(struct writer *writer, struct error *err);
+enum status writer_start_journal(struct journal_writer *writer, struct error *err);
 
 /* Tells the worker and the counters how large the files are. */
-void writer_show_sizes(struct writer *writer);
+void writer_show_sizes(struct journal_writer *writer);

@@ -8,7 +8,7 @@ enum {
     WARM_BLOCKS = 6 * CHUNK_BLOCKS
 };
 
-bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct chunk *chunks,
+bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct arena_chunk *chunks,
                 uint32_t node_count)
 {
     *arena = (struct arena){.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -58,22 +58,22 @@ static bool has_fresh(const struct arena *arena)
     return arena->fresh * CHUNK_BLOCKS < arena->end;
 }
 
-static struct span *open_fresh(struct arena *arena, uint32_t node)
+static struct page_span *open_fresh(struct arena *arena, uint32_t node)
 {
     uint64_t base = arena->fresh * CHUNK_BLOCKS;
     uint32_t first = (uint32_t)(MAX(base, arena->first) - base);
     uint32_t end = (uint32_t)MIN(CHUNK_BLOCKS, arena->end - base);
-    struct chunk *chunk = &arena->chunks[arena->fresh++];
+    struct arena_chunk *chunk = &arena->chunks[arena->fresh++];
 
-    *chunk = (struct chunk){.span.free = span_range(first, end - first), .node = node};
+    *chunk = (struct arena_chunk){.span.free = span_range(first, end - first), .node = node};
     holes_file(&arena->nodes[node], &chunk->span);
     return &chunk->span;
 }
 
 /* The claim makes sure that some node has a free block. */
-static struct chunk *choose_chunk(struct arena *arena, uint32_t node, uint32_t count)
+static struct arena_chunk *choose_chunk(struct arena *arena, uint32_t node, uint32_t count)
 {
-    struct span *span = NULL;
+    struct page_span *span = NULL;
 
     for (; !span; node = (node + 1) % arena->node_count) {
         span = holes_fit(&arena->nodes[node], MIN(count, CHUNK_BLOCKS));
@@ -83,7 +83,7 @@ static struct chunk *choose_chunk(struct arena *arena, uint32_t node, uint32_t c
         if ((!span || span->longest < LONG_RUN) && has_fresh(arena))
             span = open_fresh(arena, node);
     }
-    return CONTAINER_OF(span, struct chunk, span);
+    return CONTAINER_OF(span, struct arena_chunk, span);
 }
 
 struct taking {
@@ -102,7 +102,7 @@ static void add_run(struct taking *taking, uint64_t first, uint32_t length)
     taking->adjacent = first + length;
 }
 
-static void take_from(struct arena *arena, struct chunk *chunk, uint32_t count,
+static void take_from(struct arena *arena, struct arena_chunk *chunk, uint32_t count,
                       struct taking *taking)
 {
     struct holes *holes = &arena->nodes[chunk->node];
@@ -140,7 +140,7 @@ uint32_t arena_take(struct arena *arena, uint32_t node, uint32_t count, struct b
     return taking.run_count;
 }
 
-static void free_in_chunk(struct arena *arena, struct chunk *chunk, uint64_t blocks)
+static void free_in_chunk(struct arena *arena, struct arena_chunk *chunk, uint64_t blocks)
 {
     holes_unfile(&arena->nodes[chunk->node], &chunk->span);
     chunk->span.free |= blocks;

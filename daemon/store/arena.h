@@ -17,8 +17,8 @@ enum {
     CHUNK_BLOCKS = 32 /* a huge page, which belongs to one NUMA node */
 };
 
-struct chunk {
-    struct span span;
+struct arena_chunk {
+    struct page_span span;
     uint32_t node;
 };
 
@@ -37,13 +37,13 @@ struct arena {
     _Alignas(CACHE_LINE) uint64_t first; /* the blocks below are not the arena's */
     uint64_t end;
     _Atomic uint64_t withheld;
-    struct chunk *chunks;
+    struct arena_chunk *chunks;
     struct holes *nodes;
     uint32_t node_count;
 };
 
 /* chunks has room for all chunks below `end`, and is written as they are first used. */
-bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct chunk *chunks,
+bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct arena_chunk *chunks,
                 uint32_t node_count);
 void arena_close(struct arena *arena);
 

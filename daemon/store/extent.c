@@ -32,7 +32,7 @@ static uint32_t locate_in_body(const struct extent *extent, uint32_t offset, uin
 
 static uint32_t locate_in_tail(const struct extent *extent, uint32_t offset, uint64_t *at)
 {
-    const struct piece *piece = extent->pieces;
+    const struct tail_piece *piece = extent->pieces;
 
     for (offset %= BLOCK_SIZE_BYTES; offset >= piece->pages * (uint32_t)TAIL_PAGE_SIZE; piece++)
         offset -= piece->pages * (uint32_t)TAIL_PAGE_SIZE;

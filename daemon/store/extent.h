@@ -11,14 +11,14 @@ enum {
 };
 
 struct tail_block {
-    struct span span;
-    struct piece *pieces;
+    struct page_span span;
+    struct tail_piece *pieces;
     uint32_t block;
 };
 
 /* Adjacent pages of a tail. */
-struct piece {
-    struct piece *next; /* in the same block */
+struct tail_piece {
+    struct tail_piece *next; /* in the same block */
     struct tail_block *block;
     uint8_t first;
     uint8_t pages;
@@ -47,7 +47,7 @@ struct extent {
         struct block_run few[EXTENT_INLINE_RUNS];
         struct run_list *many;
     } runs;
-    struct piece pieces[TAIL_PIECES];
+    struct tail_piece pieces[TAIL_PIECES];
 };
 
 static inline uint32_t extent_body_blocks(const struct extent *extent)

@@ -39,7 +39,7 @@ void holes_init(struct holes *holes)
         list_init(&holes->spans[i]);
 }
 
-void holes_file(struct holes *holes, struct span *span)
+void holes_file(struct holes *holes, struct page_span *span)
 {
     span->longest = 0;
     for (span_bits rest = span->free; rest;) {
@@ -55,7 +55,7 @@ void holes_file(struct holes *holes, struct span *span)
     holes->units += count_bits(span->free);
 }
 
-void holes_unfile(struct holes *holes, struct span *span)
+void holes_unfile(struct holes *holes, struct page_span *span)
 {
     if (span->longest == 0)
         return;
@@ -66,30 +66,30 @@ void holes_unfile(struct holes *holes, struct span *span)
     span->longest = 0;
 }
 
-struct span *holes_fit(const struct holes *holes, uint32_t count)
+struct page_span *holes_fit(const struct holes *holes, uint32_t count)
 {
     span_bits enough = holes->lengths >> (count - 1);
 
     if (!enough)
         return NULL;
-    return LIST_FIRST_OF(&holes->spans[count - 1 + lowest_bit(enough)], struct span, link);
+    return LIST_FIRST_OF(&holes->spans[count - 1 + lowest_bit(enough)], struct page_span, link);
 }
 
-struct span *holes_longest(const struct holes *holes, uint32_t skip)
+struct page_span *holes_longest(const struct holes *holes, uint32_t skip)
 {
     for (span_bits rest = holes->lengths; rest;) {
         uint32_t list = highest_bit(rest);
 
         LIST_EACH (node, &holes->spans[list]) {
             if (skip-- == 0)
-                return CONTAINER_OF(node, struct span, link);
+                return CONTAINER_OF(node, struct page_span, link);
         }
         rest &= ~span_range(list, 1);
     }
     return NULL;
 }
 
-uint32_t holes_take(struct holes *holes, struct span *span, uint32_t count)
+uint32_t holes_take(struct holes *holes, struct page_span *span, uint32_t count)
 {
     uint32_t best_first = 0;
     uint32_t best_length = UINT32_MAX;

@@ -10,7 +10,7 @@ enum { SPAN_UNITS = 128 };
 
 typedef unsigned __int128 span_bits;
 
-struct span {
+struct page_span {
     struct list link;
     span_bits free;
     uint32_t longest; /* that it is filed under, or 0 */
@@ -34,14 +34,14 @@ uint32_t span_next_hole(span_bits *bits, uint32_t *first);
 void holes_init(struct holes *holes);
 
 /* A span's bits may change only while it is not filed. A full span is never filed. */
-void holes_file(struct holes *holes, struct span *span);
-void holes_unfile(struct holes *holes, struct span *span);
+void holes_file(struct holes *holes, struct page_span *span);
+void holes_unfile(struct holes *holes, struct page_span *span);
 
 /* The span with the shortest longest hole of at least count units, or NULL. */
-struct span *holes_fit(const struct holes *holes, uint32_t count);
+struct page_span *holes_fit(const struct holes *holes, uint32_t count);
 
 /* The span that comes after `skip` others in the order of longest hole first, or NULL. */
-struct span *holes_longest(const struct holes *holes, uint32_t skip);
+struct page_span *holes_longest(const struct holes *holes, uint32_t skip);
 
 /* Takes count units, at most span->longest, and returns the first. */
-uint32_t holes_take(struct holes *holes, struct span *span, uint32_t count);
+uint32_t holes_take(struct holes *holes, struct page_span *span, uint32_t count);

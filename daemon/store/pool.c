@@ -48,7 +48,8 @@ static enum status check(const struct pool_config *config, uint32_t *nodes, stru
 static bool open_host(struct pool *pool, uint32_t nodes)
 {
     uint64_t blocks = pool->config.size / BLOCK_SIZE_BYTES;
-    uint64_t tables = blocks * CACHE_LINE + (blocks / CHUNK_BLOCKS + 1) * sizeof(struct chunk);
+    uint64_t tables =
+        blocks * CACHE_LINE + (blocks / CHUNK_BLOCKS + 1) * sizeof(struct arena_chunk);
 
     return arena_open(&pool->arenas[TIER_HOST], tables / BLOCK_SIZE_BYTES + 1, blocks,
                       pool_block_line(pool->config.memory, blocks), nodes);
@@ -57,7 +58,7 @@ static bool open_host(struct pool *pool, uint32_t nodes)
 static bool open_device(struct pool *pool)
 {
     uint64_t blocks = pool->config.device_size / BLOCK_SIZE_BYTES;
-    struct chunk *chunks = calloc(blocks / CHUNK_BLOCKS + 1, sizeof *chunks);
+    struct arena_chunk *chunks = calloc(blocks / CHUNK_BLOCKS + 1, sizeof *chunks);
 
     return arena_open(&pool->arenas[TIER_DEVICE], 0, blocks, chunks, 1) && chunks;
 }

@@ -14,7 +14,7 @@ enum {
 
 _Static_assert(sizeof(struct tail_block) <= sizeof(struct extent), "they share a slab");
 
-static struct span *open_block(struct store *store, enum tier tier)
+static struct page_span *open_block(struct store *store, enum tier tier)
 {
     uint32_t number;
 
@@ -32,15 +32,15 @@ static struct span *open_block(struct store *store, enum tier tier)
     return &block->span;
 }
 
-static void link_piece(struct piece *piece)
+static void link_piece(struct tail_piece *piece)
 {
     piece->next = piece->block->pieces;
     piece->block->pieces = piece;
 }
 
-static void unlink_piece(struct piece *piece)
+static void unlink_piece(struct tail_piece *piece)
 {
-    struct piece **link = &piece->block->pieces;
+    struct tail_piece **link = &piece->block->pieces;
 
     while (*link != piece)
         link = &(*link)->next;
@@ -52,7 +52,7 @@ bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
     struct holes *holes = &store->tails[extent->tier].holes;
 
     for (uint32_t pages = extent_tail_pages(extent); pages > 0;) {
-        struct span *span = holes_fit(holes, pages);
+        struct page_span *span = holes_fit(holes, pages);
 
         if (!span && extent->piece_count < TAIL_PIECES - 1) {
             span = holes_longest(holes, 0);
@@ -65,18 +65,18 @@ bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
             return false;
         }
         uint32_t count = MIN(pages, span->longest);
-        struct piece *piece = &extent->pieces[extent->piece_count];
-        *piece = (struct piece){.block = CONTAINER_OF(span, struct tail_block, span),
-                                .first = (uint8_t)holes_take(holes, span, count),
-                                .pages = (uint8_t)count,
-                                .position = extent->piece_count++};
+        struct tail_piece *piece = &extent->pieces[extent->piece_count];
+        *piece = (struct tail_piece){.block = CONTAINER_OF(span, struct tail_block, span),
+                                     .first = (uint8_t)holes_take(holes, span, count),
+                                     .pages = (uint8_t)count,
+                                     .position = extent->piece_count++};
         link_piece(piece);
         pages -= count;
     }
     return true;
 }
 
-static void free_piece(struct store *store, enum tier tier, struct piece *piece)
+static void free_piece(struct store *store, enum tier tier, struct tail_piece *piece)
 {
     struct tails *tails = &store->tails[tier];
     struct tail_block *block = piece->block;
@@ -170,7 +170,7 @@ uint32_t tail_pack_step(struct store *store)
     struct holes *holes = &store->tails[TIER_HOST].holes;
 
     if (!packing->block) {
-        struct span *span = holes_longest(holes, packing->failures);
+        struct page_span *span = holes_longest(holes, packing->failures);
 
         if (!span) {
             give_up_block(store);
@@ -179,7 +179,7 @@ uint32_t tail_pack_step(struct store *store)
         holes_unfile(holes, span);
         packing->block = CONTAINER_OF(span, struct tail_block, span);
     }
-    struct piece *piece = packing->block->pieces;
+    struct tail_piece *piece = packing->block->pieces;
     struct extent *extent = CONTAINER_OF(piece - piece->position, struct extent, pieces);
 
     if (!move_tail(store, extent))

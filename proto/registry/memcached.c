@@ -7,7 +7,7 @@
 /* TCP sends a lost SYN again after a second, and the timeout leaves room for that. */
 enum { TIMEOUT_MS = 1300, SLOW_FAILURE_MS = 250, REST_MS = 3000 };
 
-struct call {
+struct memcached_call {
     enum { CALL_GET, CALL_SET, CALL_DELETE } type;
     const char *key;
     struct bytes value;
@@ -41,7 +41,7 @@ static memcached_return_t make_handle(struct registry_server *server)
 }
 
 /* In place of memcached_get(), which aborts if a server sends two values. */
-static memcached_return_t fetch(memcached_st *handle, struct call *call)
+static memcached_return_t fetch(memcached_st *handle, struct memcached_call *call)
 {
     size_t key_size = strlen(call->key);
     memcached_return_t result = memcached_mget(handle, &call->key, &key_size, 1);
@@ -75,7 +75,7 @@ static memcached_return_t fetch(memcached_st *handle, struct call *call)
  * libmemcached aborts on some unexpected answers to a write. So writes ask for no answer, and a
  * get of the same key shows how they went.
  */
-static memcached_return_t attempt(struct registry_server *server, struct call *call)
+static memcached_return_t attempt(struct registry_server *server, struct memcached_call *call)
 {
     memcached_return_t result = server->handle ? MEMCACHED_SUCCESS : make_handle(server);
     size_t key_size = strlen(call->key);
@@ -113,7 +113,7 @@ static const char *cause_of(memcached_return_t result, bool slow)
     }
 }
 
-static enum status perform(struct registry_server *server, struct call *call)
+static enum status perform(struct registry_server *server, struct memcached_call *call)
 {
     for (;;) {
         bool reused = server->handle != NULL;
@@ -142,20 +142,22 @@ static enum status perform(struct registry_server *server, struct call *call)
 enum status registry_server_set(struct registry_server *server, const char *key, struct bytes value,
                                 uint32_t lifetime_s)
 {
-    struct call call = {.type = CALL_SET, .key = key, .value = value, .lifetime_s = lifetime_s};
+    struct memcached_call call = {
+        .type = CALL_SET, .key = key, .value = value, .lifetime_s = lifetime_s};
 
     return perform(server, &call);
 }
 
 enum status registry_server_delete(struct registry_server *server, const char *key)
 {
-    return perform(server, &(struct call){.type = CALL_DELETE, .key = key});
+    return perform(server, &(struct memcached_call){.type = CALL_DELETE, .key = key});
 }
 
 enum status registry_server_get(struct registry_server *server, const char *key, void *value,
                                 size_t capacity, size_t *size)
 {
-    struct call call = {.type = CALL_GET, .key = key, .found = value, .capacity = capacity};
+    struct memcached_call call = {
+        .type = CALL_GET, .key = key, .found = value, .capacity = capacity};
     enum status status = perform(server, &call);
 
     *size = call.found_size;

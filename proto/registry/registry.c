@@ -27,17 +27,17 @@ struct registry {
 };
 
 /* Where a record lies. */
-struct place {
+struct record_place {
     enum record_kind kind;
     char key[RECORD_KEY_SIZE];
 };
 
-static struct place place_of(const struct registry *registry, enum record_kind kind,
-                             const char *name)
+static struct record_place place_of(const struct registry *registry, enum record_kind kind,
+                                    const char *name)
 {
     static const char *const words[] = {
         [RECORD_MEMBERS] = "members", [RECORD_NODE] = "node", [RECORD_CLIENT] = "client"};
-    struct place place = {.kind = kind};
+    struct record_place place = {.kind = kind};
 
     snprintf(place.key, sizeof place.key, "kvd:%s:%s%s%s", registry->cluster, words[kind],
              name[0] ? ":" : "", name);
@@ -50,14 +50,15 @@ static char *format_id(char out[ID_TEXT_SIZE], uint64_t id)
     return out;
 }
 
-static struct place client_place(const struct registry *registry, uint64_t id)
+static struct record_place client_place(const struct registry *registry, uint64_t id)
 {
     char name[ID_TEXT_SIZE];
 
     return place_of(registry, RECORD_CLIENT, format_id(name, id));
 }
 
-static struct record_context context_of(const struct registry *registry, const struct place *place)
+static struct record_context context_of(const struct registry *registry,
+                                        const struct record_place *place)
 {
     return (struct record_context){place->kind, place->key, &registry->secret,
                                    registry->allow_anonymous, clock_unix_ms()};
@@ -136,7 +137,7 @@ static enum status none_answered(const struct registry *registry, struct error *
     return STATUS_UNAVAILABLE;
 }
 
-static enum status write_record(struct registry *registry, struct place place,
+static enum status write_record(struct registry *registry, struct record_place place,
                                 const struct node_record *node, struct error *err)
 {
     uint8_t buffer[RECORD_MAX_SIZE];
@@ -153,7 +154,7 @@ static enum status write_record(struct registry *registry, struct place place,
     return written ? STATUS_OK : none_answered(registry, err);
 }
 
-static enum status delete_record(struct registry *registry, struct place place)
+static enum status delete_record(struct registry *registry, struct record_place place)
 {
     struct registry_server *chosen[ADDRESS_MAX_REGISTRIES];
     enum status status = STATUS_UNAVAILABLE;
@@ -168,7 +169,8 @@ static enum status delete_record(struct registry *registry, struct place place)
 enum finding { FOUND_NO_SERVER, FOUND_NOTHING, FOUND_UNUSABLE, FOUND_DENIED, FOUND_GOOD };
 
 static enum finding read_at(struct registry *registry, struct registry_server *server,
-                            const struct place *place, struct record *record, struct error *err)
+                            const struct record_place *place, struct record *record,
+                            struct error *err)
 {
     char name[ENDPOINT_TEXT_SIZE];
     uint8_t value[RECORD_MAX_SIZE];
@@ -193,8 +195,8 @@ static enum finding read_at(struct registry *registry, struct registry_server *s
     return status == STATUS_DENIED ? FOUND_DENIED : FOUND_UNUSABLE;
 }
 
-static enum status read_record(struct registry *registry, struct place place, struct record *best,
-                               struct error *err)
+static enum status read_record(struct registry *registry, struct record_place place,
+                               struct record *best, struct error *err)
 {
     struct registry_server *chosen[ADDRESS_MAX_REGISTRIES];
     enum finding most = FOUND_NO_SERVER;

@@ -136,7 +136,7 @@ void fuzz_one(struct bytes input)
     storage_rig_destroy(rig);
 }
 
-static void seed_record(int file, enum record_kind kind, const char *key, struct item item)
+static void seed_record(int file, enum journal_record_kind kind, const char *key, struct item item)
 {
     uint8_t record[RECORD_MAX_CHANGE] = {0};
 
@@ -144,7 +144,7 @@ static void seed_record(int file, enum record_kind kind, const char *key, struct
               bytes_of(record, record_encode(record, kind, bytes_of_text(key), &item)));
 }
 
-static void seed_bare(int file, enum record_kind kind, size_t value_size)
+static void seed_bare(int file, enum journal_record_kind kind, size_t value_size)
 {
     uint8_t head[RECORD_HEAD_SIZE] = {0};
 

@@ -1,6 +1,6 @@
 """With "always", SIGKILL at random moments loses no answered write and brings back no key.
 
-KVD_TEST_ROUNDS sets the number of kills, and KVD_TEST_SEED the random choices.
+KVD_TEST_ROUNDS sets the number of kills, and KVD_SEED the random choices.
 """
 
 import collections
@@ -17,7 +17,7 @@ from python_package import pykvd
 pytestmark = pytest.mark.unsanitized
 
 ROUNDS = int(os.environ.get("KVD_TEST_ROUNDS", 8))
-SEED = int(os.environ.get("KVD_TEST_SEED", 1))
+SEED = int(os.environ.get("KVD_SEED", 1))
 CLIENTS = 4
 KEYS_EACH = 60
 LARGEST = 1 << 20
@@ -45,7 +45,7 @@ def check(kvd, models):
             for key in allowed:
                 value = client.get(key)
                 kept = value in allowed[key]
-                assert kept, f"{key} has {value and value[:10]}, with KVD_TEST_SEED={SEED}"
+                assert kept, f"{key} has {value and value[:10]}, with KVD_SEED={SEED}"
                 allowed[key] = [value]
 
 

@@ -1,6 +1,6 @@
 /*
  * Seeded lives of a store: random changes, then a clean stop, a kill or a power loss at a random
- * call to the disk, also during recovery. KVD_TEST_SEED and KVD_TEST_SEEDS choose the seeds.
+ * call to the disk, also during recovery. KVD_SEED and KVD_SEEDS choose the seeds.
  */
 #include <setjmp.h>
 #include <stdarg.h>
@@ -118,8 +118,8 @@ static bool survives(struct rig *rig, bool disk_fills, uint64_t *compactions)
 
 static void run_seeds(bool disk_fills)
 {
-    uint64_t first = setting("KVD_TEST_SEED", 1);
-    uint64_t count = setting("KVD_TEST_SEEDS", 25);
+    uint64_t first = setting("KVD_SEED", 1);
+    uint64_t count = setting("KVD_SEEDS", 25);
     uint64_t compactions = 0;
 
     for (uint64_t seed = first; seed < first + count; seed++) {
@@ -127,7 +127,7 @@ static void run_seeds(bool disk_fills)
 
         rig->disk->reserves = !disk_fills || seed % 2;
         if (!survives(rig, disk_fills, &compactions))
-            fail_msg("KVD_TEST_SEED=%" PRIu64 ": %s", seed, rig->err.text);
+            fail_msg("KVD_SEED=%" PRIu64 ": %s", seed, rig->err.text);
         storage_rig_destroy(rig);
     }
     print_message("%" PRIu64 " seeds from %" PRIu64 ", %" PRIu64 " compactions\n", count, first,

@@ -150,7 +150,7 @@ static size_t next_offset(const struct fixture *f, size_t at)
 {
     bool inside = at > f->ends[LARGE_KEY - 1] + 100 && at < f->ends[LARGE_KEY] - 100;
 
-    return at + (inside && !getenv("KVD_TEST_SEEDS") ? 37 : 1);
+    return at + (inside && !getenv("KVD_SEEDS") ? 37 : 1);
 }
 
 static void journal_cut_at_any_byte_keeps_all_before(void **state)

@@ -13,14 +13,14 @@ enum {
 };
 
 /* What task->op is for. */
-enum phase { READING, FETCHING, RESERVING, FILLING, WRITING, FINISHED };
+enum task_phase { READING, FETCHING, RESERVING, FILLING, WRITING, FINISHED };
 
 static bool is_update(const struct mc_task *task)
 {
     return mc_reads(task->errand.request) || mc_updates(task->errand.request);
 }
 
-static void prepare_move(struct mc_task *task, enum phase phase)
+static void prepare_move(struct mc_task *task, enum task_phase phase)
 {
     uint32_t size = MIN(task->size - task->moved, WIRE_MAX_MOVE);
 
@@ -38,7 +38,7 @@ static void prepare_move(struct mc_task *task, enum phase phase)
         task->op.options |= OP_LAST;
 }
 
-static void start_moving(struct mc_task *task, struct bytes value, enum phase phase)
+static void start_moving(struct mc_task *task, struct bytes value, enum task_phase phase)
 {
     task->address = address_of(value.data);
     task->size = (uint32_t)value.size;

@@ -117,7 +117,7 @@ static void probe_types(const struct port *port, struct port_report *report)
                   report->has_rc ? "UD" : "RC");
 }
 
-struct survey {
+struct port_survey {
     struct port_report *reports;
     size_t count;
 };
@@ -125,7 +125,7 @@ struct survey {
 static bool report_on(void *state, const char *device, const struct port *port,
                       const struct error *problem)
 {
-    struct survey *survey = state;
+    struct port_survey *survey = state;
     struct port_report *report = &survey->reports[survey->count++];
 
     *report = (struct port_report){
@@ -153,7 +153,7 @@ enum status device_survey(const struct port_wish *wish,
                           struct port_report reports[DEVICE_MAX_PORTS], size_t *count,
                           struct error *err)
 {
-    struct survey survey = {.reports = reports};
+    struct port_survey survey = {.reports = reports};
     enum status status = port_visit_all(wish, report_on, &survey, err);
 
     *count = survey.count;

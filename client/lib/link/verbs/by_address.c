@@ -15,7 +15,7 @@ enum { RESOLVE_MS = 5000, MOST_ATTEMPTS = 8 };
 /* The kernel waits over four seconds before it repeats a lost request, so we start anew sooner. */
 #define FIRST_PATIENCE_NS (1500 * NS_PER_MS)
 
-struct attempt {
+struct cm_attempt {
     struct verbs_link *link;
     struct dial dial; /* with this attempt's deadline */
     struct sockaddr_storage server;
@@ -33,7 +33,7 @@ static enum status no_route(int cause, struct error *err)
     return FAIL(err, STATUS_UNAVAILABLE, "cannot find an RDMA route to it: %m");
 }
 
-static enum status judge(struct attempt *attempt, const struct rdma_cm_event *event,
+static enum status judge(struct cm_attempt *attempt, const struct rdma_cm_event *event,
                          struct error *err)
 {
     bool answered = event->event == RDMA_CM_EVENT_CONNECT_RESPONSE;
@@ -57,7 +57,7 @@ static enum status judge(struct attempt *attempt, const struct rdma_cm_event *ev
 }
 
 /* Each step of librdmacm ends in one event. */
-static enum status finish_step(struct attempt *attempt, struct error *err)
+static enum status finish_step(struct cm_attempt *attempt, struct error *err)
 {
     struct rdma_event_channel *manager = attempt->link->manager;
     struct rdma_cm_event *event;
@@ -77,7 +77,8 @@ static enum status finish_step(struct attempt *attempt, struct error *err)
     return status;
 }
 
-static enum status resolve_from(struct attempt *attempt, struct sockaddr *source, struct error *err)
+static enum status resolve_from(struct cm_attempt *attempt, struct sockaddr *source,
+                                struct error *err)
 {
     struct verbs_link *link = attempt->link;
     const char *device = attempt->dial.rdma_device;
@@ -96,7 +97,7 @@ static enum status resolve_from(struct attempt *attempt, struct sockaddr *source
 }
 
 /* The kernel's route goes by another device than the one named, so try that one's addresses. */
-static enum status resolve_on_device(struct attempt *attempt, struct error *err)
+static enum status resolve_on_device(struct cm_attempt *attempt, struct error *err)
 {
     enum status status = STATUS_NOT_FOUND;
     struct ibv_context *context;
@@ -118,7 +119,7 @@ static enum status resolve_on_device(struct attempt *attempt, struct error *err)
                 ESCAPED(attempt->dial.rdma_device));
 }
 
-static enum status resolve(struct attempt *attempt, struct error *err)
+static enum status resolve(struct cm_attempt *attempt, struct error *err)
 {
     const char *device = attempt->dial.rdma_device;
     enum status status = resolve_from(attempt, NULL, err);
@@ -134,7 +135,7 @@ static enum status resolve(struct attempt *attempt, struct error *err)
     return finish_step(attempt, err);
 }
 
-static enum status meet(struct attempt *attempt, struct error *err)
+static enum status meet(struct cm_attempt *attempt, struct error *err)
 {
     struct verbs_link *link = attempt->link;
     uint8_t buffer[MEETING_MAX_SIZE];
@@ -153,7 +154,7 @@ static enum status meet(struct attempt *attempt, struct error *err)
 }
 
 /* Only the wait for the answer is cut short: the steps before it resend by themselves. */
-static enum status try_once(struct attempt *attempt, uint64_t patience_ns, struct error *err)
+static enum status try_once(struct cm_attempt *attempt, uint64_t patience_ns, struct error *err)
 {
     enum status status = meet(attempt, err);
 
@@ -176,7 +177,7 @@ static enum status dial_address(const struct sockaddr_storage *server, const str
                     "RDMA does not work on loopback; use an address of the RDMA device, kvd's "
                     "socket, or tcp://");
     for (int i = 0;; i++) {
-        struct attempt attempt = {.dial = *dial, .server = *server};
+        struct cm_attempt attempt = {.dial = *dial, .server = *server};
         enum status status = verbs_create(&attempt.link, err);
 
         if (status != STATUS_OK)
