@@ -18,15 +18,21 @@ MEMORY = 64 << 20
 ALLOWANCE = (32 + 16 + 2 * 5) << 20  # for any daemon, for a journal, and for each worker's
 LOADS = (("1-200", "600K"), ("0-8K", "20K"), ("2K-200K", "1K"), ("100K-3M", "50"))
 
-Held = collections.namedtuple("Held", "resident descriptors mappings")
+Held = collections.namedtuple("Held", "resident mappings")
 
 
-def held(kvd):
+def descriptors(kvd):
+    return len(os.listdir(f"/proc/{kvd.pid}/fd"))
+
+
+def held_at_rest(kvd, first_descriptors):
     harness.wait_until(lambda: (now := kvd.stats())["sessions"] == 1 and now["pins"] == 0,
                        "sessions and pins to go")
+    # A compaction and a client that has just left hold some for a moment.
+    harness.wait_until(lambda: descriptors(kvd) == first_descriptors, "descriptors to be closed")
     process = Path(f"/proc/{kvd.pid}")
     return Held(int((process / "statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE"),
-                len(os.listdir(process / "fd")), (process / "maps").read_text().count("\n"))
+                (process / "maps").read_text().count("\n"))
 
 
 def load(kvd, rng, least_key_size):
@@ -51,6 +57,7 @@ def test_nothing_goes_wrong_and_nothing_grows(make_kvd, tmp_path):
     rng = random.Random(1)
     kvd = make_kvd({"listen": harness.free_endpoint(), "memory": MEMORY, "when_full": "evict",
                     "storage.dir": tmp_path / "data", "storage.sync": "second"})
+    first_descriptors = descriptors(kvd)
     samples, ops, kills = [], 0, 0
     deadline = time.monotonic() + SECONDS
     with ThreadPoolExecutor(1) as pool:
@@ -62,7 +69,7 @@ def test_nothing_goes_wrong_and_nothing_grows(make_kvd, tmp_path):
                 kills += 1
             assert run.result()["errors"] == run.result()["wrong"] == 0
             ops += run.result()["ops"]
-            samples.append(held(kvd))
+            samples.append(held_at_rest(kvd, first_descriptors))
 
     stats = kvd.stats()
     middle = len(samples) // 2
@@ -71,8 +78,7 @@ def test_nothing_goes_wrong_and_nothing_grows(make_kvd, tmp_path):
           f"second half: {late}\n", {name: stats[name] for name in ("evictions", "expirations",
                                                                     "compactions")})
     assert late.resident <= MEMORY + ALLOWANCE
-    # A compaction holds two more files for each worker while it runs.
-    assert late.descriptors <= early.descriptors + 4 and late.mappings <= early.mappings + 8
+    assert late.mappings <= early.mappings + 8
     if SECONDS >= 120:
         assert late.resident <= early.resident + (2 << 20)
         assert stats["evictions"] and stats["expirations"] and stats["compactions"]
