@@ -61,10 +61,13 @@ def tail(rig: Rig) -> Iterator[Figure]:
     for name in ("upkeep", "batch"):
         yield Figure(f"  {name} steps, p99.9, at most", column(runs, f"{name}_p999"), "us",
                      at_most=STEP_LIMIT_US)
-        yield Figure(f"  {name} steps, longest, at most", column(runs, f"{name}_max"), "us",
-                     at_most=STEP_LIMIT_US)
+        yield Figure(f"  {name} steps, longest, stalls included", column(runs, f"{name}_max"), "us")
         yield Figure(f"  {name} steps over 66 us", column(runs, f"{name}_long"), "",
                      "machine's stalls", column(stalls, "long"))
+    own = rig.tool("steps", rig.keys, cpus=[rig.server_cpu])
+    for name in ("upkeep", "batch"):
+        yield Figure(f"  the store's longest {name} step, replayed", [own[f"{name}_ns"] / 1e3],
+                     "us", at_most=STEP_LIMIT_US)
 
 
 def curve(rig: Rig) -> Iterator[Figure]:

@@ -1,9 +1,9 @@
 # The benchmark. docs/performance.md gives its method and these variables.
 
-BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold stalls rdma_path)
-TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path)
+BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold stalls rdma_path steps)
+TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path steps)
 
-$(BUILD)/bench/rdma_path: $(call objects,bench/rdma_path.c) $(DAEMON) $(PROTO)
+$(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(PROTO)
 	@mkdir -p $(@D)
 	$(call quiet,LINK)$(LINK) $^ $(call libs,$(DAEMON_PACKAGES)) -o $@
 
