@@ -11,7 +11,7 @@ test: ## Install what is missing, then run all tests: plain, under ASan and UBSa
 	@$(need_guests)
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT= test-programs
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT=asan test-programs
-	@$(run_tests) system:build/asan system:build unit:build/asan unit:build guest:build
+	@$(run_tests) guest:build system:build/asan system:build unit:build/asan unit:build
 
 test-unit: ## Run the cmocka tests of one VARIANT
 test-system: ## Run the tests of real processes of one VARIANT
@@ -50,7 +50,7 @@ coverage: ## Report the lines that the tests run, in build/coverage/html
 	@$(need_guests)
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT=coverage test-programs
 	@rm -rf build/coverage/guests build/coverage/html && find build/coverage -name '*.gcda' -delete
-	@$(run_tests) system:build/coverage unit:build/coverage guest:build/coverage || failed=1; \
+	@$(run_tests) guest:build/coverage system:build/coverage unit:build/coverage || failed=1; \
 	for counts in $$(find build/coverage -path '*/guests/*.gcda'); do \
 	    notes=build/coverage/obj/$${counts#*/obj/}; cp $${notes%da}no $${counts%da}no; \
 	done; \

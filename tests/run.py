@@ -4,7 +4,8 @@
 
 KIND is a directory in tests/, and BUILD one such as build/asan. Each cmocka program and
 each pytest file is a job, whose output is shown only if it fails. $TESTS, a regular expression,
-picks jobs by name, and $TEST_JOBS says how many run at a time.
+picks jobs by name, and $TEST_JOBS says how many run at a time. They start in the order given, so
+name the slowest suite first.
 """
 
 import collections
@@ -139,14 +140,11 @@ def run_jobs(jobs, at_a_time):
 def main(suites):
     os.chdir(harness.ROOT)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    on_host = [job for suite in suites if not suite.startswith("guest") for job in find_jobs(suite)]
-    guests = [job for suite in suites if suite.startswith("guest") for job in find_jobs(suite)]
-    at_a_time = int(os.environ.get("TEST_JOBS", min(len(os.sched_getaffinity(0)), 4)))
-    run_jobs(on_host, at_a_time)
-    run_jobs(guests, max(at_a_time // 2, 1))  # a pair of guests keeps two CPUs busy
+    jobs = [job for suite in suites for job in find_jobs(suite)]
+    run_jobs(jobs, int(os.environ.get("TEST_JOBS", min(len(os.sched_getaffinity(0)), 4))))
 
-    total = sum((job.counts for job in on_host + guests), collections.Counter())
-    for job in on_host + guests:
+    total = sum((job.counts for job in jobs), collections.Counter())
+    for job in jobs:
         if job.counts["failed"]:
             print(f"failed: {job.name}")
     print(summary(total))

@@ -204,6 +204,11 @@ class Rig:
         self.stack.callback(guest.run, undo)
         guest.run(script)
 
+    def use_jumbo_frames(self):
+        """An RDMA MTU of 4096 in place of 1024. Emulation pays by the packet, so it is quicker."""
+        for guest in (self.server, self.client):
+            self.change(guest, "ip link set eth0 mtu 9000", "ip link set eth0 mtu 1500")
+
     def impair(self, how):
         for guest in (self.server, self.client):
             self.change(guest, f"tc qdisc add dev eth0 root netem {how}",

@@ -22,14 +22,17 @@ def test_behaviour(rig, group):
 
 
 def test_a_full_store(rig):
-    rig.behave(rig.node({"memory": "32M"}), "full", SMALL)
+    rig.use_jumbo_frames()
+    rig.behave(rig.node({"memory": "32M" if LONG else "16M"}), "full", SMALL)
 
 
 def test_sizes_up_to_the_devices_largest_message(rig):
+    rig.use_jumbo_frames()
     rig.behave(rig.node(), "sizes", "--max-size 9M --only 'sizes_around*ALLOCATED*'")
 
 
 def test_the_largest_value(rig):
+    rig.use_jumbo_frames()
     size = "256M" if LONG else "64M"
     rig.behave(rig.node({"memory": "400M"}), "huge", f"--max-size {size}")
 
@@ -43,10 +46,12 @@ def test_behaviour_on_the_strictest_devices(rig):
 def test_behaviour_under_the_sanitizers(rig):
     if not (ROOT / "build/asan/tests/behaviour").exists():
         pytest.skip("there is no sanitizer build; `make test` makes it")
+    rig.use_jumbo_frames()
     rig.behave(rig.node({"workers": 2}, build="build/asan"), "abandoned,default", SMALL)
 
 
 def test_plain_users_with_8_mib_of_memlock_are_served_through_staging(rig):
+    rig.use_jumbo_frames()
     node = rig.node({"workers": 2}, plain=True)
     rig.behave(node, "basics,ordering", SMALL, plain=True)
     rig.verify(node.address, "--keys 2 --value-size 5M --depth 2 --ops 4 --reads 50", plain=True)
@@ -55,6 +60,7 @@ def test_plain_users_with_8_mib_of_memlock_are_served_through_staging(rig):
 
 
 def test_gpu_memory_is_staged_where_the_nic_cannot_reach_it(rig):
+    rig.use_jumbo_frames()
     node = rig.node(GPU, env=stand_in_gpu())
     rig.behave(node, "gpu", SMALL, env=stand_in_gpu())
     assert node.log.count("GPU memory go through a staging buffer") == 1

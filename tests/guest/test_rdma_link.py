@@ -18,7 +18,7 @@ def request_kinds(node):
 @pytest.mark.parametrize("requests, workers", [("uc", 1), ("uc", 2), ("rc", 1), ("rc", 2)])
 def test_clients_come_and_go_while_another_verifies(rig, requests, workers):
     node = rig.node({"rdma.requests": requests, "workers": workers})
-    steady = rig.start_bench(node.address, f"{MIXED} --duration 10m")
+    steady = rig.start_bench(node.address, f"{MIXED} --rate 200 --duration 10m")
     wait_until(lambda: node.stats()["keys"] == 2000)
     assert request_kinds(node) == requests
     for _ in range(2):
