@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import json
+import time
 from pathlib import Path
 from typing import Any, Callable, Iterator, Optional, Sequence
 
@@ -13,6 +14,9 @@ ROOT = Path(__file__).resolve().parent.parent
 MIB = 1 << 20
 STANDARD_KEYS = 8 * MIB
 SLOW_REPEATS = 3
+# Two seconds after a program frees its memory, a virtual machine hands that back to its host, and
+# whatever runs meanwhile does so at half speed.
+FREED_PAGES_S = 2.7
 
 Report = dict[str, Any]
 Curve = list[tuple[float, float]]
@@ -95,4 +99,6 @@ class Rig:
         return dict(json.loads(output_of([self.build / "bench" / name, *arguments], cpus)))
 
     def floor(self, program: str = "floor") -> Report:
-        return self.tool(program, self.server_cpu, self.client_cpu)
+        report = self.tool(program, self.server_cpu, self.client_cpu)
+        time.sleep(FREED_PAGES_S)
+        return report

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Iterator
 
 from bench.figures import Figure
-from bench.rig import MIB, STANDARD_KEYS, Rig, column, latency_ns, mops
+from bench.rig import FREED_PAGES_S, MIB, STANDARD_KEYS, Report, Rig, column, latency_ns, mops
 from bench.servers import Failure, Kvd
 
 IDLE_SESSIONS = 1000
@@ -34,9 +34,12 @@ def rates(rig: Rig) -> Iterator[Figure]:
 
 
 def rdma_path(rig: Rig) -> Iterator[Figure]:
-    floor, path = rig.interleave(
-        rig.floor, partial(rig.tool, "rdma_path", rig.keys, rig.seconds, rig.server_cpu,
-                           rig.client_cpu))
+    def measure() -> Report:
+        report = rig.tool("rdma_path", rig.keys, rig.seconds, rig.server_cpu, rig.client_cpu)
+        time.sleep(FREED_PAGES_S)
+        return report
+
+    floor, path = rig.interleave(rig.floor, measure)
     yield Figure("the worker's RDMA path, fed from memory", mops(path), "M/s", "floor",
                  column(floor, "lookup_mops"), at_least=0.45)
 
