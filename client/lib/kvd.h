@@ -299,7 +299,10 @@ KVD_API kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t 
 KVD_API kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key);
 KVD_API void kvd_scan_close(kvd_scan *scan);
 
-/* Deletes the keys that start with prefix; not atomic. deleted may be NULL. */
+/*
+ * Deletes the keys that start with prefix; not atomic. deleted may be NULL. After a failure, at
+ * least *deleted keys are gone.
+ */
 KVD_API kvd_status kvd_clear(kvd_client *client, const void *prefix, size_t prefix_size,
                              uint64_t *deleted);
 
