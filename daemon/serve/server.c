@@ -21,7 +21,6 @@ static void warm_memory(struct job *job)
 {
     struct warmer *warmer = CONTAINER_OF(job, struct warmer, job);
 
-    topology_prefer_memory(warmer->numa_node);
     pool_warm(warmer->server->pool, warmer->numa_node);
 }
 
@@ -96,6 +95,10 @@ static enum status open_workers(struct server *server, struct error *err)
                             .server = server,
                             .numa_node = topology.several_nodes ? topology.numa_nodes[i] : 0};
     status = pool_open(&pool, &server->pool, err);
+    for (uint32_t i = 0; i < topology.workers && status == STATUS_OK; i++) {
+        struct pool_range range = pool_range_of(server->pool, i);
+        topology_place(server->memory.address + range.offset, range.size, topology.numa_nodes[i]);
+    }
     for (uint32_t i = 0; i < topology.workers && status == STATUS_OK; i++)
         status = worker_open(server, i, topology.cpus[i], topology.numa_nodes[i],
                              &server->workers[i], err);
@@ -146,11 +149,8 @@ size_t server_prefault(struct server *server)
 {
     size_t touched = 0;
 
-    for (uint32_t i = 0; i < server->config.workers; i++) {
-        topology_prefer_memory(server->warmers[i].numa_node);
+    for (uint32_t i = 0; i < server->config.workers; i++)
         touched += pool_prefault(server->pool, server->warmers[i].numa_node);
-    }
-    topology_prefer_memory(TOPOLOGY_LOCAL_NODE);
     return touched;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/serve/topology.h"
 
 #include <numa.h>
+#include <numaif.h>
 
 #include "daemon/store/pool.h"
 
@@ -63,8 +64,14 @@ bool topology_enter(int cpu, uint32_t numa_node)
     return sched_setaffinity(0, sizeof cpus, &cpus) == 0;
 }
 
-void topology_prefer_memory(uint32_t numa_node)
+void topology_place(uint64_t address, size_t size, uint32_t numa_node)
 {
-    if (numa_available() >= 0 && numa_num_configured_nodes() > 1)
-        numa_set_preferred((int)numa_node);
+    int policy;
+
+    if (get_mempolicy(&policy, NULL, 0, NULL, 0) != 0 || policy != MPOL_DEFAULT)
+        return;
+    struct bitmask *nodes = numa_bitmask_setbit(numa_allocate_nodemask(), numa_node);
+    /* It fails for a node that has no memory, or none that we may use. Any other will do then. */
+    (void)mbind(pointer_to(address), size, MPOL_PREFERRED, nodes->maskp, nodes->size + 1, 0);
+    numa_free_nodemask(nodes);
 }

@@ -16,7 +16,8 @@ enum status topology_choose(const struct server_config *config, struct topology 
 /* Binds the calling thread to its CPU, or else to its NUMA node, whose memory it then gets. */
 bool topology_enter(int cpu, uint32_t numa_node);
 
-#define TOPOLOGY_LOCAL_NODE UINT32_MAX /* wherever the thread runs */
-
-/* Pages that the calling thread touches from now on come from this node, if it has them. */
-void topology_prefer_memory(uint32_t numa_node);
+/*
+ * These pages will come from this node if it has them, whoever touches them first: a worker, a
+ * thread that recovers data, or a driver that pins them. A policy set by numactl goes before this.
+ */
+void topology_place(uint64_t address, size_t size, uint32_t numa_node);

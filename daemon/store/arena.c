@@ -8,19 +8,37 @@ enum {
     WARM_BLOCKS = 6 * CHUNK_BLOCKS
 };
 
+static void divide(struct arena *arena, const uint32_t *shares)
+{
+    uint64_t first = arena->first / CHUNK_BLOCKS;
+    uint64_t count = ROUND_UP(arena->end, CHUNK_BLOCKS) / CHUNK_BLOCKS - first;
+    uint64_t total = 0;
+    uint64_t given = 0;
+
+    for (uint32_t i = 0; i < arena->node_count; i++)
+        total += shares[i];
+    for (uint32_t i = 0; i < arena->node_count && total > 0; i++) {
+        struct arena_node *node = &arena->nodes[i];
+
+        holes_init(&node->holes);
+        node->fresh = node->first = first + count * given / total;
+        given += shares[i];
+        node->end = first + count * given / total;
+    }
+}
+
 bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct arena_chunk *chunks,
-                uint32_t node_count)
+                const uint32_t *shares, uint32_t node_count)
 {
     *arena = (struct arena){.lock = PTHREAD_MUTEX_INITIALIZER,
                             .available = (int64_t)(end - first),
-                            .fresh = first / CHUNK_BLOCKS,
                             .first = first,
                             .end = end,
                             .chunks = chunks,
-                            .nodes = calloc(node_count, sizeof(struct holes)),
+                            .nodes = calloc(node_count, sizeof(struct arena_node)),
                             .node_count = node_count};
-    for (uint32_t node = 0; arena->nodes && node < node_count; node++)
-        holes_init(&arena->nodes[node]);
+    if (arena->nodes)
+        divide(arena, shares);
     return arena->nodes != NULL;
 }
 
@@ -53,20 +71,21 @@ void arena_unclaim(struct arena *arena, uint32_t count)
     atomic_fetch_add(&arena->available, count);
 }
 
-static bool has_fresh(const struct arena *arena)
+static bool has_fresh(const struct arena *arena, uint32_t node)
 {
-    return arena->fresh * CHUNK_BLOCKS < arena->end;
+    return arena->nodes[node].fresh < arena->nodes[node].end;
 }
 
 static struct page_span *open_fresh(struct arena *arena, uint32_t node)
 {
-    uint64_t base = arena->fresh * CHUNK_BLOCKS;
+    uint64_t number = arena->nodes[node].fresh++;
+    uint64_t base = number * CHUNK_BLOCKS;
     uint32_t first = (uint32_t)(MAX(base, arena->first) - base);
     uint32_t end = (uint32_t)MIN(CHUNK_BLOCKS, arena->end - base);
-    struct arena_chunk *chunk = &arena->chunks[arena->fresh++];
+    struct arena_chunk *chunk = &arena->chunks[number];
 
     *chunk = (struct arena_chunk){.span.free = span_range(first, end - first), .node = node};
-    holes_file(&arena->nodes[node], &chunk->span);
+    holes_file(&arena->nodes[node].holes, &chunk->span);
     return &chunk->span;
 }
 
@@ -76,11 +95,11 @@ static struct arena_chunk *choose_chunk(struct arena *arena, uint32_t node, uint
     struct page_span *span = NULL;
 
     for (; !span; node = (node + 1) % arena->node_count) {
-        span = holes_fit(&arena->nodes[node], MIN(count, CHUNK_BLOCKS));
+        span = holes_fit(&arena->nodes[node].holes, MIN(count, CHUNK_BLOCKS));
         if (span)
             break;
-        span = holes_longest(&arena->nodes[node], 0);
-        if ((!span || span->longest < LONG_RUN) && has_fresh(arena))
+        span = holes_longest(&arena->nodes[node].holes, 0);
+        if ((!span || span->longest < LONG_RUN) && has_fresh(arena, node))
             span = open_fresh(arena, node);
     }
     return CONTAINER_OF(span, struct arena_chunk, span);
@@ -105,7 +124,7 @@ static void add_run(struct taking *taking, uint64_t first, uint32_t length)
 static void take_from(struct arena *arena, struct arena_chunk *chunk, uint32_t count,
                       struct taking *taking)
 {
-    struct holes *holes = &arena->nodes[chunk->node];
+    struct holes *holes = &arena->nodes[chunk->node].holes;
     uint64_t base = (uint64_t)(chunk - arena->chunks) * CHUNK_BLOCKS;
 
     if (count < CHUNK_BLOCKS) {
@@ -135,16 +154,16 @@ uint32_t arena_take(struct arena *arena, uint32_t node, uint32_t count, struct b
 
         take_from(arena, choose_chunk(arena, node, missing), missing, &taking);
     }
-    *cold = has_fresh(arena) && arena->nodes[node].units < COLD_BLOCKS;
+    *cold = has_fresh(arena, node) && arena->nodes[node].holes.units < COLD_BLOCKS;
     pthread_mutex_unlock(&arena->lock);
     return taking.run_count;
 }
 
 static void free_in_chunk(struct arena *arena, struct arena_chunk *chunk, uint64_t blocks)
 {
-    holes_unfile(&arena->nodes[chunk->node], &chunk->span);
+    holes_unfile(&arena->nodes[chunk->node].holes, &chunk->span);
     chunk->span.free |= blocks;
-    holes_file(&arena->nodes[chunk->node], &chunk->span);
+    holes_file(&arena->nodes[chunk->node].holes, &chunk->span);
 }
 
 uint32_t arena_give(struct arena *arena, const struct block_run *runs, uint32_t from, uint32_t to)
@@ -179,8 +198,9 @@ uint32_t arena_give(struct arena *arena, const struct block_run *runs, uint32_t 
 bool arena_advance(struct arena *arena, uint32_t node, bool always, uint64_t *chunk)
 {
     pthread_mutex_lock(&arena->lock);
-    bool advance = has_fresh(arena) && (always || arena->nodes[node].units < WARM_BLOCKS);
-    *chunk = arena->fresh;
+    bool advance =
+        has_fresh(arena, node) && (always || arena->nodes[node].holes.units < WARM_BLOCKS);
+    *chunk = arena->nodes[node].fresh;
     if (advance)
         open_fresh(arena, node);
     pthread_mutex_unlock(&arena->lock);

@@ -27,24 +27,34 @@ struct block_run {
     uint32_t end; /* the blocks in this run and those before it */
 };
 
+/* A NUMA node's part of the arena: the chunks from `first` up to `end`. */
+struct arena_node {
+    struct holes holes;
+    uint64_t first;
+    uint64_t fresh; /* the first that has never been used */
+    uint64_t end;
+};
+
 struct arena {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
     _Atomic int64_t available; /* free, not claimed and not withheld; below 0 while that is owed */
     _Atomic uint64_t pinned;   /* in extents that no eviction can free now */
     _Atomic uint64_t leaving;  /* bytes that come free by themselves, after the disk or upkeep */
-    uint64_t fresh;            /* the first chunk that no node has yet */
 
     _Alignas(CACHE_LINE) uint64_t first; /* the blocks below are not the arena's */
     uint64_t end;
     _Atomic uint64_t withheld;
     struct arena_chunk *chunks;
-    struct holes *nodes;
+    struct arena_node *nodes;
     uint32_t node_count;
 };
 
-/* chunks has room for all chunks below `end`, and is written as they are first used. */
+/*
+ * chunks has room for all chunks below `end`, and is written as they are first used. Each node
+ * gets a range of them, in proportion to its share.
+ */
 bool arena_open(struct arena *arena, uint64_t first, uint64_t end, struct arena_chunk *chunks,
-                uint32_t node_count);
+                const uint32_t *shares, uint32_t node_count);
 void arena_close(struct arena *arena);
 
 static inline uint64_t arena_capacity(const struct arena *arena)
@@ -83,7 +93,7 @@ uint32_t arena_take(struct arena *arena, uint32_t node, uint32_t count, struct b
 uint32_t arena_give(struct arena *arena, const struct block_run *runs, uint32_t from, uint32_t to);
 
 /*
- * Gives the node a fresh chunk, and names it for the caller to touch. Unless `always`, it does so
- * only if the node has too few in hand.
+ * Opens the node's next fresh chunk, and names it for the caller to touch. Unless `always`, it does
+ * so only if the node has too few in hand.
  */
 bool arena_advance(struct arena *arena, uint32_t node, bool always, uint64_t *chunk);

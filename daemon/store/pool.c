@@ -44,15 +44,23 @@ static enum status check(const struct pool_config *config, uint32_t *nodes, stru
     return STATUS_OK;
 }
 
+static uint32_t node_of(const struct pool_config *config, uint32_t partition)
+{
+    return config->numa_nodes ? config->numa_nodes[partition] : 0;
+}
+
 /* The tables that grow with the budget lie at its start, so that it bounds them too. */
 static bool open_host(struct pool *pool, uint32_t nodes)
 {
     uint64_t blocks = pool->config.size / BLOCK_SIZE_BYTES;
     uint64_t tables =
         blocks * CACHE_LINE + (blocks / CHUNK_BLOCKS + 1) * sizeof(struct arena_chunk);
+    uint32_t shares[POOL_MAX_NUMA_NODES] = {0};
 
+    for (uint32_t i = 0; i < pool->config.partitions; i++)
+        shares[node_of(&pool->config, i)]++;
     return arena_open(&pool->arenas[TIER_HOST], tables / BLOCK_SIZE_BYTES + 1, blocks,
-                      pool_block_line(pool->config.memory, blocks), nodes);
+                      pool_block_line(pool->config.memory, blocks), shares, nodes);
 }
 
 static bool open_device(struct pool *pool)
@@ -60,7 +68,8 @@ static bool open_device(struct pool *pool)
     uint64_t blocks = pool->config.device_size / BLOCK_SIZE_BYTES;
     struct arena_chunk *chunks = calloc(blocks / CHUNK_BLOCKS + 1, sizeof *chunks);
 
-    return arena_open(&pool->arenas[TIER_DEVICE], 0, blocks, chunks, 1) && chunks;
+    return arena_open(&pool->arenas[TIER_DEVICE], 0, blocks, chunks, (const uint32_t[]){1}, 1) &&
+           chunks;
 }
 
 static bool open_peers(struct pool *pool)
@@ -69,8 +78,7 @@ static bool open_peers(struct pool *pool)
 
     pool->peers = aligned_alloc(CACHE_LINE, config->partitions * sizeof(struct peer));
     for (uint32_t i = 0; pool->peers && i < config->partitions; i++)
-        pool->peers[i] = (struct peer){.expiry_ms = UINT64_MAX,
-                                       .node = config->numa_nodes ? config->numa_nodes[i] : 0};
+        pool->peers[i] = (struct peer){.expiry_ms = UINT64_MAX, .node = node_of(config, i)};
     return pool->peers != NULL;
 }
 
@@ -101,6 +109,17 @@ void pool_close(struct pool *pool)
         arena_close(&pool->arenas[tier]);
     free(pool->peers);
     free(pool);
+}
+
+struct pool_range pool_range_of(const struct pool *pool, uint32_t partition)
+{
+    const struct arena *host = &pool->arenas[TIER_HOST];
+    const struct arena_node *node = &host->nodes[pool->peers[partition].node];
+    const size_t chunk_size = (size_t)CHUNK_BLOCKS * BLOCK_SIZE_BYTES;
+    /* The tables go with the range that follows them. */
+    uint64_t first = node->first == host->nodes[0].first ? 0 : node->first;
+
+    return (struct pool_range){first * chunk_size, (node->end - first) * chunk_size};
 }
 
 size_t pool_used(const struct pool *pool)

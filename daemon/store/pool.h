@@ -17,7 +17,7 @@ struct pool_config {
     void *memory; /* aligned to 2 MiB */
     size_t size;
     uint32_t partitions;
-    /* Each partition's NUMA node, or NULL for one node. Memory goes back to its own node first. */
+    /* Each partition's NUMA node, or NULL for one node. See pool_range_of(). */
     const uint32_t *numa_nodes;
 
     uint64_t device_address; /* of the GPU's pool, which is never dereferenced */
@@ -40,6 +40,17 @@ enum status pool_check_size(size_t size, uint32_t partitions, struct error *err)
 enum status pool_open(const struct pool_config *config, struct pool **pool, struct error *err);
 void pool_close(struct pool *pool);
 
+struct pool_range {
+    size_t offset;
+    size_t size;
+};
+
+/*
+ * The huge pages that a partition draws from until they are used up, as do all of its NUMA node.
+ * The caller places them on that node, before it opens a store.
+ */
+struct pool_range pool_range_of(const struct pool *pool, uint32_t partition);
+
 /* The most partitions that a budget of this size serves well. */
 uint32_t pool_most_partitions(size_t size);
 
@@ -54,7 +65,7 @@ size_t pool_used(const struct pool *pool);
 
 /*
  * Touches a few MiB ahead of need, so that no worker waits while the kernel clears a huge page.
- * It blocks: call it from a thread that is no worker and that runs on that node (0 if only one).
+ * It blocks: call it from a thread that is no worker. The node is 0 if there is only one.
  */
 void pool_warm(struct pool *pool, uint32_t numa_node);
 

@@ -11,7 +11,7 @@ import rdma_rig  # noqa: E402
 
 @pytest.fixture(scope="module")
 def guest_pair():
-    with rdma_rig.two_guests() as guests:
+    with rdma_rig.booted(hosts=2) as guests:
         yield guests
 
 

@@ -151,11 +151,12 @@ class Guest:
 class Guests:
     """Boots on entry, and yields a list of Guest. `lifetime` bounds the whole run, in seconds."""
 
-    def __init__(self, hosts: int = 1, mtu: int = 1500, systemd: bool = False,
+    def __init__(self, hosts: int = 1, mtu: int = 1500, systemd: bool = False, numa: bool = False,
                  lifetime: int = 1800) -> None:
         self.hosts = hosts
         self.options = ["--hosts", str(hosts), "--mtu", str(mtu), "--timeout", str(lifetime)]
         self.options += ["--systemd"] if systemd else []
+        self.options += ["--numa"] if numa else []
 
     def __enter__(self) -> list[Guest]:
         self.share = Path(tempfile.mkdtemp(prefix="kvd-guests-"))

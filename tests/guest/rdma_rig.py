@@ -250,10 +250,11 @@ def clean_report(job):
 
 
 @contextlib.contextmanager
-def two_guests():
+def booted(**options):
+    """Guests that have the secret."""
     if reason := why_not():
         pytest.skip(reason)
-    with Guests(hosts=2, lifetime=7200 if LONG else 1800) as guests:
+    with Guests(lifetime=7200 if LONG else 1800, **options) as guests:
         secret = guests[0].guests.share / "secret"
         secret.write_text(os.urandom(16).hex())
         secret.chmod(0o644)

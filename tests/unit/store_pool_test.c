@@ -140,6 +140,25 @@ static void numa_nodes_share_no_huge_page_until_memory_runs_out(void **state
     close_fixture(&fixture);
 }
 
+static void numa_nodes_divide_the_pool_by_their_partitions(void **state __attribute__((unused)))
+{
+    struct fixture fixture = {.size = 64 * MIB, .partitions = 4};
+    const struct pool_range on_node_1 = {0, 16 * MIB};
+    const struct pool_range on_node_3 = {16 * MIB, 48 * MIB};
+
+    open_fixture(&fixture, (const uint32_t[]){3, 1, 3, 3});
+    for (uint32_t i = 0; i < fixture.partitions; i++) {
+        struct pool_range range = pool_range_of(fixture.pool, i);
+        struct extent *extent;
+
+        assert_memory_equal(&range, i == 1 ? &on_node_1 : &on_node_3, sizeof range);
+        assert_int_equal(store_reserve(fixture.stores[i], MIB, &extent), STATUS_OK);
+        assert_in_range(extent_run(extent, 0).address - (uintptr_t)fixture.memory, range.offset,
+                        range.offset + range.size - MIB);
+    }
+    close_fixture(&fixture);
+}
+
 static uint8_t *first_byte(const struct fixture *fixture, const struct extent *extent)
 {
     return fixture->memory + (extent_run(extent, 0).address - (uintptr_t)fixture->memory);
@@ -248,6 +267,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(too_small_a_budget_names_the_least_that_would_do),
         cmocka_unit_test(a_large_budget_is_touched_only_as_needed),
+        cmocka_unit_test(numa_nodes_divide_the_pool_by_their_partitions),
         cmocka_unit_test(numa_nodes_share_no_huge_page_until_memory_runs_out),
         cmocka_unit_test(threads_share_a_full_pool),
         cmocka_unit_test(threads_evict_for_each_other),

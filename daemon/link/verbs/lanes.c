@@ -40,7 +40,7 @@ static struct policy prefer_node_of(const struct worker *worker)
     unsigned long nodes[MAX_NODES / WORD_BITS] = {0};
     struct policy old = {0};
 
-    if (worker->cpu < 0 || worker->numa_node >= MAX_NODES ||
+    if (worker->numa_node >= MAX_NODES ||
         get_mempolicy(&old.mode, old.nodes, MAX_NODES, NULL, 0) != 0)
         return old;
     nodes[worker->numa_node / WORD_BITS] = 1UL << worker->numa_node % WORD_BITS;
