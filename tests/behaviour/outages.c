@@ -199,14 +199,18 @@ DEFINE(writes_cut_off_by_a_kill_say_so_and_are_not_repeated)
 
 DEFINE(a_kill_at_any_moment_ends_every_operation)
 {
-    struct memory memory = memory_make(KIND, capped(4 * MIB));
+    enum { KEYS = 8 };
+    size_t part = capped(2 * MIB); /* each key's own, since workers copy side by side */
+    struct memory memory = memory_make(KIND, KEYS * part);
     kvd_op ops[64];
     kvd_op *done;
 
     for (size_t round = 0; round < rounds(2); round++) {
         for (size_t i = 0; i < COUNT_OF(ops); i++) {
-            ops[i] = op_on(i % 2 ? KVD_GET : KVD_PUT, key_of("%zu", i / 2 % 8), memory.data,
-                           i / 2 % 2 ? memory.size : SMALL_SIZE);
+            size_t key = i / 2 % KEYS;
+
+            ops[i] = op_on(i % 2 ? KVD_GET : KVD_PUT, key_of("%zu", key), memory.data + key * part,
+                           key % 2 ? part : SMALL_SIZE);
             submit_one(client, &ops[i]);
         }
         for (size_t finished = random_below(COUNT_OF(ops)); finished > 0; finished--)

@@ -113,7 +113,7 @@ static void workers_write_no_line_in_common(void **state)
 
     (void)state;
     if (INSTRUMENTED) {
-        puts("skipped: sanitizers and coverage write to shared memory of their own");
+        puts("sanitizers and coverage write to shared memory of their own");
         skip();
     }
     assert_int_equal(members_add(&config.members, "node", &err), STATUS_OK);
