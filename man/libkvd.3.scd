@@ -37,7 +37,9 @@ a handle that it inherited. The library never exits, aborts or prints.
 
 *kvd_connect*(), *kvd_close*()
 	Open and close a handle. Addresses, their default and the environment are those
-	of *kvctl*(1). A handle reconnects by itself when a node comes back.
+	of *kvctl*(1). A handle reconnects by itself when a node comes back. Closing
+	abandons the operations that *kvd_poll*() has not handed back, and frees their
+	allocated values; free the operations themselves only afterwards.
 
 *kvd_transport*()
 	The link in use: "shm", "rdma" or "tcp".

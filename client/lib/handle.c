@@ -252,6 +252,18 @@ kvd_status kvd_connect(const char *address, const kvd_options *options, kvd_clie
     return environment_connect(NULL, address, options, client);
 }
 
+/* A value becomes the caller's only when kvd_poll() hands its operation back. */
+static void free_unclaimed_values(kvd_client *client)
+{
+    for (kvd_op *op; (op = op_queue_pop(&client->done));) {
+        if (op->type == KVD_GET && (op->flags & KVD_ALLOCATE) && op->status == KVD_OK) {
+            free(op->value);
+            op->value = NULL;
+            op->status = KVD_UNAVAILABLE;
+        }
+    }
+}
+
 void kvd_close(kvd_client *client)
 {
     if (!client)
@@ -262,6 +274,7 @@ void kvd_close(kvd_client *client)
         buffers_withdraw_devices(client);
     for (uint32_t i = 0; i < client->node_count; i++)
         node_close(&client->nodes[i], forked);
+    free_unclaimed_values(client);
     buffers_close(client, forked);
     if (client->epoll_fd >= 0)
         close(client->epoll_fd);

@@ -85,7 +85,10 @@ typedef struct kvd_options {
 KVD_API kvd_status kvd_connect(const char *address, const kvd_options *options,
                                kvd_client **client);
 
-/* Abandons pending operations and frees the handle's buffers. NULL is allowed. */
+/*
+ * Abandons the operations that kvd_poll() has not handed back, which must still be there. Frees
+ * what KVD_ALLOCATE gave them, and the handle's buffers. NULL is allowed.
+ */
 KVD_API void kvd_close(kvd_client *client);
 
 /* "shm", "rdma" or "tcp": the link of the node that answered first. */
@@ -180,7 +183,7 @@ typedef enum kvd_op_type {
 
 /*
  * One operation. The caller owns it, zeroes it before its first use, and may use it again once
- * it has completed. Until then the library borrows it and all that it points to.
+ * it is handed back. Until then the library borrows it and all that it points to.
  * A field that is both in and out keeps its result, so set it again before the next use.
  * One handle's operations on one key take effect in the order given.
  */

@@ -211,6 +211,23 @@ DEFINE(closing_abandons_operations_and_their_memory)
         assert_true(is_all(ops[i].value, size, 0));
 }
 
+DEFINE(closing_frees_values_that_were_never_handed_back)
+{
+    kvd_client *other = connect_another(PATIENCE_MS);
+    kvd_key key = key_of("value");
+    kvd_op op = op_on(KVD_GET, key, NULL, 0);
+
+    put_pattern(key, SMALL_SIZE, 1);
+    op.flags = KVD_ALLOCATE;
+    submit_one(other, &op);
+    while (op.status == KVD_PENDING)
+        expect_ok(kvd_exists(other, KEY(key)));
+    expect_ok(op.status);
+    kvd_close(other);
+    assert_null(op.value);
+    expect(op.status, KVD_UNAVAILABLE);
+}
+
 GROUP(async, NULL, TEST(an_event_loop_is_woken_for_each_lone_reply),
       TEST(an_event_loop_drives_small_and_large_values),
       TEST(an_event_loop_drives_values_of_many_moves),
@@ -219,4 +236,5 @@ GROUP(async, NULL, TEST(an_event_loop_is_woken_for_each_lone_reply),
       TEST(a_deep_pipeline_returns_each_operation_once_and_in_order),
       TEST(a_wrong_operation_comes_back_too),
       TEST(blocking_calls_follow_submitted_ones_and_leave_them_to_poll),
-      TEST(a_flush_sends_without_polling), TEST(closing_abandons_operations_and_their_memory));
+      TEST(a_flush_sends_without_polling), TEST(closing_abandons_operations_and_their_memory),
+      TEST(closing_frees_values_that_were_never_handed_back));

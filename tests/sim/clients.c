@@ -267,8 +267,6 @@ static void close_client(struct client *client)
     for (struct slot *slot = client->slots; slot < client->slots + SLOTS; slot++) {
         if (!slot->event)
             continue;
-        if (slot->op.flags & KVD_ALLOCATE)
-            kvd_free(slot->op.value);
         history_end(slot->event, KVD_OUTCOME_UNKNOWN);
         release(slot);
     }
