@@ -220,7 +220,7 @@ DEFINE(closing_frees_values_that_were_never_handed_back)
     put_pattern(key, SMALL_SIZE, 1);
     op.flags = KVD_ALLOCATE;
     submit_one(other, &op);
-    while (op.status == KVD_PENDING)
+    for (int ms = 0; op.status == KVD_PENDING && ms < PATIENCE_MS; ms++, sleep_ms(1))
         expect_ok(kvd_exists(other, KEY(key)));
     expect_ok(op.status);
     kvd_close(other);
