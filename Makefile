@@ -12,8 +12,8 @@ PYTHON ?= /usr/bin/python3
 VARIANT ?=
 BUILD := build$(if $(VARIANT),/$(VARIANT))
 flags_ := -O2 -fno-lto
-flags_asan := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
-flags_tsan := -O1 -fsanitize=thread -Wno-tsan
+flags_asan := -O1 -DKVD_CHECKED -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+flags_tsan := -O1 -DKVD_CHECKED -fsanitize=thread -Wno-tsan
 flags_coverage := -O1 -fno-inline --coverage -fprofile-update=atomic
 
 LIBRARY_PACKAGES := libibverbs librdmacm libmemcached libsodium

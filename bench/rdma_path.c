@@ -9,7 +9,7 @@
 #include "client/kvbench/key.h"
 #include "client/kvbench/random.h"
 #include "daemon/base/log.h"
-#include "daemon/link/near.h"
+#include "daemon/link/in_process.h"
 #include "daemon/serve/server.h"
 #include "daemon/serve/topology.h"
 
@@ -24,7 +24,7 @@ static struct {
 } last_reply;
 
 struct feeder {
-    struct writer requests;
+    struct packer requests;
     uint32_t published;
     uint64_t keys;
     uint64_t random;
@@ -34,7 +34,7 @@ struct feeder {
 
 static void open_lane(struct session *session, struct lane *lane)
 {
-    near_open_lane(session, lane);
+    in_process_open_lane(session, lane);
     lane->rings.signals = NULL;
 }
 
@@ -59,17 +59,17 @@ static const struct session_link memory_link = {.transport = TRANSPORT_RDMA,
                                                 .park_ns = 60 * NS_PER_S,
                                                 .open_lane = open_lane,
                                                 .stop = stop,
-                                                .destroy = near_free_lanes,
+                                                .destroy = in_process_free_lanes,
                                                 .send_reply = send_reply};
 
 /* False if the open frame has no room for it. */
-static bool write_op(struct writer *requests, uint64_t key, bool put)
+static bool write_op(struct packer *requests, uint64_t key, bool put)
 {
     size_t key_end = OP_HEAD_SIZE + (put ? sizeof(uint16_t) : 0) + KEY_DIGITS;
     size_t size = key_end + (put ? VALUE_SIZE : 0);
     uint8_t *at = requests->at;
 
-    if (size > writer_room(requests))
+    if (size > packer_room(requests))
         return false;
     store_u32(at, put ? op_head(OP_PUT, KEY_DIGITS, OP_VALUE) : op_head(OP_GET, KEY_DIGITS, 0));
     store_u16(at + OP_HEAD_SIZE, VALUE_SIZE);
@@ -83,13 +83,13 @@ static bool write_op(struct writer *requests, uint64_t key, bool put)
 /* Sends a full frame if the window has room. Returns the operations that have been answered. */
 static uint64_t feed(struct feeder *feeder, bool loading)
 {
-    struct writer *requests = &feeder->requests;
+    struct packer *requests = &feeder->requests;
     uint64_t reply = atomic_load_explicit(&last_reply.word, memory_order_acquire);
 
-    writer_take_ack(requests, (uint32_t)(reply >> 32), feeder->published);
+    packer_take_ack(requests, (uint32_t)(reply >> 32), feeder->published);
     uint64_t answered = feeder->sent_through[requests->acked % MOST_FRAMES];
     if (feeder->sent - answered + MTU / (OP_HEAD_SIZE + KEY_DIGITS) > DEPTH ||
-        !writer_reserve(requests, 1, (uint32_t)reply))
+        !packer_reserve(requests, 1, (uint32_t)reply))
         return answered;
 
     for (;; feeder->sent++) {
@@ -99,8 +99,8 @@ static uint64_t feed(struct feeder *feeder, bool loading)
         if (!write_op(requests, key, loading || word % 100 >= READS_PERCENT))
             break;
     }
-    writer_seal(requests, (uint32_t)reply);
-    writer_publish(requests, ++feeder->published);
+    packer_seal(requests, (uint32_t)reply);
+    packer_publish(requests, ++feeder->published);
     feeder->sent_through[feeder->published % MOST_FRAMES] = feeder->sent;
     return answered;
 }
@@ -110,7 +110,7 @@ static double measure(struct lane *lane, uint64_t keys, double seconds)
     struct feeder feeder = {.keys = keys};
     uint64_t loaded = 0;
 
-    writer_init(&feeder.requests, &lane->rings.requests, lane->session_id, 0, true);
+    packer_init(&feeder.requests, &lane->rings.requests, lane->session_id, 0, true);
     lane_wake(lane);
     while (loaded < keys)
         loaded = feed(&feeder, true);

@@ -12,10 +12,11 @@
 #include "daemon/cluster/publisher.h"
 #include "daemon/front/memcached/memcached.h"
 #include "daemon/front/metrics/metrics.h"
-#include "daemon/link/services.h"
+#include "daemon/link/shm/service.h"
+#include "daemon/link/tcp/service.h"
 #include "daemon/link/verbs/service.h"
 #include "daemon/persist/persist.h"
-#include "daemon/service.h"
+#include "daemon/serve/service.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -139,7 +140,7 @@ static enum status start(struct daemon *daemon, struct error *err)
 
     log_start(host);
     if (host->settings->prefault && !prefault(host->server))
-        return STATUS_PENDING;
+        return STATUS_CANCELLED;
     for (size_t i = 0; services[i]; i++) {
         void *state = NULL;
         enum status status = services[i]->open(host, &state, err);
@@ -307,7 +308,7 @@ int daemon_run(const struct settings *settings, const struct settings_source *so
         return EXIT_FAILURE;
 
     enum status status = start(&daemon, &err);
-    bool failed = status != STATUS_OK && status != STATUS_PENDING;
+    bool failed = status != STATUS_OK && status != STATUS_CANCELLED;
     if (status == STATUS_OK)
         serve(&daemon);
     else if (failed)
@@ -331,7 +332,7 @@ int daemon_salvage(const struct settings *settings)
             status = services[i]->salvage(&host, &err);
     }
     if (status != STATUS_OK)
-        log_error("%s", status == STATUS_PENDING ? "stopped before the end" : err.text);
+        log_error("%s", status == STATUS_CANCELLED ? "stopped before the end" : err.text);
     server_close(host.server);
     return status == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

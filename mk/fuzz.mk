@@ -1,8 +1,9 @@
 # Each tests/fuzz/NAME_fuzz.c is a target of libFuzzer. For `make test` the usual compiler links it
 # with a driver that replays its seeds and the inputs in tests/fuzz/found/NAME.
 
-flags_fuzz := -O1 -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer \
-              -Wno-unknown-warning-option
+flags_fuzz := -O1 -DKVD_CHECKED \
+              -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all \
+              -fno-omit-frame-pointer -Wno-unknown-warning-option
 FUZZ_CC ?= clang
 FUZZ_TARGETS := $(patsubst tests/fuzz/%_fuzz.c,%,$(wildcard tests/fuzz/*_fuzz.c))
 FUZZERS := $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz-%)

@@ -201,7 +201,7 @@ static bool complete(struct memcached *m, kvd_op *op)
             return false;
         struct bytes input = bytes_of(in->data + in->start, in->end - in->start);
         enum status status = memcached_read_reply(input, op, &used, &m->refusal);
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return false;
         if (status == STATUS_OK) {
             in->start += used;

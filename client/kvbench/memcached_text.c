@@ -109,7 +109,7 @@ static enum status read_value(struct bytes input, struct bytes line, kvd_op *op,
 
     *used = line.size + size + ending.size;
     if (input.size < *used)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     rest = bytes_of(input.data + line.size + size, ending.size);
     if (!bytes_equal(rest, ending))
         return unexpected(rest, err);
@@ -133,7 +133,7 @@ enum status memcached_read_reply(struct bytes input, kvd_op *op, size_t *used, s
     const uint8_t *end = memchr(input.data, '\n', MIN(input.size, MEMCACHED_MAX_LINE));
 
     if (!end)
-        return input.size < MEMCACHED_MAX_LINE ? STATUS_PENDING : unexpected(input, err);
+        return input.size < MEMCACHED_MAX_LINE ? STATUS_AGAIN : unexpected(input, err);
     struct bytes line = bytes_of(input.data, (size_t)(end - input.data) + 1);
     struct bytes reason = line;
     *used = line.size;

@@ -17,7 +17,7 @@ uint8_t *memcached_write_command(uint8_t *out, const kvd_op *op, bool meta);
 
 /*
  * Completes op from the reply at the start of input, and sets *used to the reply's size. If the
- * server refused op, err says why. STATUS_PENDING: the reply is not whole yet.
+ * server refused op, err says why. STATUS_AGAIN: the reply is not whole yet.
  * STATUS_PROTOCOL: it is no reply to op, and the connection is of no further use.
  */
 enum status memcached_read_reply(struct bytes input, kvd_op *op, size_t *used, struct error *err);

@@ -122,10 +122,10 @@ enum status buffers_reach(struct node *node, struct buffer *buffer, kvd_piece pa
             node->link->ops->share(node->link, &buffer->region, &entry->share, err);
         if (status == STATUS_OK && entry->state == SHARE_PENDING)
             node->progress_ns = environment_now_ns(node->client->environment);
-        entry->state = status == STATUS_OK        ? SHARE_READY
-                       : status == STATUS_PENDING ? SHARE_PENDING
-                                                  : SHARE_NONE;
-        node->expects_control |= status == STATUS_PENDING;
+        entry->state = status == STATUS_OK      ? SHARE_READY
+                       : status == STATUS_AGAIN ? SHARE_PENDING
+                                                : SHARE_NONE;
+        node->expects_control |= status == STATUS_AGAIN;
         if (status == STATUS_UNSUPPORTED || status == STATUS_LIMIT) {
             /* Staging has nothing to fall back on, so each operation tries it afresh. */
             *entry = (struct node_share){buffer == node->staging ? SHARE_NONE : SHARE_REFUSED, {0}};
@@ -145,8 +145,8 @@ static enum status unshare_from(struct node *node, struct buffer *buffer)
     struct node_share *entry = &buffer->shares[node->index];
 
     if ((entry->state == SHARE_PENDING || entry->state == SHARE_READY) &&
-        node->link->ops->unshare(node->link, &entry->share) == STATUS_PENDING)
-        return STATUS_PENDING;
+        node->link->ops->unshare(node->link, &entry->share) == STATUS_AGAIN)
+        return STATUS_AGAIN;
     *entry = (struct node_share){SHARE_NONE, {0}};
     return STATUS_OK;
 }
@@ -330,7 +330,7 @@ static void withdraw(kvd_client *client, struct buffer *buffer)
 
     for (uint32_t i = 0; i < client->node_count; i++) {
         struct node *node = &client->nodes[i];
-        while (node->link && unshare_from(node, buffer) == STATUS_PENDING) {
+        while (node->link && unshare_from(node, buffer) == STATUS_AGAIN) {
             uint64_t now_ns = environment_now_ns(client->environment);
             if (now_ns >= deadline_ns)
                 node_fail(node,

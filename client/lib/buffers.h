@@ -46,7 +46,7 @@ enum status buffers_locate(struct buffers *buffers, const void *data, bool ask_d
                            struct gpu **gpu);
 
 /*
- * Describes part of a buffer to a node, sharing the buffer first if need be. STATUS_PENDING: ask
+ * Describes part of a buffer to a node, sharing the buffer first if need be. STATUS_AGAIN: ask
  * again. STATUS_UNSUPPORTED: this node cannot reach it. Any other failure is the link's.
  */
 enum status buffers_reach(struct node *node, struct buffer *buffer, kvd_piece part,

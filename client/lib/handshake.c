@@ -60,7 +60,7 @@ enum status handshake_await(struct environment *environment, struct link *link,
             status = link->ops->receive_control(link, message, err);
         if (status == STATUS_OK)
             break;
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             status = wait_for_link(environment, link, dial, err);
         if (status != STATUS_OK)
             return status;

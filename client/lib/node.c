@@ -239,7 +239,7 @@ static enum status receive_link(struct node *node, bool thorough, struct error *
         if (status != STATUS_OK || !thorough)
             return status;
         status = link->ops->receive_control(link, &message, err);
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return STATUS_OK;
         if (status == STATUS_OK)
             status = take_control(node, message, err);
@@ -263,7 +263,7 @@ bool node_receive(struct node *node, bool thorough)
     LIST_EACH (at, &node->active) {
         enum status status =
             route_receive(CONTAINER_OF(at, struct route, listed), link_status == STATUS_OK, &err);
-        if (UNLIKELY(status != STATUS_OK && status != STATUS_PENDING)) {
+        if (UNLIKELY(status != STATUS_OK && status != STATUS_AGAIN)) {
             node_fail(node, &err);
             return true;
         }

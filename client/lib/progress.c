@@ -34,7 +34,7 @@ static void send_open_frames(kvd_client *client, bool all)
     for (uint32_t i = 0; i < client->node_count; i++) {
         LIST_EACH (at, &client->nodes[i].active) {
             struct route *route = CONTAINER_OF(at, struct route, listed);
-            if (writer_is_open(&route->requests) && (all || !route_is_awaited(route)))
+            if (packer_is_open(&route->requests) && (all || !route_is_awaited(route)))
                 route_send(route);
         }
     }

@@ -55,14 +55,14 @@ static uint64_t wait_ns(const struct route *route)
 
 static void send_again(struct route *route)
 {
-    const struct writer *requests = &route->requests;
+    const struct packer *requests = &route->requests;
     struct link *link = route->node->link;
     /* Enough for the largest operation, without flooding a network that is losing packets. */
     uint32_t count =
         MIN(route->published - requests->acked, WIRE_MIN_REQUEST_RING / requests->ring.frame_size);
 
     for (uint32_t i = 1; i <= count; i++)
-        link->ops->send_frame(link, requests->worker, writer_frame(requests, requests->acked + i));
+        link->ops->send_frame(link, requests->worker, packer_frame(requests, requests->acked + i));
     route_nudge(route, FRAME_RESEND);
     route->node->client->counters.retransmits += count;
     if (++route->resend.tries % TRIES_BEFORE_PROBE == 0 && link->ops->probe)

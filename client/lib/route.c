@@ -53,7 +53,7 @@ static void publish(struct route *route)
     struct link_counters *counters = &node->client->counters;
 
     while (route->published != route->requests.sealed) {
-        struct bytes frame = writer_publish(&route->requests, ++route->published);
+        struct bytes frame = packer_publish(&route->requests, ++route->published);
         counters->frames_sent++;
         counters->bytes_sent += frame.size;
         if (link->ops->send_frame) {
@@ -67,7 +67,7 @@ static void publish(struct route *route)
 
 void route_send(struct route *route)
 {
-    writer_seal(&route->requests, route->received);
+    packer_seal(&route->requests, route->received);
     route->frame_ops = 0;
     if (route->published != route->requests.sealed)
         publish(route);
@@ -84,7 +84,7 @@ static void send_sealed(struct route *route)
 
 bool route_write(struct route *route, const struct wire_op *wire, kvd_op *owner)
 {
-    if (!writer_append_op(&route->requests, wire, route->received))
+    if (!packer_append_op(&route->requests, wire, route->received))
         return false;
     if (owner) {
         owner->reserved[0] =
@@ -108,7 +108,7 @@ static bool write_small(struct route *route, kvd_op *op)
         return route_write(route, &wire, op);
     wire.options |= OP_VALUE;
     wire.value = bytes_of(bytes, value_size(&value));
-    if (!writer_fits(&route->requests, op_size(&wire)))
+    if (!packer_fits(&route->requests, op_size(&wire)))
         return false;
     enum status status =
         value_copy(route->node->client, &value, 0, bytes, wire.value.size, VALUE_FROM_CALLER);
@@ -125,8 +125,8 @@ static bool start(struct route *route, kvd_op *op)
         return false;
     if (route_op_is_plain(op) && route->node->client->buffers.on_devices == 0) {
         size_t size = OP_HEAD_SIZE + op->key_size + (op->type == KVD_PUT ? 2 + op->size : 0);
-        if (size <= writer_frame_payload(&route->requests)) {
-            if (!writer_reserve(&route->requests, size, route->received))
+        if (size <= packer_frame_payload(&route->requests)) {
+            if (!packer_reserve(&route->requests, size, route->received))
                 return false;
             send_sealed(route);
             return route_write_plain(route, op);
@@ -199,14 +199,14 @@ enum status route_take_grant(struct route *route, const struct lane_grant *grant
     if (status != STATUS_OK)
         return status;
 
-    writer_init(&route->requests, &rings.requests, node->session, grant->worker,
+    packer_init(&route->requests, &rings.requests, node->session, grant->worker,
                 node->link->ops->lossy);
     route->replies = rings.replies;
     route->signals = node->link->ops->send_frame ? NULL : rings.signals;
     /* The grant may come during arming, after the lanes that were open have been marked. */
     if (route->signals && node->client->armed)
         atomic_store(&route->signals->client_asleep, node->client->sleeps | 1);
-    route->ack_threshold = writer_ack_threshold(&rings.replies);
+    route->ack_threshold = packer_ack_threshold(&rings.replies);
     route->state = ROUTE_OPEN;
     route->progressed = true;
     if (node->client->node_count == 1 && node->workers == 1)
@@ -287,7 +287,7 @@ static bool take_group(struct route *route, const struct group *group)
     const uint8_t *end = at + group->payload.size;
     uint32_t acked = route->requests.acked;
 
-    if (!writer_take_ack(&route->requests, group->ack, route->published))
+    if (!packer_take_ack(&route->requests, group->ack, route->published))
         return false;
     /* A frame that has run has told the worker its ack. One that waits behind a stall has not. */
     if (!route->signals && route->requests.acked != acked) {
@@ -311,13 +311,13 @@ static bool take_group(struct route *route, const struct group *group)
 static enum status take_frames(struct route *route, bool all)
 {
     kvd_client *client = route->node->client;
-    enum status result = STATUS_PENDING;
+    enum status result = STATUS_AGAIN;
 
-    while (result == STATUS_PENDING || client->wanted > 0 || all) {
+    while (result == STATUS_AGAIN || client->wanted > 0 || all) {
         struct group group;
         enum status status = ring_peek(&route->replies, route->received + 1,
                                        route->requests.session, client->copy, &group);
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return result;
         if (status != STATUS_OK || !take_group(route, &group))
             return STATUS_PROTOCOL;
@@ -394,7 +394,7 @@ enum status route_receive(struct route *route, bool usable, struct error *err)
         route->node->expects_control = true;
         if (route->state == ROUTE_CLOSED)
             list_remove(&route->listed);
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     }
 
     enum status result = take_frames(route, !usable);
@@ -413,7 +413,7 @@ enum status route_receive(struct route *route, bool usable, struct error *err)
         return err->status;
 
     prod(route);
-    if (!is_owed(route) && !route->backlog.head && !writer_is_open(&route->requests) &&
+    if (!is_owed(route) && !route->backlog.head && !packer_is_open(&route->requests) &&
         !(route->transfers && transfers_are_open(route))) {
         list_remove(&route->listed);
         if (route->signals)

@@ -3,7 +3,7 @@
 
 #include "client/lib/node.h"
 #include "client/lib/resend.h"
-#include "proto/link/writer.h"
+#include "proto/link/packer.h"
 
 /* A frame with this many is full, so that the worker starts on it while we fill the next. */
 enum { ROUTE_FRAME_OPS = 64 };
@@ -11,7 +11,7 @@ enum { ROUTE_FRAME_OPS = 64 };
 enum route_state { ROUTE_CLOSED, ROUTE_ASKED, ROUTE_OPEN };
 
 struct route {
-    struct writer requests;
+    struct packer requests;
     uint32_t frame_ops;   /* in the open frame */
     bool clear;           /* a plain operation may go straight into a frame */
     struct op_queue sent; /* in frames, and so in the order of their replies */
@@ -60,7 +60,7 @@ static inline bool route_is_awaited(const struct route *route)
 }
 
 /*
- * Takes in replies, and with `usable` starts what they have made room for. STATUS_PENDING if
+ * Takes in replies, and with `usable` starts what they have made room for. STATUS_AGAIN if
  * there were none. After a failure the session must end.
  */
 enum status route_receive(struct route *route, bool usable, struct error *err);
@@ -88,21 +88,21 @@ static inline bool route_write_plain(struct route *route, kvd_op *op)
     size_t size = OP_HEAD_SIZE + key_size;
 
     if (op->type == KVD_GET) {
-        if (UNLIKELY(size > writer_room(&route->requests)))
+        if (UNLIKELY(size > packer_room(&route->requests)))
             return false;
         store_u32(at, op_head(OP_GET, key_size, 0));
         copy_small(at + OP_HEAD_SIZE, op->key, key_size);
     } else {
         size_t value_at = size + sizeof(uint16_t);
         size = value_at + op->size;
-        if (UNLIKELY(size > writer_room(&route->requests)))
+        if (UNLIKELY(size > packer_room(&route->requests)))
             return false;
         store_u32(at, op_head(OP_PUT, key_size, OP_VALUE));
         store_u16(at + OP_HEAD_SIZE, (uint16_t)op->size);
         copy_small(at + OP_HEAD_SIZE + sizeof(uint16_t), op->key, key_size);
         copy_small(at + value_at, op->value, op->size);
     }
-    prefetch_for_store(at + WRITER_LOOKAHEAD);
+    prefetch_for_store(at + PACKER_LOOKAHEAD);
     route->requests.at = at + size;
     op_queue_push(&route->sent, op);
     if (UNLIKELY(++route->frame_ops == ROUTE_FRAME_OPS))

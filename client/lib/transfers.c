@@ -228,7 +228,7 @@ static enum status plan_staged(struct node *node, struct motion *motion, struct 
     motion->slot = __builtin_ctz(~node->staging_used);
     motion->size = MIN(motion->size, (uint32_t)NODE_STAGING_SLOT_SIZE);
     if (motion->slot >= NODE_STAGING_SLOTS)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     enum status status = buffers_open_staging(node);
     if (status == STATUS_OK)
         status =
@@ -241,7 +241,7 @@ static enum status plan_staged(struct node *node, struct motion *motion, struct 
     return status;
 }
 
-/* STATUS_PENDING: not now. STATUS_UNSUPPORTED: never, and buffers.error says why. */
+/* STATUS_AGAIN: not now. STATUS_UNSUPPORTED: never, and buffers.error says why. */
 static enum status plan_move(struct node *node, struct motion *motion, struct encoder *list,
                              struct error *err)
 {
@@ -252,7 +252,7 @@ static enum status plan_move(struct node *node, struct motion *motion, struct en
         return status;
     /* Most gets into ordinary memory find a small value, and need no staging. */
     if (transfer->phase == PHASE_ASKED && !is_upload(transfer))
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     return plan_staged(node, motion, list, err);
 }
 
@@ -266,7 +266,7 @@ static enum status send_move(struct route *route, struct transfer *transfer, str
     enum status status = plan_move(node, &motion, &list, err);
     if (status == STATUS_UNSUPPORTED) {
         transfer->status = node->client->buffers.error.status;
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     }
     if (status != STATUS_OK)
         return status;
@@ -283,11 +283,11 @@ static enum status send_move(struct route *route, struct transfer *transfer, str
                            .offset = transfer->start + motion.offset,
                            .length = motion.size,
                            .hold = hold_of(route, transfer)};
-    if (!writer_fits(&route->requests, op_size(&wire)))
-        return STATUS_PENDING;
+    if (!packer_fits(&route->requests, op_size(&wire)))
+        return STATUS_AGAIN;
     if (motion.slot != DIRECT && is_upload(transfer) &&
         (transfer->status = copy_staged(node, &motion)) != STATUS_OK)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
 
     route_write(route, &wire, NULL);
     if (motion.slot != DIRECT) {
@@ -341,7 +341,7 @@ enum status transfers_advance(struct route *route, struct error *err)
 
         while (status == STATUS_OK && may_move(route, transfer))
             status = send_move(route, transfer, err);
-        if (status != STATUS_OK && status != STATUS_PENDING)
+        if (status != STATUS_OK && status != STATUS_AGAIN)
             return status;
         if (transfer->phase == PHASE_MOVING && transfer->moves == 0 &&
             (transfer->asked >= transfer->size || transfer->status != STATUS_OK))

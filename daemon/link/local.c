@@ -2,14 +2,14 @@
 
 #include <stdlib.h>
 
-#include "daemon/link/near.h"
+#include "daemon/link/in_process.h"
 #include "daemon/serve/copy.h"
 
 /* Every worker may be a home, so there are workers squared lanes. They share this much each. */
 enum { REPLY_BYTES_A_HOME = 1 << 20 };
 
 struct end {
-    struct writer requests;
+    struct packer requests;
     uint32_t published;
     uint32_t received; /* the last reply frame that has been read whole */
     uint32_t told;     /* the last one that the worker has been told of */
@@ -46,10 +46,10 @@ static void stop(struct session *session)
 
 static const struct session_link local_link = {
     .transport = TRANSPORT_LOCAL,
-    .park_ns = NEAR_PARK_NS,
-    .open_lane = near_open_lane,
+    .park_ns = IN_PROCESS_PARK_NS,
+    .open_lane = in_process_open_lane,
     .stop = stop,
-    .destroy = near_free_lanes,
+    .destroy = in_process_free_lanes,
     .send_reply = announce_reply,
     .start_move = copy_start,
     .borrow = borrow,
@@ -94,7 +94,7 @@ enum status local_open(struct server *server, struct worker *home, struct job *o
         return status;
     }
     for (uint32_t i = 0; i < workers; i++)
-        writer_init(&local->ends[i].requests, &local->session.lanes[i]->rings.requests,
+        packer_init(&local->ends[i].requests, &local->session.lanes[i]->rings.requests,
                     local->session.id, i, false);
     *result = local;
     return STATUS_OK;
@@ -111,22 +111,22 @@ bool local_send(struct local *local, uint32_t worker, const struct wire_op *op)
 {
     struct end *end = &local->ends[worker];
 
-    return !local->ended && writer_append_op(&end->requests, op, end->received);
+    return !local->ended && packer_append_op(&end->requests, op, end->received);
 }
 
 void local_flush(struct local *local)
 {
     for (uint32_t i = 0; i < local->workers && !local->ended; i++) {
         struct end *end = &local->ends[i];
-        writer_seal(&end->requests, end->received);
+        packer_seal(&end->requests, end->received);
         if (end->published == end->requests.sealed &&
             end->received - end->told <
-                writer_ack_threshold(&local->session.lanes[i]->rings.replies))
+                packer_ack_threshold(&local->session.lanes[i]->rings.replies))
             continue;
         while (end->published != end->requests.sealed)
             ring_publish(&end->requests.ring, ++end->published);
         end->told = end->received;
-        near_acknowledge(local->session.lanes[i], end->received);
+        in_process_acknowledge(local->session.lanes[i], end->received);
     }
 }
 
@@ -141,7 +141,7 @@ bool local_receive(struct local *local, uint32_t worker, struct wire_reply *repl
                       local->session.id, local->copy, &end->reading) != STATUS_OK)
             return false;
         end->reading_at = 0;
-        writer_take_ack(&end->requests, end->reading.ack, end->published);
+        packer_take_ack(&end->requests, end->reading.ack, end->published);
     }
     if (local->ended)
         return false;

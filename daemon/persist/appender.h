@@ -6,9 +6,9 @@
  */
 #pragma once
 
+#include "daemon/base/counters.h"
 #include "daemon/persist/manifest.h"
 #include "daemon/persist/queue.h"
-#include "daemon/serve/counters.h"
 #include "proto/memory/gpu.h"
 
 struct appender {

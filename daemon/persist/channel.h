@@ -1,8 +1,8 @@
 /* All that a worker and its writer share. Each word is stored by one side at a time. */
 #pragma once
 
+#include "daemon/base/counters.h"
 #include "daemon/persist/queue.h"
-#include "daemon/serve/counters.h"
 
 enum compaction_phase {
     COMPACTION_IDLE,     /* the worker may move to WANTED */

@@ -51,7 +51,7 @@ static void *work(void *argument)
         move_to(hand->cpu);
     while (!atomic_load(&crew->ending)) {
         hand->status = crew->task->step(crew->task, hand->part, &hand->err);
-        if (hand->status == STATUS_PENDING)
+        if (hand->status == STATUS_AGAIN)
             continue;
         if (hand->status != STATUS_OK || (!done && atomic_fetch_sub(&crew->busy, 1) == 1)) {
             atomic_store(&crew->ending, true);
@@ -102,13 +102,13 @@ static void watch(struct crew *crew, bool may_stop)
 static enum status outcome(const struct crew *crew, const struct hand *hands, struct error *err)
 {
     for (uint32_t i = 0; i < crew->task->parts; i++) {
-        if (hands[i].status != STATUS_OK && hands[i].status != STATUS_PENDING) {
+        if (hands[i].status != STATUS_OK && hands[i].status != STATUS_AGAIN) {
             *err = hands[i].err;
             return hands[i].status;
         }
     }
     if (atomic_load(&crew->busy) > 0)
-        return FAIL(err, STATUS_PENDING, "stopped while %s", crew->task->name);
+        return FAIL(err, STATUS_AGAIN, "stopped while %s", crew->task->name);
     return STATUS_OK;
 }
 

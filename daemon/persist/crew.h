@@ -4,6 +4,6 @@
 #include "daemon/persist/storage.h"
 #include "daemon/serve/server.h"
 
-/* While the workers do not run. With may_stop, a signal ends it early with STATUS_PENDING. */
+/* While the workers do not run. With may_stop, a signal ends it early with STATUS_CANCELLED. */
 enum status crew_run(const struct server *server, struct task *task, bool may_stop,
                      struct error *err);

@@ -45,7 +45,7 @@ static enum status check_credit(struct journal *journal, uint64_t size)
         CHANNEL_SET(channel, wanted_credit, end);
         wake_writer(journal);
     }
-    return STATUS_PENDING;
+    return STATUS_AGAIN;
 }
 
 static enum status reserve_slowly(struct journal *journal, size_t record_size, size_t value_size)
@@ -63,7 +63,7 @@ static enum status reserve_slowly(struct journal *journal, size_t record_size, s
     if (queue->head + record_size > ring_end || queue_bytes(queue) >= limit ||
         lag_ns(journal) > MAX_LAG_NS ||
         (value_size > STORE_MAX_SMALL && !queue_may_pin(queue, value_size)))
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
 
     limit = MIN(limit, CHANNEL_GET(channel, credit) - EVICTION_ROOM);
     journal->open_until = MIN(ring_end, limit - queue->data_bytes);

@@ -12,7 +12,7 @@ struct journal;
 
 /*
  * Sets room aside for one change, until it is recorded or the next one is reserved.
- * STATUS_PENDING: the disk is behind; the worker is woken when it has caught up.
+ * STATUS_AGAIN: the disk is behind; the worker is woken when it has caught up.
  * STATUS_STORAGE: the disk is full.
  */
 enum status journal_reserve(struct journal *journal, size_t key_size, size_t value_size);

@@ -114,7 +114,7 @@ enum status loader_step(struct loader *loader, struct error *err)
         if (inherits(loader, source))
             status = open_file(loader, source, err);
     }
-    return status == STATUS_OK ? STATUS_PENDING : status;
+    return status == STATUS_OK ? STATUS_AGAIN : status;
 }
 
 void loader_close(struct loader *loader)

@@ -23,7 +23,7 @@ struct loader {
 };
 
 /*
- * Set the first four fields and those that replay asks for, and zero the rest. STATUS_PENDING
+ * Set the first four fields and those that replay asks for, and zero the rest. STATUS_AGAIN
  * until it is done. It changes no file.
  */
 enum status loader_step(struct loader *loader, struct error *err);

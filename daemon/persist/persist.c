@@ -49,7 +49,7 @@ static void write_step(struct job *job)
 
     if (status == STATUS_OK)
         loop_post(&thread->loop, job);
-    else if (status != STATUS_PENDING)
+    else if (status != STATUS_AGAIN)
         die(&err);
     else if (next_ns != NEVER)
         loop_set_timer(&thread->loop, &thread->timer, next_ns);

@@ -210,7 +210,7 @@ enum status replay_apply(struct replay *replay, struct error *err)
         }
         store_step(replay->store);
         if (status != STATUS_OK)
-            return status == STATUS_PENDING ? STATUS_OK : status;
+            return status == STATUS_AGAIN ? STATUS_OK : status;
     }
     return STATUS_OK;
 }

@@ -40,7 +40,7 @@ static enum status save_step(struct task *task, uint32_t part, struct error *err
     while (queue_drop_pins(queue))
         continue;
     atomic_fetch_add_explicit(&task->done_bytes, queue->taken_bytes - before, memory_order_relaxed);
-    return status == STATUS_OK ? STATUS_PENDING : status;
+    return status == STATUS_OK ? STATUS_AGAIN : status;
 }
 
 static enum status open_saver(struct storage *storage, struct saver *saver, struct file_id id,

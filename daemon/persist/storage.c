@@ -22,9 +22,9 @@ enum status storage_run(struct storage *storage, struct task *task, struct error
         for (uint32_t part = 0; part < task->parts; part++) {
             enum status status = task->step(task, part, err);
 
-            if (status != STATUS_OK && status != STATUS_PENDING)
+            if (status != STATUS_OK && status != STATUS_AGAIN)
                 return status;
-            pending |= status == STATUS_PENDING;
+            pending |= status == STATUS_AGAIN;
         }
     }
     return STATUS_OK;
@@ -92,7 +92,7 @@ static enum status open_partition(struct storage *storage, uint32_t worker, stru
         status = writer_open(&partition->writer, partition->journal_size, err);
     if (status == STATUS_OK)
         status = writer_step(&partition->writer, config->now_ns(), err);
-    return status == STATUS_PENDING ? STATUS_OK : status;
+    return status == STATUS_AGAIN ? STATUS_OK : status;
 }
 
 /* With no writer to do it. */

@@ -7,9 +7,9 @@
  */
 #pragma once
 
+#include "daemon/base/counters.h"
 #include "daemon/persist/disk.h"
 #include "daemon/persist/journal.h"
-#include "daemon/serve/counters.h"
 #include "proto/memory/gpu.h"
 #include "proto/placement/placement.h"
 
@@ -23,7 +23,7 @@ struct task {
     uint32_t parts;
     uint64_t total_bytes;
     _Atomic uint64_t done_bytes;
-    /* STATUS_PENDING until done. A part that is done must still be stepped, to serve the others. */
+    /* STATUS_AGAIN until done. A part that is done must still be stepped, to serve the others. */
     enum status (*step)(struct task *task, uint32_t part, struct error *err);
 };
 
@@ -72,7 +72,7 @@ enum status storage_open(const struct storage_config *config, struct storage **o
 struct journal *storage_journal(struct storage *storage, uint32_t worker);
 
 /*
- * One thread for each worker. STATUS_OK: call again. STATUS_PENDING: not until wake_writer or
+ * One thread for each worker. STATUS_OK: call again. STATUS_AGAIN: not until wake_writer or
  * storage_next_write_ns(). Any other status: the disk has failed, and the daemon must die.
  */
 enum status storage_write_step(struct storage *storage, uint32_t worker, uint64_t now_ns,

@@ -214,7 +214,7 @@ enum status writer_step(struct journal_writer *writer, uint64_t now_ns, struct e
     if (status == STATUS_OK)
         status = snapshot_step(writer, &worked, err);
     writer_show_sizes(writer);
-    return status == STATUS_OK && !worked ? STATUS_PENDING : status;
+    return status == STATUS_OK && !worked ? STATUS_AGAIN : status;
 }
 
 uint64_t writer_next_ns(const struct journal_writer *writer)

@@ -35,7 +35,7 @@ struct journal_writer {
 enum status writer_open(struct journal_writer *writer, uint64_t journal_size, struct error *err);
 
 /*
- * STATUS_OK: call again. STATUS_PENDING: nothing to do until it is woken, or writer_next_ns().
+ * STATUS_OK: call again. STATUS_AGAIN: nothing to do until it is woken, or writer_next_ns().
  * Any other status means that the disk has failed, and that the daemon must stop.
  */
 enum status writer_step(struct journal_writer *writer, uint64_t now_ns, struct error *err);

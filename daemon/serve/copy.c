@@ -75,7 +75,7 @@ static bool gpu_copies_alone(struct lane *lane, const struct stretch *next,
                                           theirs->address, size, server->device_memory.gpu));
 }
 
-/* Passes the borrowed piece on to a flight, or gives it back. STATUS_PENDING if that is full. */
+/* Passes the borrowed piece on to a flight, or gives it back. STATUS_AGAIN if that is full. */
 static enum status launch(struct move *move, struct stretch next, const struct region *theirs,
                           uint32_t *budget)
 {
@@ -89,7 +89,7 @@ static enum status launch(struct move *move, struct stretch next, const struct r
         flight_find(&worker->flights, theirs->gpu ? theirs->gpu : worker->server->device_memory.gpu,
                     &flight, &err);
     if (status == STATUS_OK && !flight_has_room(flight))
-        status = STATUS_PENDING;
+        status = STATUS_AGAIN;
     if (status == STATUS_OK) {
         uint32_t size = next.remote.size;
         bool alone = gpu_copies_alone(move->lane, &next, theirs, &size);
@@ -102,7 +102,7 @@ static enum status launch(struct move *move, struct stretch next, const struct r
     } else {
         give_back(move->lane, &next.remote);
     }
-    if (status == STATUS_OK || status == STATUS_PENDING)
+    if (status == STATUS_OK || status == STATUS_AGAIN)
         return status;
     log_warning("%s", err.text);
     return STATUS_TRANSFER_FAILED;
@@ -140,7 +140,7 @@ static void copy_some(struct worker *worker)
         struct move *move = LIST_FIRST_OF(&worker->copies, struct move, queued);
         enum status status = move->status == STATUS_OK ? copy_stretch(move, &budget) : move->status;
 
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return;
         move->status = status;
         if (status != STATUS_OK || move->done == move->size) {

@@ -115,7 +115,7 @@ static enum status put(struct request *request)
         status = STATUS_TRANSFER_FAILED;
     else
         status = partition_put(request->worker, request->lookup, rules_of(request), &item);
-    if (commits && status != STATUS_PENDING)
+    if (commits && status != STATUS_AGAIN)
         holds_release(request->lane, request->op->hold);
     return describe(request, status, &item);
 }
@@ -205,9 +205,9 @@ static enum stall execute_listing(struct request *request, uint32_t ack)
         (code == OP_SCAN    ? listing_scan
          : code == OP_CLEAR ? listing_clear
                             : listing_stats)(lane, request->op, &payload, &request->reply);
-    if (request->reply.status == STATUS_PENDING)
+    if (request->reply.status == STATUS_AGAIN)
         return STALL_STORE;
-    return writer_append_reply(&lane->replies, &request->reply, ack) ? STALL_NONE : STALL_CLIENT;
+    return packer_append_reply(&lane->replies, &request->reply, ack) ? STALL_NONE : STALL_CLIENT;
 }
 
 enum stall execute_op(struct lane *lane, const struct wire_op *op, const struct lookup *lookup,
@@ -220,7 +220,7 @@ enum stall execute_op(struct lane *lane, const struct wire_op *op, const struct 
         return STALL_CLIENT;
     }
     /* Only what changes nothing has a longer reply, and that can simply run again. */
-    if (!writer_fits(&lane->replies, BARE_REPLY_SIZE))
+    if (!packer_fits(&lane->replies, BARE_REPLY_SIZE))
         return STALL_CLIENT;
 
     switch (op->code) {
@@ -240,10 +240,10 @@ enum stall execute_op(struct lane *lane, const struct wire_op *op, const struct 
         break;
     default:
         request.reply.status = run_on_key(&request);
-        if (request.reply.status == STATUS_PENDING)
+        if (request.reply.status == STATUS_AGAIN)
             return STALL_STORE;
     }
-    if (!writer_append_reply(&lane->replies, &request.reply, ack))
+    if (!packer_append_reply(&lane->replies, &request.reply, ack))
         return STALL_CLIENT;
     count(&request);
     return STALL_NONE;

@@ -77,7 +77,7 @@ enum status holds_reserve(struct lane *lane, uint32_t hold, uint32_t size)
     if (status == STATUS_OK)
         status = store_reserve(lane->worker->store, size, &extent);
     /* Evictions need room in the journal, so on a full disk this would wait for good. */
-    if (status == STATUS_PENDING && lane->worker->journal &&
+    if (status == STATUS_AGAIN && lane->worker->journal &&
         journal_reserve(lane->worker->journal, WIRE_MAX_KEY, 0) == STATUS_STORAGE)
         status = STATUS_STORAGE;
     if (status == STATUS_OK)
@@ -215,7 +215,7 @@ void holds_report_moves(struct lane *lane)
         struct wire_reply reply = {
             .status = move->status, .fields = REPLY_MOVED | REPLY_NUMBER, .number = move->id};
 
-        if (!writer_append_reply(&lane->replies, &reply, lane->executed)) {
+        if (!packer_append_reply(&lane->replies, &reply, lane->executed)) {
             lane->stall = lane->stall == STALL_NONE ? STALL_CLIENT : lane->stall;
             return;
         }

@@ -71,7 +71,7 @@ void lane_attach(struct lane *lane)
     lane->session_id = lane->session->id;
     lane->parked = true;
     list_init(&lane->polled);
-    writer_init(&lane->replies, &lane->rings.replies, lane->session_id, lane->index, false);
+    packer_init(&lane->replies, &lane->rings.replies, lane->session_id, lane->index, false);
     lane->attach_job.run = attach_now;
     lane->wake_job.run = wake_now;
     lane->close_job.run = close_now;
@@ -100,18 +100,18 @@ void lane_break(struct lane *lane, const char *reason)
 
 void lane_take_ack(struct lane *lane, uint32_t ack)
 {
-    if (!writer_take_ack(&lane->replies, ack, lane->published))
+    if (!packer_take_ack(&lane->replies, ack, lane->published))
         lane_break(lane, "it acknowledged a reply that was never sent");
 }
 
 static void resend(struct lane *lane)
 {
-    const struct writer *replies = &lane->replies;
+    const struct packer *replies = &lane->replies;
     uint32_t count =
         MIN(lane->published - replies->acked, WIRE_MIN_REQUEST_RING / replies->ring.frame_size);
 
     for (uint32_t i = 1; i <= count; i++)
-        lane->link->send_reply(lane, writer_frame(replies, replies->acked + i));
+        lane->link->send_reply(lane, packer_frame(replies, replies->acked + i));
     counter_add(&lane->worker->counters.resends, count);
 }
 
@@ -134,7 +134,7 @@ static void publish_through(struct lane *lane, uint32_t seq)
     counter_add(&lane->worker->counters.frames_out, seq - lane->published);
     while (lane->published != seq) {
         if (lane->link->send_reply)
-            lane->link->send_reply(lane, writer_publish(&lane->replies, ++lane->published));
+            lane->link->send_reply(lane, packer_publish(&lane->replies, ++lane->published));
         else
             ring_publish(&lane->replies.ring, ++lane->published);
     }
@@ -158,13 +158,13 @@ static void publish_durable(struct lane *lane, const struct journal *journal)
 
 void lane_flush(struct lane *lane)
 {
-    struct writer *replies = &lane->replies;
+    struct packer *replies = &lane->replies;
 
     /* Frames that made no reply are acknowledged by an empty one. */
-    if (UNLIKELY(!writer_is_open(replies) && replies->told != lane->executed) &&
-        !writer_reserve(replies, 0, lane->executed) && lane->stall == STALL_NONE)
+    if (UNLIKELY(!packer_is_open(replies) && replies->told != lane->executed) &&
+        !packer_reserve(replies, 0, lane->executed) && lane->stall == STALL_NONE)
         lane->stall = STALL_CLIENT;
-    writer_seal(replies, lane->executed);
+    packer_seal(replies, lane->executed);
 
     if (lane->published == replies->sealed)
         return;

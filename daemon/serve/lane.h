@@ -2,7 +2,7 @@
 #pragma once
 
 #include "daemon/serve/session.h"
-#include "proto/link/writer.h"
+#include "proto/link/packer.h"
 
 struct holds;
 struct worker;
@@ -40,7 +40,7 @@ struct lane {
     bool broken;
     bool closing;
     bool parked;
-    struct writer replies;
+    struct packer replies;
     uint32_t published;
     uint32_t waiting_seq; /* reply frames up to this leave once waiting_mark is on disk */
     uint64_t waiting_mark;

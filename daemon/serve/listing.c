@@ -54,7 +54,7 @@ enum status listing_clear(struct lane *lane, const struct wire_op *op, struct en
         store_prefetch_bucket(worker->store, bytes_of(keys.data + at + sizeof(uint16_t), size),
                               &lookup);
         enum status status = partition_delete(worker, &lookup, (struct store_rules){0});
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return status;
         if (status != STATUS_OK && status != STATUS_NOT_FOUND) {
             lane->cleared = 0;

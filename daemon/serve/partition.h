@@ -1,6 +1,6 @@
 /*
  * Changes to a worker's keys: each is checked for its owner, given room in the journal, applied
- * to the store, recorded and counted. STATUS_PENDING means that nothing has changed yet.
+ * to the store, recorded and counted. STATUS_AGAIN means that nothing has changed yet.
  */
 #pragma once
 

@@ -118,7 +118,7 @@ static bool collect_group(struct pipeline *pipeline, struct lane *lane, uint32_t
     enum status status =
         ring_collect(&lane->rings.requests, *seq, lane->session_id, lane->link->lossy,
                      pipeline->copies + pipeline->used, &span->group);
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         return false;
 
     const struct bytes *payload = &span->group.payload;
@@ -163,19 +163,19 @@ static void collect_lane(struct pipeline *pipeline, struct lane *lane)
 
 static inline bool has_room(struct lane *lane, size_t size)
 {
-    struct writer *replies = &lane->replies;
+    struct packer *replies = &lane->replies;
 
-    return LIKELY(size <= writer_room(replies)) ||
-           (size <= writer_frame_payload(replies) && writer_reserve(replies, size, lane->executed));
+    return LIKELY(size <= packer_room(replies)) ||
+           (size <= packer_frame_payload(replies) && packer_reserve(replies, size, lane->executed));
 }
 
 /* Returns where its value goes. The frame must have room. */
-static inline uint8_t *write_plain_reply(struct writer *replies, enum status status,
+static inline uint8_t *write_plain_reply(struct packer *replies, enum status status,
                                          uint64_t version, uint32_t value_size)
 {
     uint8_t *at = replies->at;
 
-    prefetch_for_store(at + WRITER_LOOKAHEAD);
+    prefetch_for_store(at + PACKER_LOOKAHEAD);
     replies->at = at + PLAIN_REPLY_SIZE + value_size;
     store_u32(at, reply_head(status, REPLY_VERSION, value_size));
     store_u64(at + REPLY_HEAD_SIZE, version);
@@ -201,10 +201,10 @@ put_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
     struct item item = {.value = entry->lookup.key.data + entry->lookup.key.size,
                         .size = load_u16(entry->op + OP_HEAD_SIZE)};
 
-    if (UNLIKELY(item.size > WIRE_MAX_INLINE || writer_room(&lane->replies) < PLAIN_REPLY_SIZE))
+    if (UNLIKELY(item.size > WIRE_MAX_INLINE || packer_room(&lane->replies) < PLAIN_REPLY_SIZE))
         return false;
     enum status status = partition_put(worker, &entry->lookup, (struct store_rules){0}, &item);
-    if (UNLIKELY(status == STATUS_PENDING))
+    if (UNLIKELY(status == STATUS_AGAIN))
         return false;
     write_plain_reply(&lane->replies, status, item.version, 0);
     return true;

@@ -1,8 +1,8 @@
 /* A worker: one thread, one partition, and the lanes that lead to it. */
 #pragma once
 
+#include "daemon/base/counters.h"
 #include "daemon/base/loop.h"
-#include "daemon/serve/counters.h"
 #include "proto/base/spin.h"
 
 struct journal;

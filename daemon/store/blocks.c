@@ -1,4 +1,4 @@
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 bool blocks_take_from_pool(struct store *store, enum tier tier, uint32_t *block)
 {

@@ -3,7 +3,7 @@
  * ghost; with one, or on returning while its ghost is young, it joins main. At the front of main
  * each hit buys another round. The ghosts of both queues steer the border between them.
  */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     GHOST_INDEX_SHARE = 16, /* of the keys' weight is the most that the index grows to for ghosts */

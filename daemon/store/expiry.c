@@ -2,7 +2,7 @@
  * Frees expired keys that nobody reads. Each segment knows its earliest expiry, and a pass sweeps
  * those whose time has come. The more records a pass looked at in vain, the later the next begins.
  */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     PASS_LEAST_GAP_MS = 100,

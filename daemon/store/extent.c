@@ -1,7 +1,7 @@
 /* A large value once it has its memory: where its bytes lie, its pins, and its end. */
 #include <stdlib.h>
 
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 /* A body in more runs than this goes back in steps, since each run may be a cache miss. */
 enum { RUNS_PER_STEP = 512, RUNS_IN_COST = 2 };

@@ -3,7 +3,7 @@
  * memory nor a cache miss. Its 48 bits are a time (30), the key's tag (16), its queue, and a 1.
  * Each queue has its own clock, which counts the bytes evicted from it.
  */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     RANK_SHIFT = 1,

@@ -1,5 +1,5 @@
 /* Buckets and their overflow. In a chain, every bucket but the last is full. */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     ALL_SLOTS = (1 << BUCKET_SLOTS) - 1,
@@ -89,7 +89,7 @@ enum status index_prepare(struct store *store, uint64_t hash)
 
     if (keys >= LOAD_HIGH * store->hot.buckets && !index_grow(store, SPLITS_IN_INSERT) &&
         keys >= LOAD_LIMIT * store->hot.buckets)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
 
     const struct index_bucket *bucket = store_bucket_of(&store->hot, hash);
     uint32_t most_keys = BUCKET_SLOTS;
@@ -99,7 +99,7 @@ enum status index_prepare(struct store *store, uint64_t hash)
         return STATUS_OK;
     if (most_keys + BUCKET_LAST > CHAIN_MAX_KEYS)
         return STATUS_FULL;
-    return slab_stock(store, &store->overflow, TAKER_WRITE) ? STATUS_OK : STATUS_PENDING;
+    return slab_stock(store, &store->overflow, TAKER_WRITE) ? STATUS_OK : STATUS_AGAIN;
 }
 
 static void free_overflow(struct store *store, struct index_bucket *bucket)

@@ -2,7 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 static uint8_t *find_live(struct store *store, const struct lookup *lookup)
 {
@@ -79,7 +79,7 @@ static enum status insert(struct store *store, const struct lookup *lookup, cons
     uint32_t queue = queue_for(item, evict_first_rank(store, &ghost));
     *record = segment_append(store, queue, record_size_for(lookup->key, item), TAKER_WRITE);
     if (!*record)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     record_write(*record, lookup->key, item);
     segment_admit(store, *record);
     evict_learn_from(store, &ghost, (uint32_t)lookup->key.size + item->size);
@@ -106,7 +106,7 @@ static enum status replace(struct store *store, const struct lookup *lookup,
     if (!reused) {
         *record = segment_append(store, queue, size, TAKER_WRITE);
         if (!*record)
-            return STATUS_PENDING;
+            return STATUS_AGAIN;
         store->appends++;
     }
     segment_disown(store, old);
@@ -130,7 +130,7 @@ static enum status write_item(struct store *store, const struct lookup *lookup, 
     enum status status =
         record ? replace(store, lookup, item, &record) : insert(store, lookup, item, &record);
 
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         return upkeep_want_room(store, TIER_HOST, 1);
     if (status != STATUS_OK)
         return status == STATUS_FULL ? index_spread(store) : status;

@@ -1,7 +1,7 @@
 /* Finds room for a large value: which tier it goes to, and how it waits when there is none. */
 #include <stdlib.h>
 
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     CLAIM_PATIENCE_MS = 250,
@@ -45,7 +45,7 @@ static enum status allocate_body(struct store *store, struct extent *extent)
     if (blocks == 0)
         return STATUS_OK;
     if (claimed + arena_claim(arena, blocks - claimed, blocks - claimed) < blocks)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     if (blocks >= store->claims[extent->tier].target)
         store->claims[extent->tier] = (struct claim){0};
 
@@ -67,7 +67,7 @@ static enum status allocate_body(struct store *store, struct extent *extent)
     return STATUS_OK;
 }
 
-/* STATUS_PENDING here only says that the tier has no room now. */
+/* STATUS_AGAIN here only says that the tier has no room now. */
 static enum status allocate(struct store *store, enum tier tier, uint32_t size,
                             struct extent **result)
 {
@@ -75,7 +75,7 @@ static enum status allocate(struct store *store, enum tier tier, uint32_t size,
 
     if (claimed_for(store, tier, blocks) + arena_available(&store->pool->arenas[tier]) < blocks ||
         !slab_stock(store, &store->extents, TAKER_WRITE))
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
 
     struct extent *extent = slab_take(&store->extents);
     extent->base =
@@ -83,7 +83,7 @@ static enum status allocate(struct store *store, enum tier tier, uint32_t size,
     extent->size = size;
     extent->tier = (uint8_t)tier;
     enum status status =
-        tail_allocate(store, extent, true) ? allocate_body(store, extent) : STATUS_PENDING;
+        tail_allocate(store, extent, true) ? allocate_body(store, extent) : STATUS_AGAIN;
     if (status != STATUS_OK) {
         extent_release(store, extent);
         return status;
@@ -140,7 +140,7 @@ static enum status wait_for(struct store *store, enum tier tier, uint32_t size)
     enum hope hope = hope_for(store, tier, size);
     enum status status = hope == HOPE_NONE ? STATUS_FULL : upkeep_want_room(store, tier, missing);
 
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         renew_claim(store, tier, body, hope == HOPE_GOOD);
     else if (body >= store->claims[tier].target)
         reserve_drop_claim(store, tier);
@@ -176,15 +176,15 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
 {
     bool suits_device = arena_capacity(&store->pool->arenas[TIER_DEVICE]) > 0 &&
                         size >= store->pool->config.device_min_value;
-    enum status status = STATUS_PENDING;
+    enum status status = STATUS_AGAIN;
 
     if (size > EXTENT_MAX_SIZE)
         return STATUS_TOO_LARGE;
     if (suits_device)
         status = allocate(store, TIER_DEVICE, size, extent);
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         status = allocate(store, TIER_HOST, size, extent);
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         return suits_device ? wait_for_either(store, size) : wait_for(store, TIER_HOST, size);
     if (status == STATUS_OK && suits_device)
         note_turn(store, *extent);

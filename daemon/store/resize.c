@@ -4,7 +4,7 @@
  */
 #include <sys/mman.h>
 
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     DOUBLE_AT_QUARTER_KEYS = 17, /* 4.25 keys a bucket */
@@ -122,7 +122,7 @@ enum status index_spread(struct store *store)
         return STATUS_FULL;
     store->crowded_until_ms = store->now_ms + CROWDED_MS;
     upkeep_note_change(store);
-    return index_grow(store, SPLIT_BATCH) ? STATUS_PENDING : upkeep_want_room(store, TIER_HOST, 1);
+    return index_grow(store, SPLIT_BATCH) ? STATUS_AGAIN : upkeep_want_room(store, TIER_HOST, 1);
 }
 
 static uint64_t buckets_without_last_block(const struct store *store)

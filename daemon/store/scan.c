@@ -2,7 +2,7 @@
  * A scan goes through the keys in the order of their hashes read backwards. Each bucket is one
  * range of that order at any size of the index, and a cursor is just a place in it.
  */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 struct placed_record {
     uint64_t place;

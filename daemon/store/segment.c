@@ -1,5 +1,5 @@
 /* The log: segments, the queues that they form, and the accounts of what lives in them. */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     GATHER_MOST_SKIPPED = 256,

@@ -1,4 +1,4 @@
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 /* In the block's line of the pool. */
 struct slab_block {

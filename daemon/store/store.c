@@ -1,6 +1,6 @@
 #include <stdlib.h>
 
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum { MOST_RUNS = EXTENT_MAX_SIZE / BLOCK_SIZE_BYTES };
 

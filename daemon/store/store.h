@@ -4,7 +4,7 @@
  * Threads: only the worker that owns it, except where noted. No call blocks, and each does a
  * bounded amount of work.
  *
- * A call that needs memory returns STATUS_PENDING when room can be made but is not there yet:
+ * A call that needs memory returns STATUS_AGAIN when room can be made but is not there yet:
  * nothing has changed, and the caller runs store_step() and tries again. STATUS_FULL is final.
  */
 #pragma once

@@ -2,7 +2,7 @@
  * The tails of extents, packed into shared blocks by best fit. A tail may be split, so holes get
  * used; when they pile up all the same, packing empties the emptiest blocks into the others.
  */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     LEAST_SPLIT_PAGES = 4,

@@ -1,5 +1,5 @@
 /* Decides what store_step() does, and which partition makes room when the pool runs out. */
-#include "daemon/store/partition.h"
+#include "daemon/store/private.h"
 
 enum {
     /* A step's budget grows with the writes since the last one, so that upkeep keeps up. */
@@ -115,9 +115,9 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
     if (own > 0 && !(asked && store->hot.evict))
         store->wanted |= 1U << tier;
     if (own > 0 || asked || arena_leaving(&store->pool->arenas[tier]) > 0)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     /* A peer may have freed its last just before its offer was read. */
-    return arena_available(&store->pool->arenas[tier]) >= blocks ? STATUS_PENDING : STATUS_FULL;
+    return arena_available(&store->pool->arenas[tier]) >= blocks ? STATUS_AGAIN : STATUS_FULL;
 }
 
 /* One batch of the cheapest way to free memory. Returns its cost, or 0 if there is no way. */

@@ -13,6 +13,9 @@ const char *status_text(enum status status)
         return text;
         STATUSES(AS_CASE)
 #undef AS_CASE
+    case STATUS_AGAIN:
+    case STATUS_CANCELLED:
+        break;
     }
     return "unknown status";
 }

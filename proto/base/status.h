@@ -1,4 +1,13 @@
-/* The one status enum. Its numbers travel on the wire and equal kvd_status's: never change one. */
+/*
+ * The one status enum. Up to STATUS_PENDING its numbers equal kvd_status's, and all but that one
+ * travel on the wire: never change one. Three statuses are not outcomes, and mean one thing each:
+ *
+ *   STATUS_PENDING    The work has started, and will end by itself. Do not start it again.
+ *   STATUS_AGAIN      The work cannot be done yet, and nothing has changed. Call again later.
+ *   STATUS_CANCELLED  The work was given up before its end, though no step of it failed.
+ *
+ * Whether a step did any work, or has more to do, is a bool and no status.
+ */
 #pragma once
 
 /* clang-format off */
@@ -29,11 +38,13 @@
     X(PENDING,          23, "not done yet")
 /* clang-format on */
 
-/* STATUS_PENDING means "nothing has changed; try again later", and never travels. */
 enum status {
 #define AS_ENUM(name, number, text) STATUS_##name = (number),
     STATUSES(AS_ENUM)
 #undef AS_ENUM
+    /* These stay inside the process, and leave the next numbers free for kvd_status. */
+    STATUS_AGAIN = 254,
+    STATUS_CANCELLED = 255
 };
 
 /* A peer's status. Those that are unknown, or that only a client can judge, are its error. */

@@ -20,11 +20,11 @@ static enum status copy_frame(const struct ring *ring, uint32_t seq, uint64_t se
                               bool checksums, uint8_t *copy, struct frame_header *header)
 {
     /* A WRITE's bytes land in any order, so with checksums a wrong frame is just not whole yet. */
-    enum status wrong = checksums ? STATUS_PENDING : STATUS_PROTOCOL;
+    enum status wrong = checksums ? STATUS_AGAIN : STATUS_PROTOCOL;
     const uint8_t *frame = ring_slot(ring, seq);
 
     if (!ring_has(ring, seq))
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     size_t size = le16toh(*(const volatile uint16_t *)(const void *)(frame + FRAME_AT_SIZE));
     if (size < FRAME_HEADER_SIZE || size > ring->frame_size)
         return wrong;

@@ -94,7 +94,7 @@ enum { RING_COLLECT_SIZE = FRAME_HEADER_SIZE + WIRE_MAX_OP + WIRE_MAX_FRAME };
 
 /*
  * Copies out the group that starts at seq, and checks the copy, so that nothing which its writer
- * does meanwhile matters. STATUS_PENDING: it is not all there, or a checksum does not hold yet.
+ * does meanwhile matters. STATUS_AGAIN: it is not all there, or a checksum does not hold yet.
  * STATUS_PROTOCOL: it never will be.
  */
 enum status ring_collect(const struct ring *ring, uint32_t seq, uint64_t session, bool checksums,
@@ -109,7 +109,7 @@ static inline enum status ring_peek(const struct ring *ring, uint32_t seq, uint6
     /* Even one small reply reaches into the second line. Fetch both at once. */
     __builtin_prefetch(frame + CACHE_LINE);
     if (!ring_has(ring, seq))
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     size_t size = load_u16(frame + FRAME_AT_SIZE);
     if (frame[FRAME_AT_KIND] != FRAME_WHOLE || size < FRAME_HEADER_SIZE || size > ring->frame_size)
         return ring_collect(ring, seq, session, false, copy, group);

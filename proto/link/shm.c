@@ -36,7 +36,7 @@ void shm_decode_export(struct decoder *in, struct gpu_export *exported)
 static enum status socket_failed(struct error *err)
 {
     if (errno == EAGAIN || errno == EINTR)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     return FAIL(err, STATUS_UNAVAILABLE, "the connection was lost: %m");
 }
 

@@ -30,9 +30,9 @@ void shm_place_rings(uint8_t *mapping, uint32_t worker, struct rings *rings);
 void shm_encode_export(struct encoder *out, const struct gpu_export *exported);
 void shm_decode_export(struct decoder *in, struct gpu_export *exported);
 
-/* Sends a message, with a descriptor unless that is -1. STATUS_PENDING if the socket is full. */
+/* Sends a message, with a descriptor unless that is -1. STATUS_AGAIN if the socket is full. */
 enum status shm_send(int socket, struct bytes message, int fd, struct error *err);
 
-/* Receives one, or returns STATUS_PENDING. On STATUS_OK the caller closes *fd unless it is -1. */
+/* Receives one, or returns STATUS_AGAIN. On STATUS_OK the caller closes *fd unless it is -1. */
 enum status shm_receive(int socket, uint8_t buffer[WIRE_MAX_CONTROL], struct bytes *message,
                         int *fd, struct error *err);

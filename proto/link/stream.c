@@ -105,7 +105,7 @@ enum status stream_flush(struct stream *stream, struct error *err)
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = stream->pushed.size > 0 ? 3 : 1};
     ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
     if (sent < 0)
-        return errno == EAGAIN || errno == EINTR ? STATUS_PENDING : connection_lost(err);
+        return errno == EAGAIN || errno == EINTR ? STATUS_AGAIN : connection_lost(err);
 
     size_t borrowed = (size_t)sent - MIN((size_t)sent, parts[0].iov_len);
     borrowed = MIN(borrowed, stream->pushed.size);
@@ -113,7 +113,7 @@ enum status stream_flush(struct stream *stream, struct error *err)
         stream->pushed = bytes_of(stream->pushed.data + borrowed, stream->pushed.size - borrowed);
     stream->out_start += (size_t)sent - borrowed;
     if (stream_backlog(stream) > 0)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     stream->out_start = stream->out_end = 0;
     return STATUS_OK;
 }
@@ -122,13 +122,13 @@ static enum status receive(struct stream *stream, void *to, size_t size, size_t 
                            struct error *err)
 {
     if (stream->drained)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     ssize_t result = recv(stream->fd, to, size, MSG_DONTWAIT);
     stream->drained = result < (ssize_t)size;
     if (result == 0)
         return FAIL(err, STATUS_UNAVAILABLE, "the peer closed the connection");
     if (result < 0)
-        return errno == EAGAIN || errno == EINTR ? STATUS_PENDING : connection_lost(err);
+        return errno == EAGAIN || errno == EINTR ? STATUS_AGAIN : connection_lost(err);
     *got = (size_t)result;
     return STATUS_OK;
 }

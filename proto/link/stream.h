@@ -49,15 +49,15 @@ static inline size_t stream_backlog(const struct stream *stream)
     return stream->out_end - stream->out_start + stream->pushed.size;
 }
 
-/* STATUS_PENDING if the socket took only part. */
+/* STATUS_AGAIN if the socket took only part. */
 enum status stream_flush(struct stream *stream, struct error *err);
 
 /*
- * The next frame, valid until the next call, or STATUS_PENDING. Both this and stream_read() spare
+ * The next frame, valid until the next call, or STATUS_AGAIN. Both this and stream_read() spare
  * the system call while `drained` is set: clear it when there may be more.
  */
 enum status stream_next(struct stream *stream, struct bytes *frame, struct error *err);
 
-/* Reads some of a push's bytes. STATUS_PENDING if there are none yet. */
+/* Reads some of a push's bytes. STATUS_AGAIN if there are none yet. */
 enum status stream_read(struct stream *stream, void *to, size_t size, size_t *got,
                         struct error *err);

@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/link/near.h"
-#include "daemon/link/tcp_session.h"
+#include "daemon/link/in_process.h"
+#include "daemon/link/tcp/session.h"
 #include "daemon/serve/copy.h"
 #include "proto/link/stream.h"
 #include "tests/fuzz/fuzz.h"
@@ -104,9 +104,9 @@ static enum status borrow(struct lane *lane, const struct piece *piece, struct r
 }
 
 #define RING_LINK                                                                                  \
-    .park_ns = NEAR_PARK_NS, .send_control = check_control, .open_lane = near_open_lane,           \
-    .stop = stop, .destroy = near_free_lanes, .send_reply = send_reply, .start_move = copy_start,  \
-    .borrow = borrow
+    .park_ns = IN_PROCESS_PARK_NS, .send_control = check_control,                                  \
+    .open_lane = in_process_open_lane, .stop = stop, .destroy = in_process_free_lanes,             \
+    .send_reply = send_reply, .start_move = copy_start, .borrow = borrow
 
 static const struct session_link shared_link = {RING_LINK, .transport = TRANSPORT_SHM};
 static const struct session_link lossy_link = {RING_LINK, .transport = TRANSPORT_RDMA,
@@ -122,7 +122,7 @@ static void write_into_ring(struct lane *lane, struct bytes frame)
     size_t size = load_u16(slot + FRAME_AT_SIZE);
     if (size >= FRAME_HEADER_SIZE && size <= ring->frame_size)
         store_u32(slot + FRAME_AT_CHECKSUM, frame_checksum(slot, size));
-    near_acknowledge(lane, client.acked);
+    in_process_acknowledge(lane, client.acked);
 }
 
 /* ---- TCP ---- */
@@ -163,7 +163,7 @@ static void drain(void)
     stream.drained = false;
     while ((status = read_frame()) == STATUS_OK)
         continue;
-    CHECK(status == STATUS_PENDING || status == STATUS_UNAVAILABLE);
+    CHECK(status == STATUS_AGAIN || status == STATUS_UNAVAILABLE);
 }
 
 /* ---- Both ---- */
@@ -182,7 +182,7 @@ static void deliver(uint8_t kind, struct bytes frame)
         write_into_ring(lane, frame);
     } else if (lane && kind != FRAME_PUSH) {
         struct frame_header nudge = frame_read_header(frame.data);
-        near_acknowledge(lane, client.acked);
+        in_process_acknowledge(lane, client.acked);
         lane_take_nudge(lane->worker, &nudge);
     }
     still_run(client.server);

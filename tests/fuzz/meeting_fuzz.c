@@ -11,7 +11,7 @@
 #define RECORD_KEY "kvd:cluster:node"
 #define NOW_MS UINT64_C(1800000000000)
 
-enum { CONTROL, VERBS, OFFER, ANSWER, KNOCK, DOORS, RECORD };
+enum { CONTROL, VERBS, OFFER, ANSWER, REQUEST, LISTENERS, RECORD };
 
 /* The rest of a record's tag. */
 enum { KIND_SHIFT = 3, WITH_SECRET = 1 << 5, ANONYMOUS = 1 << 6, UNSEALED = 1 << 7 };
@@ -47,16 +47,16 @@ static struct bytes recode_control(struct bytes in, uint8_t *out)
     return control_encode(out, &message);
 }
 
-static struct bytes recode_doors(struct bytes in, uint8_t *out)
+static struct bytes recode_listeners(struct bytes in, uint8_t *out)
 {
     struct qp_bytes qps = {.size = (uint16_t)MIN(in.size, sizeof qps.data)};
-    struct door_signs signs;
+    struct listener_addresses signs;
 
     copy_small(qps.data, in.data, qps.size);
-    if (!door_signs_decode(&qps, &signs))
+    if (!listener_addresses_decode(&qps, &signs))
         return bytes_of(out, 0);
-    CHECK(signs.count <= MEETING_MAX_DOORS);
-    door_signs_encode(&qps, &signs);
+    CHECK(signs.count <= MEETING_MAX_LISTENERS);
+    listener_addresses_encode(&qps, &signs);
     return bytes_of(memcpy(out, qps.data, qps.size), qps.size);
 }
 
@@ -94,10 +94,10 @@ static struct bytes recode(uint8_t tag, struct bytes in, uint8_t *out)
         return offer_decode(in, &offer) ? offer_encode(out, &offer) : refused;
     case ANSWER:
         return answer_decode(in, &answer) ? answer_encode(out, &answer) : refused;
-    case KNOCK:
-        return knock_decode(in, &id) ? knock_encode(out, id) : refused;
-    case DOORS:
-        return recode_doors(in, out);
+    case REQUEST:
+        return meet_request_decode(in, &id) ? meet_request_encode(out, id) : refused;
+    case LISTENERS:
+        return recode_listeners(in, out);
     default:
         return recode_record(tag, in, out);
     }
@@ -183,9 +183,10 @@ void fuzz_make_seeds(void)
     seed(OFFER, offer_encode(out, &(struct offer){.place = place}));
     seed(ANSWER, answer_encode(out, &(struct answer){.place = place}));
     seed(ANSWER, answer_encode(out, &(struct answer){.refusal = {STATUS_LIMIT, "full"}}));
-    seed(KNOCK, knock_encode(out, 1));
-    door_signs_encode(&node.rdma, &(struct door_signs){.count = 1, .items[0].place = place});
-    seed(DOORS, bytes_of(node.rdma.data, node.rdma.size));
+    seed(REQUEST, meet_request_encode(out, 1));
+    listener_addresses_encode(&node.rdma,
+                              &(struct listener_addresses){.count = 1, .items[0].place = place});
+    seed(LISTENERS, bytes_of(node.rdma.data, node.rdma.size));
     for (int i = 0; i < 6; i++) {
         uint8_t tag = RECORD | (i % 3) << KIND_SHIFT | (i < 3 ? WITH_SECRET : 0);
         struct record_context context = context_of(tag);

@@ -86,7 +86,7 @@ static enum status receive_control(struct link *link, struct bytes *message, str
     (void)err;
     *message = server.control;
     server.control.size = 0;
-    return message->size > 0 ? STATUS_OK : STATUS_PENDING;
+    return message->size > 0 ? STATUS_OK : STATUS_AGAIN;
 }
 
 static enum status open_lane(struct link *link, const struct lane_grant *grant,

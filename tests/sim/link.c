@@ -241,7 +241,7 @@ static enum status client_receive_control(struct link *link, struct bytes *messa
         *message = bytes_of(wire->lent->data, wire->lent->size);
     else if (wire->hung_up || (wire->probed && !wire->serving))
         return FAIL(err, STATUS_UNAVAILABLE, "the connection was lost");
-    return wire->lent ? STATUS_OK : STATUS_PENDING;
+    return wire->lent ? STATUS_OK : STATUS_AGAIN;
 }
 
 static enum status client_open_lane(struct link *link, const struct lane_grant *grant,

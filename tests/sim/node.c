@@ -240,7 +240,7 @@ static void write_step(uint32_t worker)
     enum status status = storage_write_step(storage, worker, sim.now_ns, &err);
     if (status == STATUS_OK)
         wake_writer(NULL, worker);
-    else if (status == STATUS_PENDING)
+    else if (status == STATUS_AGAIN)
         write_ns[worker] =
             MIN(write_ns[worker], MAX(storage_next_write_ns(storage, worker), sim.now_ns + 1));
     else if (disk->failing)

@@ -277,7 +277,7 @@ bool rig_turn_writers(struct rig *rig)
         ran = true;
         enum status status = storage_write_step(rig->storage, i, now_ns, &rig->err);
         worker->writer_awake = status == STATUS_OK;
-        rig->died = status != STATUS_OK && status != STATUS_PENDING;
+        rig->died = status != STATUS_OK && status != STATUS_AGAIN;
     }
     return ran;
 }
@@ -323,7 +323,7 @@ static enum status try_change(struct rig_worker *worker, struct change *change)
 
     if (change->kind == PUT && item->size > STORE_MAX_SMALL && !item->extent)
         status = store_reserve(worker->store, item->size, &item->extent);
-    change->waits_for_store = status == STATUS_PENDING;
+    change->waits_for_store = status == STATUS_AGAIN;
     if (status == STATUS_OK && journal)
         status = journal_reserve(journal, key.size, change->kind == PUT ? item->size : 0);
     if (status != STATUS_OK)
@@ -338,7 +338,7 @@ static enum status try_change(struct rig_worker *worker, struct change *change)
     status = change->kind == PUT     ? store_put(worker->store, &change->lookup, none, item)
              : change->kind == TOUCH ? store_touch(worker->store, &change->lookup, none, item)
                                      : store_delete(worker->store, &change->lookup, none);
-    change->waits_for_store = status == STATUS_PENDING;
+    change->waits_for_store = status == STATUS_AGAIN;
     if (status != STATUS_OK || !journal)
         return status;
     if (change->kind == DELETE)
@@ -360,16 +360,16 @@ static enum status make_change(struct rig *rig, uint32_t key, int kind, struct r
                                      .marks = value.marks,
                                      .expires_at_ms = value.expires_at_ms}};
     struct rig_worker *worker = look_up(rig, key, text, &change.lookup);
-    enum status status = STATUS_PENDING;
+    enum status status = STATUS_AGAIN;
 
     store_set_time(worker->store, rig->unix_ms);
     worker->awake = true;
-    for (int turns = 0; status == STATUS_PENDING && !rig->died; turns++) {
+    for (int turns = 0; status == STATUS_AGAIN && !rig->died; turns++) {
         assert(turns < MAX_WAIT_TURNS);
         worker->awake |= change.waits_for_store;
         if (worker->awake)
             status = try_change(worker, &change);
-        if (status == STATUS_PENDING && !turn_all(rig) && !worker->awake) {
+        if (status == STATUS_AGAIN && !turn_all(rig) && !worker->awake) {
             tick(rig, 10 * NS_PER_MS);
             turns += MAX_WAIT_TURNS / 1000;
         }

@@ -73,7 +73,7 @@ enum status storage_rig_open(struct rig *rig);
 enum status storage_rig_stop(struct rig *rig); /* cleanly, and closes */
 void storage_rig_kill(struct rig *rig);        /* the disk keeps all that was written */
 
-/* Each waits while the journal says STATUS_PENDING. STATUS_SYSTEM if the rig died meanwhile. */
+/* Each waits while the journal says STATUS_AGAIN. STATUS_SYSTEM if the rig died meanwhile. */
 enum status storage_rig_put(struct rig *rig, uint32_t key, struct rig_value value);
 enum status storage_rig_touch(struct rig *rig, uint32_t key, struct rig_value value);
 enum status storage_rig_delete(struct rig *rig, uint32_t key);

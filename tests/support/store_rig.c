@@ -122,7 +122,7 @@ void rig_set_clock_back(struct rig *rig, uint64_t ms)
 
 bool rig_retry(struct rig *rig, enum status status, uint32_t *tries)
 {
-    if (status != STATUS_PENDING)
+    if (status != STATUS_AGAIN)
         return false;
     assert_in_range(++*tries, 0, MOST_TRIES);
     rig_step(rig);

@@ -44,7 +44,7 @@ void rig_settle(struct rig *rig);
 void rig_pass_time(struct rig *rig, uint64_t ms);
 void rig_set_clock_back(struct rig *rig, uint64_t ms);
 
-/* For a caller that got STATUS_PENDING: steps, and fails the test if it has waited too often. */
+/* For a caller that got STATUS_AGAIN: steps, and fails the test if it has waited too often. */
 bool rig_retry(struct rig *rig, enum status status, uint32_t *tries);
 
 struct store *rig_store(struct rig *rig, uint64_t key);
@@ -58,7 +58,7 @@ void rig_fill_small(uint8_t *value, uint32_t size, uint64_t stamp);
 void rig_fill_extent(struct rig *rig, const struct extent *extent, uint32_t size, uint64_t stamp);
 void rig_check_value(struct rig *rig, const struct item *item, uint64_t stamp);
 
-/* Each of these waits out STATUS_PENDING. rig_write() makes a value of item->size. */
+/* Each of these waits out STATUS_AGAIN. rig_write() makes a value of item->size. */
 enum status rig_reserve(struct rig *rig, uint64_t key, uint32_t size, struct extent **extent);
 enum status rig_write(struct rig *rig, uint64_t key, uint64_t stamp, struct store_rules rules,
                       struct item *item);

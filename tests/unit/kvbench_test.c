@@ -249,7 +249,7 @@ static void memcached_replies_may_be_split_anywhere(void **state)
     (void)state;
     for (size_t size = 1; size < reply.size; size++)
         assert_int_equal(memcached_read_reply(bytes_of(reply.data, size), &op, &used, &err),
-                         STATUS_PENDING);
+                         STATUS_AGAIN);
     assert_int_equal(memcached_read_reply(reply, &op, &used, &err), STATUS_OK);
     assert_int_equal(used, reply.size);
     assert_memory_equal(value, "\r\nEND\r\n", sizeof value);

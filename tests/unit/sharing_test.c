@@ -11,7 +11,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
-#include "daemon/link/near.h"
+#include "daemon/link/in_process.h"
 #include "daemon/serve/server.h"
 
 enum { WORKERS = 4, KEYS = 100, MOST_RANGES = 256, MOST_BYTES = 256 << 20 };
@@ -68,7 +68,7 @@ static size_t compare(struct survey *survey, uint8_t writers)
     return changed;
 }
 
-static void send_frame(struct writer *requests, uint32_t worker, uint64_t value)
+static void send_frame(struct packer *requests, uint32_t worker, uint64_t value)
 {
     for (uint64_t key = 0, sent = 0; sent < KEYS; key++) {
         struct wire_op get = {.code = OP_GET, .key = bytes_of(&key, sizeof key)};
@@ -79,11 +79,11 @@ static void send_frame(struct writer *requests, uint32_t worker, uint64_t value)
 
         if (placement_worker(placement_hash(get.key), WORKERS) != worker)
             continue;
-        assert_true(writer_append_op(requests, &put, 0) && writer_append_op(requests, &get, 0));
+        assert_true(packer_append_op(requests, &put, 0) && packer_append_op(requests, &get, 0));
         sent++;
     }
-    writer_seal(requests, 0);
-    writer_publish(requests, requests->sealed);
+    packer_seal(requests, 0);
+    packer_publish(requests, requests->sealed);
 }
 
 static void serve(struct worker *worker)
@@ -100,13 +100,13 @@ static void stop(struct session *session)
 static void workers_write_no_line_in_common(void **state)
 {
     static const struct session_link link = {.park_ns = 60 * NS_PER_S,
-                                             .open_lane = near_open_lane,
+                                             .open_lane = in_process_open_lane,
                                              .stop = stop,
-                                             .destroy = near_free_lanes};
+                                             .destroy = in_process_free_lanes};
     static struct session session;
     struct server_config config = {
         .memory = 8 << 20, .workers = WORKERS, .max_sessions = 1, .sessions_memory = 16 << 20};
-    struct writer requests[WORKERS];
+    struct packer requests[WORKERS];
     struct server *server;
     struct counters sum;
     struct error err;
@@ -125,7 +125,7 @@ static void workers_write_no_line_in_common(void **state)
     for (uint32_t i = 0; i < WORKERS; i++) {
         struct lane *lane = session.lanes[i];
 
-        writer_init(&requests[i], &lane->rings.requests, lane->session_id, i, false);
+        packer_init(&requests[i], &lane->rings.requests, lane->session_id, i, false);
         send_frame(&requests[i], i, 1);
         serve(server->workers[i]);
         send_frame(&requests[i], i, 2);

@@ -149,7 +149,7 @@ static void slow_disk_holds_writers_back(void **state)
         journal_put(journal, bytes_of("k", 1), &item);
         assert_true(accepted < rig->config.buffer_size);
     }
-    assert_int_equal(journal_reserve(journal, 1, sizeof bytes), STATUS_PENDING);
+    assert_int_equal(journal_reserve(journal, 1, sizeof bytes), STATUS_AGAIN);
     assert_true(journal_durable(journal) < journal_mark(journal));
 
     rig_pass(rig, 0);
@@ -172,7 +172,7 @@ static void second_takes_no_write_while_a_sync_is_a_second_late(void **state)
     journal_step(journal, start_ns + 900 * NS_PER_MS);
     assert_int_equal(journal_reserve(journal, 1, 10), STATUS_OK);
     journal_step(journal, start_ns + 1100 * NS_PER_MS);
-    assert_int_equal(journal_reserve(journal, 1, 10), STATUS_PENDING);
+    assert_int_equal(journal_reserve(journal, 1, 10), STATUS_AGAIN);
     assert_int_equal(RIG_COUNT(rig, journal_lag_ms), 1100);
     rig_turn_writers(rig);
     assert_int_equal(journal_reserve(journal, 1, 10), STATUS_OK);
@@ -200,7 +200,7 @@ static void changes_before_a_long_value_do_not_wait_for_it(void **state)
     rig->config.memory = 128 << 20;
     assert_reopens(rig);
     /* Sets room aside, so that the writer meets both changes at once. */
-    assert_int_equal(journal_reserve(rig->workers[0].journal, 1, 80 << 20), STATUS_PENDING);
+    assert_int_equal(journal_reserve(rig->workers[0].journal, 1, 80 << 20), STATUS_AGAIN);
     rig_pass(rig, 0);
     assert_int_equal(put(rig, 0, 10), STATUS_OK);
     uint64_t mark = journal_mark(rig->workers[0].journal);

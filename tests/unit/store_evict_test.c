@@ -189,7 +189,7 @@ static void put_until(struct rig *rig, uint64_t *key, enum status wanted)
         status = store_put(rig->stores[0], &lookup, (struct store_rules){0}, &item);
         *key += status == STATUS_OK;
         rig_step(rig);
-        rig_pass_time(rig, status == STATUS_PENDING);
+        rig_pass_time(rig, status == STATUS_AGAIN);
         assert_in_range(rig->now_ms, start_ms, start_ms + 3000);
     }
 }
@@ -216,7 +216,7 @@ static void refusals_far_apart_are_not_a_lasting_one(void **state __attribute__(
     struct rig rig;
 
     open_with_switch(&rig, &allowed);
-    put_until(&rig, &key, STATUS_PENDING);
+    put_until(&rig, &key, STATUS_AGAIN);
     rig_pass_time(&rig, 60000);
     uint64_t start_ms = rig.now_ms;
     put_until(&rig, &key, STATUS_FULL);

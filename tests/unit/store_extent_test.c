@@ -162,7 +162,7 @@ static void a_write_waits_for_memory_that_only_the_disk_holds(void **state __att
 
         store_unpin(rig.stores[0], item.extent);
         for (int i = 0; i < 100; i++) {
-            assert_int_equal(store_reserve(rig.stores[1], 5 * MIB, &extent), STATUS_PENDING);
+            assert_int_equal(store_reserve(rig.stores[1], 5 * MIB, &extent), STATUS_AGAIN);
             rig_step(&rig);
         }
         store_unpin_for_disk(rig.stores[0], item.extent);
@@ -213,12 +213,12 @@ static void a_value_with_no_room_is_refused_while_others_go_on_writing(void **st
                                                                        __attribute__((unused)))
 {
     uint64_t random = rig_seed();
-    enum status status = STATUS_PENDING;
+    enum status status = STATUS_AGAIN;
     struct extent *extent;
     struct rig rig;
 
     rig_open(&rig, (struct rig_config){.size = 32 * MIB, .partitions = 2});
-    for (uint64_t i = 0; status == STATUS_PENDING; i++) {
+    for (uint64_t i = 0; status == STATUS_AGAIN; i++) {
         uint64_t key = i < 16000 ? i : rig_random(&random) % 16000;
 
         assert_int_equal(rig_put_expiring(&rig, key, rig_random(&random) % 2000, key % 50 ? 0 : 99),
@@ -241,7 +241,7 @@ static void memory_gathered_for_an_abandoned_value_comes_back(void **state __att
     for (uint64_t key = 0; key < 8; key++)
         rig_put(&rig, key, MIB);
     size_t used = pool_used(rig.pool);
-    assert_int_equal(store_reserve(rig_store(&rig, 0), 14 * MIB, &extent), STATUS_PENDING);
+    assert_int_equal(store_reserve(rig_store(&rig, 0), 14 * MIB, &extent), STATUS_AGAIN);
     rig_settle(&rig);
     rig_pass_time(&rig, 1000);
     rig_settle(&rig);
@@ -258,7 +258,7 @@ static void a_clock_set_back_does_not_keep_what_was_gathered(void **state __attr
     for (uint64_t key = 0; key < 8; key++)
         rig_put(&rig, key, MIB);
     size_t used = pool_used(rig.pool);
-    assert_int_equal(store_reserve(rig_store(&rig, 0), 14 * MIB, &extent), STATUS_PENDING);
+    assert_int_equal(store_reserve(rig_store(&rig, 0), 14 * MIB, &extent), STATUS_AGAIN);
     rig_settle(&rig);
     rig_set_clock_back(&rig, 3600000);
     rig_pass_time(&rig, 1000);
@@ -295,7 +295,7 @@ static void a_value_in_many_runs_is_freed_in_steps(void **state __attribute__((u
     /* Meanwhile a write that needs the memory waits for it, and a close frees what is left. */
     assert_int_equal(store_reserve(rig.stores[0], SIZE, &extent), STATUS_OK);
     store_unpin(rig_store(&rig, 0), extent);
-    assert_int_equal(store_reserve(rig.stores[1], SIZE, &extent), STATUS_PENDING);
+    assert_int_equal(store_reserve(rig.stores[1], SIZE, &extent), STATUS_AGAIN);
     assert_int_equal(rig_reserve(&rig, 1, SIZE, &extent), STATUS_OK);
     store_unpin(rig.stores[1], extent);
     rig_close(&rig);

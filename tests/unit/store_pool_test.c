@@ -167,9 +167,9 @@ static uint8_t *first_byte(const struct fixture *fixture, const struct extent *e
 static bool is_pending(struct store *store, enum status status, uint64_t deadline_ns)
 {
     store_set_time(store, clock_now_ns() / NS_PER_MS);
-    if (!store_step(store) && status == STATUS_PENDING)
+    if (!store_step(store) && status == STATUS_AGAIN)
         sched_yield();
-    return status == STATUS_PENDING && clock_now_ns() < deadline_ns;
+    return status == STATUS_AGAIN && clock_now_ns() < deadline_ns;
 }
 
 static enum status write_value(struct fixture *fixture, struct store *store,

@@ -45,38 +45,38 @@ static void an_offer_that_a_device_would_misread_is_refused(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT_OF(bad); i++)
         assert_false(offer_decode(offer_encode(buffer, &bad[i]), &offer));
-    assert_false(offer_decode(knock_encode(buffer, 1), &offer));
+    assert_false(offer_decode(meet_request_encode(buffer, 1), &offer));
 }
 
 static void a_long_refusal_is_cut_to_fit_a_rejection(void **state)
 {
     uint8_t buffer[MEETING_MAX_SIZE];
-    struct answer sent = {.knock = 9};
+    struct answer sent = {.request_id = 9};
     struct answer got;
 
     (void)state;
     error_set(&sent.refusal, STATUS_LIMIT, "no room %0500d", 0);
     assert_true(answer_decode(answer_encode(buffer, &sent), &got));
-    assert_int_equal(got.knock, 9);
+    assert_int_equal(got.request_id, 9);
     assert_int_equal(got.refusal.status, STATUS_LIMIT);
     assert_memory_equal(got.refusal.text, sent.refusal.text, 100);
 }
 
-static void the_most_doors_fit_a_record(void **state)
+static void the_most_listeners_fit_a_record(void **state)
 {
-    struct door_signs sent = {.count = MEETING_MAX_DOORS};
-    struct door_signs got;
+    struct listener_addresses sent = {.count = MEETING_MAX_LISTENERS};
+    struct listener_addresses got;
     struct qp_bytes bytes;
 
     (void)state;
     for (uint32_t i = 0; i < sent.count; i++)
-        sent.items[i] = (struct door_sign){roce, {104, 3, 0x8001}, {i, i}};
-    door_signs_encode(&bytes, &sent);
-    assert_true(door_signs_decode(&bytes, &got));
-    assert_int_equal(got.items[MEETING_MAX_DOORS - 1].mailbox.qpn, MEETING_MAX_DOORS - 1);
+        sent.items[i] = (struct listener_address){roce, {104, 3, 0x8001}, {i, i}};
+    listener_addresses_encode(&bytes, &sent);
+    assert_true(listener_addresses_decode(&bytes, &got));
+    assert_int_equal(got.items[MEETING_MAX_LISTENERS - 1].mailbox.qpn, MEETING_MAX_LISTENERS - 1);
     assert_int_equal(got.items[0].fabric.pkey, 0x8001);
     bytes.size--;
-    assert_false(door_signs_decode(&bytes, &got));
+    assert_false(listener_addresses_decode(&bytes, &got));
 }
 
 static void cut_control_messages_are_refused_and_later_types_pass(void **state)
@@ -148,7 +148,7 @@ int main(void)
         cmocka_unit_test(an_offer_keeps_its_bytes_and_may_be_padded),
         cmocka_unit_test(an_offer_that_a_device_would_misread_is_refused),
         cmocka_unit_test(a_long_refusal_is_cut_to_fit_a_rejection),
-        cmocka_unit_test(the_most_doors_fit_a_record),
+        cmocka_unit_test(the_most_listeners_fit_a_record),
         cmocka_unit_test(cut_control_messages_are_refused_and_later_types_pass),
         cmocka_unit_test(messages_survive_any_fragment_size_and_a_spool_is_bounded),
         cmocka_unit_test(infiniband_has_a_global_header_only_where_it_needs_one),

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 
 #include "proto/auth/proof.h"
-#include "proto/link/writer.h"
+#include "proto/link/packer.h"
 
 static void assert_bytes(struct bytes got, const char *hex)
 {
@@ -185,7 +185,7 @@ static void longest_welcome_fits_and_may_grow(void **state)
 
 struct lane_ends {
     struct rings rings;
-    struct writer writer;
+    struct packer packer;
     void *memory;
     uint8_t copy[RING_COLLECT_SIZE];
     struct group group;
@@ -196,12 +196,12 @@ static void open_ends(struct lane_ends *ends, uint32_t frame_size)
     ends->rings =
         (struct rings){.requests = {NULL, WIRE_MIN_REQUEST_RING / frame_size, frame_size}};
     ends->memory = rings_allocate(&ends->rings);
-    writer_init(&ends->writer, &ends->rings.requests, 0x1122334455667788, 3, true);
+    packer_init(&ends->packer, &ends->rings.requests, 0x1122334455667788, 3, true);
 }
 
 static enum status collect(struct lane_ends *ends, uint32_t seq)
 {
-    return ring_collect(&ends->rings.requests, seq, ends->writer.session, true, ends->copy,
+    return ring_collect(&ends->rings.requests, seq, ends->packer.session, true, ends->copy,
                         &ends->group);
 }
 
@@ -211,10 +211,10 @@ static void frame_with_any_wrong_byte_is_not_run(void **state)
     struct lane_ends ends;
 
     open_ends(&ends, 1024);
-    assert_true(writer_append_op(&ends.writer,
+    assert_true(packer_append_op(&ends.packer,
                                  &(struct wire_op){.code = OP_GET, .key = text_bytes("k")}, 0));
-    writer_seal(&ends.writer, 7);
-    struct bytes frame = writer_publish(&ends.writer, 1);
+    packer_seal(&ends.packer, 7);
+    struct bytes frame = packer_publish(&ends.packer, 1);
     assert_bytes(frame, "dcb155f2"
                         "01000000"
                         "07000000"
@@ -225,7 +225,7 @@ static void frame_with_any_wrong_byte_is_not_run(void **state)
                         "410000006b");
     for (size_t i = 0; i < frame.size; i++) {
         ((uint8_t *)frame.data)[i] ^= 0x10;
-        assert_int_equal(collect(&ends, 1), STATUS_PENDING);
+        assert_int_equal(collect(&ends, 1), STATUS_AGAIN);
         ((uint8_t *)frame.data)[i] ^= 0x10;
     }
     assert_int_equal(collect(&ends, 1), STATUS_OK);
@@ -245,18 +245,18 @@ static void largest_operation_crosses_the_smallest_ring_and_the_wrap(void **stat
 
         open_ends(&ends, frame_size);
         ring_publish(&ends.rings.requests, 0 - ends.rings.requests.slots);
-        ends.writer.sealed = ends.writer.acked = before;
-        assert_true(writer_append(&ends.writer, bytes_of(bytes, sizeof bytes), 0));
-        assert_false(writer_fits(&ends.writer, sizeof bytes));
-        for (uint32_t seq = ends.writer.sealed; seq != before; seq--) {
-            assert_int_equal(collect(&ends, before + 1), STATUS_PENDING);
-            writer_publish(&ends.writer, seq);
+        ends.packer.sealed = ends.packer.acked = before;
+        assert_true(packer_append(&ends.packer, bytes_of(bytes, sizeof bytes), 0));
+        assert_false(packer_fits(&ends.packer, sizeof bytes));
+        for (uint32_t seq = ends.packer.sealed; seq != before; seq--) {
+            assert_int_equal(collect(&ends, before + 1), STATUS_AGAIN);
+            packer_publish(&ends.packer, seq);
         }
         assert_int_equal(collect(&ends, before + 1), STATUS_OK);
         assert_true(bytes_equal(ends.group.payload, bytes_of(bytes, sizeof bytes)));
-        assert_false(writer_take_ack(&ends.writer, ends.writer.sealed + 1, ends.writer.sealed));
-        assert_true(writer_take_ack(&ends.writer, ends.group.last_seq, ends.writer.sealed));
-        assert_true(writer_fits(&ends.writer, sizeof bytes));
+        assert_false(packer_take_ack(&ends.packer, ends.packer.sealed + 1, ends.packer.sealed));
+        assert_true(packer_take_ack(&ends.packer, ends.group.last_seq, ends.packer.sealed));
+        assert_true(packer_fits(&ends.packer, sizeof bytes));
         free(ends.memory);
     }
 }

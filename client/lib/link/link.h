@@ -57,7 +57,7 @@ struct link_ops {
 
     /*
      * The next message that is not the link's own, valid until the link's next call, or
-     * STATUS_PENDING. Messages are found by receive() with `thorough` set.
+     * STATUS_AGAIN. Messages are found by receive() with `thorough` set.
      */
     enum status (*receive_control)(struct link *link, struct bytes *message, struct error *err);
 
@@ -98,14 +98,14 @@ struct link_ops {
     void (*probe)(struct link *link);
 
     /*
-     * Lets the server read and write a buffer. STATUS_PENDING: ask again after a thorough
+     * Lets the server read and write a buffer. STATUS_AGAIN: ask again after a thorough
      * receive(). STATUS_UNSUPPORTED or STATUS_LIMIT: not this buffer; the link still works.
      * Unless it has failed, a share goes to unshare(), pending or not.
      */
     enum status (*share)(struct link *link, const struct region *region, struct share *share,
                          struct error *err);
 
-    /* No move uses the share any more. STATUS_PENDING: the server has yet to let go; ask again. */
+    /* No move uses the share any more. STATUS_AGAIN: the server has yet to let go; ask again. */
     enum status (*unshare)(struct link *link, struct share *share);
 
     /*

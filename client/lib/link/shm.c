@@ -39,7 +39,7 @@ static enum status send_control(struct link *link, struct bytes message, struct 
 {
     enum status status = shm_send(link->fd, message, -1, err);
 
-    if (status == STATUS_PENDING)
+    if (status == STATUS_AGAIN)
         return FAIL(err, STATUS_UNAVAILABLE, "kvd has stopped reading its socket");
     return status;
 }
@@ -51,7 +51,7 @@ static enum status receive_control(struct link *link, struct bytes *message, str
     (void)err;
     *message = shm->control;
     shm->control.size = 0;
-    return message->size > 0 ? STATUS_OK : STATUS_PENDING;
+    return message->size > 0 ? STATUS_OK : STATUS_AGAIN;
 }
 
 static enum status start(struct link *link, const struct welcome *welcome, const struct dial *dial,
@@ -109,7 +109,7 @@ static enum status flush(struct link *link, struct error *err)
             shm->unsent_wakes--;
         }
     }
-    link->blocked = status == STATUS_PENDING;
+    link->blocked = status == STATUS_AGAIN;
     return link->blocked ? STATUS_OK : status;
 }
 
@@ -136,7 +136,7 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
         struct bytes message;
         int fd;
         enum status status = shm_receive(link->fd, shm->buffer, &message, &fd, err);
-        if (status == STATUS_PENDING)
+        if (status == STATUS_AGAIN)
             return flush(link, err);
         if (status != STATUS_OK)
             return status;
@@ -157,7 +157,7 @@ static enum status ask(struct shm_link *shm, const struct encoder *message, int 
                        struct error *err)
 {
     enum status status = shm->unanswered >= MOST_UNANSWERED
-                             ? STATUS_PENDING
+                             ? STATUS_AGAIN
                              : shm_send(shm->link.fd, encoded(message), fd, err);
 
     shm->unanswered += status == STATUS_OK;
@@ -190,7 +190,7 @@ static enum status offer(struct shm_link *shm, const struct region *region, stru
         return status;
     shm->keys[key] = KEY_OFFERED;
     *share = (struct share){.key = key, .state = &shm->keys[key]};
-    return STATUS_PENDING;
+    return STATUS_AGAIN;
 }
 
 static enum status share(struct link *link, const struct region *region, struct share *share,
@@ -201,7 +201,7 @@ static enum status share(struct link *link, const struct region *region, struct 
     if (!state)
         return offer(shm_of(link), region, share, err);
     if (*state != KEY_REFUSED)
-        return *state == KEY_SHARED ? STATUS_OK : STATUS_PENDING;
+        return *state == KEY_SHARED ? STATUS_OK : STATUS_AGAIN;
     *state = KEY_FREE;
     return FAIL(err, STATUS_LIMIT, "kvd could not map a buffer of ours; its log says why");
 }
@@ -223,7 +223,7 @@ static enum status unshare_buffer(struct link *link, struct share *share)
             *state = KEY_WITHDRAWING;
     }
     if (*state != KEY_WITHDRAWN && *state != KEY_REFUSED)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     *state = KEY_FREE;
     return STATUS_OK;
 }

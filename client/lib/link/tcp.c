@@ -87,7 +87,7 @@ static enum status flush(struct link *link, struct error *err)
         link->counters.doorbells++;
         status = stream_flush(&tcp->stream, err);
     }
-    link->blocked = status == STATUS_PENDING;
+    link->blocked = status == STATUS_AGAIN;
     return link->blocked ? STATUS_OK : status;
 }
 
@@ -104,7 +104,7 @@ static enum status receive_control(struct link *link, struct bytes *message, str
     (void)err;
     *message = tcp->control;
     tcp->control.size = 0;
-    return message->size > 0 ? STATUS_OK : STATUS_PENDING;
+    return message->size > 0 ? STATUS_OK : STATUS_AGAIN;
 }
 
 static enum status open_lane(struct link *link, const struct lane_grant *grant,
@@ -192,7 +192,7 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
             status = take_frame(tcp, frame, err);
         }
     }
-    if (status != STATUS_OK && status != STATUS_PENDING)
+    if (status != STATUS_OK && status != STATUS_AGAIN)
         return status;
     return tcp->control.size > 0 ? STATUS_OK : flush(link, err);
 }

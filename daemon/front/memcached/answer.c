@@ -47,7 +47,7 @@ static uint8_t *put_failure(uint8_t *out, const struct mc_request *request, enum
         return put_line(out, "SERVER_ERROR out of memory writing get response");
     if (status == STATUS_FULL || status == STATUS_NO_MEMORY)
         return put_line(out, "SERVER_ERROR out of memory storing object");
-    if (status == STATUS_PENDING)
+    if (status == STATUS_CANCELLED)
         return put_line(out, "SERVER_ERROR the key changes too often to be updated");
     return put_line(put_text(out, "SERVER_ERROR "), status_text(status));
 }

@@ -1,6 +1,6 @@
 /* memcached's text protocol on memcached.listen, over the same store as every other client. */
 #pragma once
 
-#include "daemon/service.h"
+#include "daemon/serve/service.h"
 
 extern const struct service memcached_service;

@@ -181,7 +181,7 @@ static void take_written(struct mc_task *task, const struct wire_reply *reply)
     if (home->now_ms < task->give_up_ms)
         prepare_attempt(task);
     else
-        end_with(task, STATUS_PENDING);
+        end_with(task, STATUS_CANCELLED);
 }
 
 static bool collect(struct mc_waiter *waiter)

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "daemon/serve/counters.h"
+#include "daemon/base/counters.h"
 
 #define EXPOSITION_TYPE "text/plain; version=0.0.4; charset=utf-8"
 

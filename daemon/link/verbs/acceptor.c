@@ -14,17 +14,18 @@ enum { BACKLOG = 1024, EVENTS_AT_A_TIME = 64 };
 #define LISTEN_AGAIN_NS (2 * NS_PER_S)
 
 struct acceptor {
-    struct hub *hub;
+    struct server_link *server_link;
     struct rdma_event_channel *events;
     struct watch watch;
     struct rdma_cm_id *listeners[SETTING_MAX_ADDRESSES]; /* as in the settings, or NULL */
     uint64_t listen_again_ns;
 };
 
-static bool is_allowed(const struct hub *hub, const struct rdma_cm_id *id)
+static bool is_allowed(const struct server_link *server_link, const struct rdma_cm_id *id)
 {
-    return (!hub->wish.device || strcmp(hub->wish.device, id->verbs->device->name) == 0) &&
-           (!hub->wish.port || hub->wish.port == id->port_num);
+    return (!server_link->wish.device ||
+            strcmp(server_link->wish.device, id->verbs->device->name) == 0) &&
+           (!server_link->wish.port || server_link->wish.port == id->port_num);
 }
 
 static bool send_answer(struct rdma_cm_id *id, const struct answer *answer)
@@ -40,33 +41,34 @@ static bool send_answer(struct rdma_cm_id *id, const struct answer *answer)
 
 static bool answer(struct connection *connection)
 {
-    return send_answer(connection->arrival.venue, &connection->answer);
+    return send_answer(connection->arrival.listener, &connection->answer);
 }
 
 /* The kernel tells the client, if it was accepted. */
 static bool leave(struct connection *connection)
 {
-    rdma_destroy_id(connection->arrival.venue);
+    rdma_destroy_id(connection->arrival.listener);
     return true;
 }
 
 static const struct meeting through_librdmacm = {answer, leave};
 
-static enum status admit(struct hub *hub, const struct rdma_cm_event *event, struct error *err)
+static enum status admit(struct server_link *server_link, const struct rdma_cm_event *event,
+                         struct error *err)
 {
     struct rdma_cm_id *id = event->id;
-    struct arrival arrival = {.meeting = &through_librdmacm, .venue = id};
+    struct arrival arrival = {.meeting = &through_librdmacm, .listener = id};
     struct manager_route route = manager_route(id);
     struct connection *connection;
     struct nic *nic;
 
     if (!offer_decode(manager_data(event), &arrival.offer))
         return FAIL(err, STATUS_PROTOCOL, "this is a kvd server, and the client is not kvd's");
-    if (!is_allowed(hub, id))
+    if (!is_allowed(server_link, id))
         return FAIL(err, STATUS_UNSUPPORTED,
                     "the address is not on the port that the server's rdma.device and rdma.port "
                     "name");
-    if (nic_get(hub, id->verbs->device->name, id->port_num, route.fabric.pkey, &nic, err))
+    if (nic_get(server_link, id->verbs->device->name, id->port_num, route.fabric.pkey, &nic, err))
         return err->status;
     arrival.fabric = nic_fabric(nic, route.fabric.traffic_class, route.fabric.service_level);
     arrival.path_mtu = route.mtu;
@@ -84,7 +86,7 @@ static struct rdma_cm_id *take_event(struct acceptor *acceptor, const struct rdm
     struct answer refused = {0};
 
     if (event->event == RDMA_CM_EVENT_CONNECT_REQUEST) {
-        if (admit(acceptor->hub, event, &refused.refusal) == STATUS_OK)
+        if (admit(acceptor->server_link, event, &refused.refusal) == STATUS_OK)
             return NULL;
         log_warning("refused an RDMA client: %s", refused.refusal.text);
         send_answer(event->id, &refused);
@@ -120,7 +122,7 @@ static void on_events(struct watch *watch, uint32_t ready)
     }
 }
 
-static enum status bind_listener(struct hub *hub, struct rdma_cm_id *id,
+static enum status bind_listener(struct server_link *server_link, struct rdma_cm_id *id,
                                  struct sockaddr_storage address, const char *text,
                                  struct error *err)
 {
@@ -136,14 +138,14 @@ static enum status bind_listener(struct hub *hub, struct rdma_cm_id *id,
         return FAIL(err, STATUS_SYSTEM, "cannot listen for RDMA on %s: %m", text);
     }
     /* A wildcard has no device: each request brings its own. */
-    if (id->verbs && !is_allowed(hub, id))
+    if (id->verbs && !is_allowed(server_link, id))
         return FAIL(err, STATUS_UNAVAILABLE,
                     "%s is on %s port %u, which rdma.device or rdma.port rules out", text,
                     id->verbs->device->name, id->port_num);
     if (id->verbs && id->verbs->device->transport_type != IBV_TRANSPORT_IB)
         return FAIL(err, STATUS_UNAVAILABLE, "%s is on %s, which is neither InfiniBand nor RoCE",
                     text, id->verbs->device->name);
-    if (id->verbs && nic_get(hub, id->verbs->device->name, id->port_num,
+    if (id->verbs && nic_get(server_link, id->verbs->device->name, id->port_num,
                              manager_route(id).fabric.pkey, &nic, err) != STATUS_OK)
         return err->status;
     if (rdma_listen(id, BACKLOG) != 0)
@@ -153,7 +155,8 @@ static enum status bind_listener(struct hub *hub, struct rdma_cm_id *id,
 
 static enum status listen_on(struct acceptor *acceptor, uint32_t index, struct error *err)
 {
-    const struct sockaddr_storage *address = &acceptor->hub->settings->listen.resolved.items[index];
+    const struct sockaddr_storage *address =
+        &acceptor->server_link->settings->listen.resolved.items[index];
     char text[ENDPOINT_TEXT_SIZE];
     struct rdma_cm_id *id;
 
@@ -162,7 +165,7 @@ static enum status listen_on(struct acceptor *acceptor, uint32_t index, struct e
         return FAIL(err, STATUS_UNAVAILABLE, "RDMA does not work on %s, which is loopback", text);
     if (rdma_create_id(acceptor->events, &id, NULL, RDMA_PS_TCP) != 0)
         return FAIL(err, STATUS_SYSTEM, "cannot listen for RDMA on %s: %m", text);
-    if (bind_listener(acceptor->hub, id, *address, text, err) != STATUS_OK) {
+    if (bind_listener(acceptor->server_link, id, *address, text, err) != STATUS_OK) {
         rdma_destroy_id(id);
         return err->status;
     }
@@ -179,13 +182,13 @@ void acceptor_tick(struct acceptor *acceptor, uint64_t now_ns)
     if (now_ns < acceptor->listen_again_ns)
         return;
     acceptor->listen_again_ns = now_ns + LISTEN_AGAIN_NS;
-    for (uint32_t i = 0; i < acceptor->hub->settings->listen.resolved.count; i++) {
+    for (uint32_t i = 0; i < acceptor->server_link->settings->listen.resolved.count; i++) {
         if (!acceptor->listeners[i])
             listen_on(acceptor, i, &err);
     }
 }
 
-enum status acceptor_open(struct hub *hub, struct error *err)
+enum status acceptor_open(struct server_link *server_link, struct error *err)
 {
     struct acceptor *acceptor = calloc(1, sizeof *acceptor);
     bool listening = false;
@@ -196,12 +199,12 @@ enum status acceptor_open(struct hub *hub, struct error *err)
         free(acceptor);
         return err->status;
     }
-    hub->acceptor = acceptor;
-    acceptor->hub = hub;
+    server_link->acceptor = acceptor;
+    acceptor->server_link = server_link;
     acceptor->watch = (struct watch){.ready = on_events, .fd = acceptor->events->fd};
-    if (loop_watch(&hub->loop, &acceptor->watch, EPOLLIN, err) != STATUS_OK)
+    if (loop_watch(&server_link->loop, &acceptor->watch, EPOLLIN, err) != STATUS_OK)
         return err->status;
-    for (uint32_t i = 0; i < hub->settings->listen.resolved.count; i++) {
+    for (uint32_t i = 0; i < server_link->settings->listen.resolved.count; i++) {
         enum status status = listen_on(acceptor, i, err);
 
         if (status != STATUS_OK && status != STATUS_UNAVAILABLE)
@@ -225,7 +228,7 @@ void acceptor_close(struct acceptor *acceptor)
     if (!acceptor)
         return;
     acceptor_stop(acceptor);
-    loop_unwatch(&acceptor->hub->loop, &acceptor->watch);
+    loop_unwatch(&acceptor->server_link->loop, &acceptor->watch);
     rdma_destroy_event_channel(acceptor->events);
     free(acceptor);
 }

@@ -1,13 +1,13 @@
-/* Meets clients through librdmacm, on the `listen` addresses. Threads: the hub's loop. */
+/* Meets clients through librdmacm, on the `listen` addresses. Threads: the link's main loop. */
 #pragma once
 
-#include "daemon/link/verbs/hub.h"
+#include "daemon/link/verbs/server_link.h"
 
 /*
- * Sets hub->acceptor. Returns STATUS_UNAVAILABLE, with the acceptor set, if no address is on an
- * RDMA device yet, and STATUS_UNSUPPORTED if the host has no connection manager.
+ * Sets server_link->acceptor. Returns STATUS_UNAVAILABLE, with the acceptor set, if no address is
+ * on an RDMA device yet, and STATUS_UNSUPPORTED if the host has no connection manager.
  */
-enum status acceptor_open(struct hub *hub, struct error *err);
+enum status acceptor_open(struct server_link *server_link, struct error *err);
 
 /* Every so often: listens on the addresses that have come, or come back. */
 void acceptor_tick(struct acceptor *acceptor, uint64_t now_ns);

@@ -70,7 +70,7 @@ static void retire_one(struct bulk *bulk)
 static void halt(struct bulk *bulk)
 {
     bulk->running = false;
-    queue_close(&bulk->queue);
+    qp_close(&bulk->queue);
     while (bulk->retired != bulk->posted)
         retire_one(bulk);
     while (!list_is_empty(&bulk->moves))
@@ -83,7 +83,7 @@ static void halt(struct bulk *bulk)
 static void fail(struct bulk *bulk, const char *why)
 {
     log_debug("a transfer with %s failed: %s", bulk->session->peer, why);
-    counter_add_shared(&bulk->nic->hub->server->counters.rdma_errors, 1);
+    counter_add_shared(&bulk->nic->server_link->server->counters.rdma_errors, 1);
     halt(bulk);
     session_end_soon(bulk->session);
 }
@@ -124,7 +124,7 @@ static enum status stage(struct bulk *bulk, struct batch *batch, struct work *wo
 
     if (bulk->slots_held == SESSION_SLOTS ||
         (work->slot = staging_take(staging)) == STAGING_NO_SLOT)
-        return STATUS_PENDING;
+        return STATUS_AGAIN;
     bulk->slots_held++;
     batch->slots++;
     work->local.size = MIN(local->length, staging->slot_size);
@@ -191,7 +191,8 @@ static bool post_batch(struct bulk *bulk, struct move *move)
     if (batch.count == 0)
         return false;
     if (batch.staged_bytes > 0)
-        counter_add_shared(&bulk->nic->hub->server->counters.bulk_bytes_staged, batch.staged_bytes);
+        counter_add_shared(&bulk->nic->server_link->server->counters.bulk_bytes_staged,
+                           batch.staged_bytes);
     batch.requests[batch.count - 1].next = NULL;
     batch.requests[batch.count - 1].send_flags = IBV_SEND_SIGNALED;
     /* Earlier batches keep the NIC busy while this one's copies run. */
@@ -288,7 +289,7 @@ static void run_move(struct job *job)
 void bulk_submit(struct bulk *bulk, struct move *move)
 {
     move->job.run = run_move;
-    loop_post(&bulk->nic->hub->bulk_loop, &move->job);
+    loop_post(&bulk->nic->server_link->bulk_loop, &move->job);
 }
 
 static void run_stop(struct job *job)
@@ -303,7 +304,7 @@ static void run_stop(struct job *job)
 void bulk_stop(struct bulk *bulk)
 {
     session_retain(bulk->session);
-    loop_post(&bulk->nic->hub->bulk_loop, &bulk->stop_job);
+    loop_post(&bulk->nic->server_link->bulk_loop, &bulk->stop_job);
 }
 
 void bulk_adopt(struct bulk *bulk)
@@ -331,7 +332,7 @@ void bulk_init(struct bulk *bulk, struct nic *nic, struct session *session, stru
 enum status bulk_open(struct bulk *bulk, const struct port *port, const struct path *path,
                       const struct verbs_message *request, struct error *err)
 {
-    struct queue_terms terms = {
+    struct qp_terms terms = {
         .timeout = TIMEOUT,
         .reads_out = MIN(MIN(port->max_reads_out, request->max_reads), (uint8_t)MAX_READS),
     };
@@ -342,16 +343,15 @@ enum status bulk_open(struct bulk *bulk, const struct port *port, const struct p
     if (status == STATUS_OK && !bulk->works)
         status = FAIL(err, STATUS_NO_MEMORY, "out of memory");
     if (status == STATUS_OK)
-        status =
-            queue_open_cq(port->context, DEPTH, bulk->mover->events, &bulk->user, &bulk->cq, err);
+        status = cq_open(port->context, DEPTH, bulk->mover->events, &bulk->user, &bulk->cq, err);
 
-    struct queue_shape shape = {
+    struct qp_shape shape = {
         .type = IBV_QPT_RC, .send_cq = bulk->cq, .receive_cq = bulk->cq, .sends = DEPTH};
 
     if (status == STATUS_OK)
-        status = queue_open(&bulk->queue, bulk->nic->pd, &shape, err);
+        status = qp_open(&bulk->queue, bulk->nic->pd, &shape, err);
     if (status == STATUS_OK)
-        status = queue_connect(&bulk->queue, path, &request->end, &terms, err);
+        status = qp_connect(&bulk->queue, path, &request->end, &terms, err);
     if (status != STATUS_OK)
         bulk_close(bulk);
     return status;
@@ -359,7 +359,7 @@ enum status bulk_open(struct bulk *bulk, const struct port *port, const struct p
 
 void bulk_close(struct bulk *bulk)
 {
-    queue_close(&bulk->queue);
+    qp_close(&bulk->queue);
     if (bulk->cq)
         ibv_destroy_cq(bulk->cq);
     bulk->cq = NULL;

@@ -18,7 +18,7 @@ struct bulk {
     /* A helper's until bulk_adopt(), and then the bulk loop's. */
     struct mover *mover;
     struct ibv_cq *cq;
-    struct queue queue;
+    struct queue_pair queue;
     uint32_t max_stretch;
     struct work *works; /* one for each slot of the send queue */
 

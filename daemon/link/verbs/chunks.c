@@ -25,7 +25,7 @@ enum status chunks_open(struct chunks *chunks, struct nic *nic, const struct reg
         .nic = nic,
         .memory = *memory,
         .chunk_size = LEAST_CHUNK,
-        .allowance = allowance_for(nic->hub->server, memory),
+        .allowance = allowance_for(nic->server_link->server, memory),
     };
     while (memory->size / chunks->chunk_size >= MOST_CHUNKS)
         chunks->chunk_size *= 2;
@@ -48,7 +48,7 @@ void chunks_close(struct chunks *chunks)
         if (!chunks->table[i].mr)
             continue;
         ibv_dereg_mr(chunks->table[i].mr);
-        atomic_fetch_sub(&chunks->nic->hub->store_registered, locked_bytes(chunks, i));
+        atomic_fetch_sub(&chunks->nic->server_link->store_registered, locked_bytes(chunks, i));
     }
     free(chunks->table);
 }
@@ -56,16 +56,16 @@ void chunks_close(struct chunks *chunks)
 static void refuse(struct chunks *chunks, size_t index)
 {
     chunks->table[index].refused = true;
-    atomic_fetch_sub(&chunks->nic->hub->store_registered, locked_bytes(chunks, index));
+    atomic_fetch_sub(&chunks->nic->server_link->store_registered, locked_bytes(chunks, index));
     if (!chunks->told_staging)
         log_warning("large values in %s memory go through a staging buffer over RDMA: %s",
                     chunks->memory.gpu ? "GPU" : "host", chunks->failure.text);
     chunks->told_staging = true;
 }
 
-static void register_chunk(struct errand *errand)
+static void register_chunk(struct offload *offload)
 {
-    struct chunks *chunks = CONTAINER_OF(errand, struct chunks, errand);
+    struct chunks *chunks = CONTAINER_OF(offload, struct chunks, offload);
     size_t offset = chunks->wanted * chunks->chunk_size;
     struct region chunk = chunks->memory;
 
@@ -74,9 +74,9 @@ static void register_chunk(struct errand *errand)
     pinned_register(chunks->nic->pd, &chunk, 0, &chunks->result, &chunks->route, &chunks->failure);
 }
 
-static void registered(struct errand *errand)
+static void registered(struct offload *offload)
 {
-    struct chunks *chunks = CONTAINER_OF(errand, struct chunks, errand);
+    struct chunks *chunks = CONTAINER_OF(offload, struct chunks, offload);
     struct session *asker = chunks->asker;
 
     chunks->table[chunks->wanted].mr = chunks->result;
@@ -94,11 +94,11 @@ static void registered(struct errand *errand)
 
 static void ask_for(struct chunks *chunks, size_t index, struct session *asker, struct loop *helper)
 {
-    struct hub *hub = chunks->nic->hub;
+    struct server_link *server_link = chunks->nic->server_link;
     size_t size = locked_bytes(chunks, index);
     char limit[UNITS_TEXT_SIZE];
 
-    if (atomic_fetch_add(&hub->store_registered, size) + size > chunks->allowance) {
+    if (atomic_fetch_add(&server_link->store_registered, size) + size > chunks->allowance) {
         error_set(&chunks->failure, STATUS_LIMIT,
                   "the memlock limit of %s does not cover `memory` and the sessions; raise "
                   "`ulimit -l` or LimitMEMLOCK to spare the copy",
@@ -109,7 +109,7 @@ static void ask_for(struct chunks *chunks, size_t index, struct session *asker, 
     session_retain(asker);
     chunks->asker = asker;
     chunks->wanted = index;
-    errand_send(&chunks->errand, &hub->bulk_loop, helper, register_chunk, registered);
+    offload_start(&chunks->offload, &server_link->bulk_loop, helper, register_chunk, registered);
 }
 
 enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct session *asker,
@@ -122,7 +122,7 @@ enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct ses
     if (!chunk->mr && !chunk->refused && !chunks->asker)
         ask_for(chunks, index, asker, helper);
     if (!chunk->mr)
-        return chunk->refused ? STATUS_UNSUPPORTED : STATUS_PENDING;
+        return chunk->refused ? STATUS_UNSUPPORTED : STATUS_AGAIN;
     piece->lkey = chunk->mr->lkey;
     piece->length = (uint32_t)MIN(piece->length, (index + 1) * chunks->chunk_size - offset);
     return STATUS_OK;

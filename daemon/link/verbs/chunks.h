@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/link/verbs/errand.h"
+#include "daemon/base/offload.h"
 #include "daemon/link/verbs/nic.h"
 #include "daemon/serve/session.h"
 
@@ -28,7 +28,7 @@ struct chunks {
 
     /* One registration at a time. The session that asked for it keeps the NIC open. */
     struct session *asker;
-    struct errand errand;
+    struct offload offload;
     size_t wanted;
     struct ibv_mr *result;
     const char *route;
@@ -42,7 +42,7 @@ void chunks_close(struct chunks *chunks);
 
 /*
  * Sets piece->lkey for the bytes at piece->addr, and cuts piece->length at their chunk's end.
- * STATUS_UNSUPPORTED: stage them. STATUS_PENDING: ask again after on_change.
+ * STATUS_UNSUPPORTED: stage them. STATUS_AGAIN: ask again after on_change.
  */
 enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct session *asker,
                         struct loop *helper);

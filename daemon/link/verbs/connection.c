@@ -21,18 +21,18 @@ enum {
 #define KEEPALIVE_NS (5 * NS_PER_S)
 #define LINGER_NS (2 * NS_PER_S)
 
-static struct hub *hub_of(const struct connection *connection)
+static struct server_link *server_link_of(const struct connection *connection)
 {
-    return connection->nic->hub;
+    return connection->nic->server_link;
 }
 
-static void release_objects(struct errand *errand)
+static void release_objects(struct offload *offload)
 {
-    struct connection *connection = CONTAINER_OF(errand, struct connection, errand);
+    struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
 
     /* The queue pairs go first: until then the client can write to its rings. */
     bulk_close(&connection->bulk);
-    queue_close(&connection->requests);
+    qp_close(&connection->requests);
     channel_close(&connection->channel, false);
     lanes_close(connection);
     if (connection->replies.ah)
@@ -41,11 +41,11 @@ static void release_objects(struct errand *errand)
         ibv_dealloc_pd(connection->pd);
 }
 
-static void free_connection(struct errand *errand)
+static void free_connection(struct offload *offload)
 {
-    struct connection *connection = CONTAINER_OF(errand, struct connection, errand);
+    struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
 
-    hub_of(connection)->without_session--;
+    server_link_of(connection)->without_session--;
     list_remove(&connection->listed);
     list_remove(&connection->user.listed);
     free(connection);
@@ -60,8 +60,8 @@ static void close_if_done(struct connection *connection)
         !connection->arrival.meeting->leave(connection))
         return;
     connection->state = CONNECTION_CLOSING;
-    errand_send(&connection->errand, &hub_of(connection)->loop, connection->helper, release_objects,
-                free_connection);
+    offload_start(&connection->offload, &server_link_of(connection)->loop, connection->helper,
+                  release_objects, free_connection);
 }
 
 static void linger(struct connection *connection)
@@ -103,7 +103,7 @@ static void on_completed(struct nic_user *user)
                      : FAIL(&err, STATUS_PROTOCOL, "the client floods its control channel");
         if (status == STATUS_OK)
             take_message(connection, message);
-        else if (status != STATUS_PENDING)
+        else if (status != STATUS_AGAIN)
             connection_lost(connection, err.text);
     }
     close_if_done(connection);
@@ -160,7 +160,7 @@ static void destroy(struct session *session)
 {
     struct connection *connection = connection_of(session);
 
-    hub_of(connection)->without_session++;
+    server_link_of(connection)->without_session++;
     linger(connection);
 }
 
@@ -187,7 +187,7 @@ static enum status find_path(struct connection *connection, struct error *err)
     const struct arrival *arrival = &connection->arrival;
     const struct nic *nic = connection->nic;
     struct port *port = &connection->port;
-    struct port_wish wish = nic->hub->wish;
+    struct port_wish wish = nic->server_link->wish;
 
     wish.address = arrival->local.ss_family != AF_UNSPEC ? &arrival->local : NULL;
     if (port_inspect(nic->context, nic->number, &wish, port, err) != STATUS_OK)
@@ -195,7 +195,7 @@ static enum status find_path(struct connection *connection, struct error *err)
     if (arrival->path_mtu > 0)
         port->place.mtu = MIN(port->place.mtu, arrival->path_mtu);
     connection->path = port_path(port, &arrival->offer.place, &arrival->fabric, nic->pkey_index);
-    return queue_open_address(nic->pd, &connection->path, &connection->replies.ah, err);
+    return qp_open_address(nic->pd, &connection->path, &connection->replies.ah, err);
 }
 
 static enum status open_channel(struct connection *connection, struct error *err)
@@ -212,9 +212,9 @@ static enum status open_channel(struct connection *connection, struct error *err
                            &connection->arrival.offer.control, err);
 }
 
-static void prepare(struct errand *errand)
+static void prepare(struct offload *offload)
 {
-    struct connection *connection = CONTAINER_OF(errand, struct connection, errand);
+    struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
     struct answer *answer = &connection->answer;
     enum status status = find_path(connection, &answer->refusal);
 
@@ -225,23 +225,23 @@ static void prepare(struct errand *errand)
 
 static enum status start_session(struct connection *connection, struct error *err)
 {
-    struct hub *hub = hub_of(connection);
+    struct server_link *server_link = server_link_of(connection);
     struct session_config config = {
         .link = &verbs_link,
-        .owner = &hub->loop,
+        .owner = &server_link->loop,
         .frame_size = connection->path.mtu,
         .link_bytes = sizeof *connection + QUEUE_BYTES,
         .peer = connection->arrival.peer,
     };
 
-    if (hub->stopping)
+    if (server_link->stopping)
         return FAIL(err, STATUS_UNAVAILABLE, "the server is stopping");
-    return session_start(&connection->session, hub->server, &config, err);
+    return session_start(&connection->session, server_link->server, &config, err);
 }
 
-static void prepared(struct errand *errand)
+static void prepared(struct offload *offload)
 {
-    struct connection *connection = CONTAINER_OF(errand, struct connection, errand);
+    struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
     struct error *refusal = &connection->answer.refusal;
 
     if (connection->peer_gone) {
@@ -251,7 +251,7 @@ static void prepared(struct errand *errand)
     if (refusal->status == STATUS_OK) {
         refusal->status = start_session(connection, refusal);
     } else {
-        counter_add_shared(&hub_of(connection)->server->counters.sessions_refused, 1);
+        counter_add_shared(&server_link_of(connection)->server->counters.sessions_refused, 1);
         log_warning("cannot serve %s over RDMA: %s", connection->arrival.peer, refusal->text);
     }
     if (refusal->status != STATUS_OK) {
@@ -260,7 +260,7 @@ static void prepared(struct errand *errand)
         linger(connection);
         return;
     }
-    hub_of(connection)->without_session--;
+    server_link_of(connection)->without_session--;
     connection->state = CONNECTION_OPEN;
     connection->due_ns = clock_now_ns() + KEEPALIVE_NS;
     if (connection->arrival.meeting->answer(connection))
@@ -272,9 +272,9 @@ static void prepared(struct errand *errand)
 enum status connection_open(struct nic *nic, const struct arrival *arrival, struct connection **out,
                             struct error *err)
 {
-    struct hub *hub = nic->hub;
+    struct server_link *server_link = nic->server_link;
 
-    if (hub->without_session >= MOST_WITHOUT_SESSION)
+    if (server_link->without_session >= MOST_WITHOUT_SESSION)
         return FAIL(err, STATUS_LIMIT, "too many clients are connecting at once; try again");
 
     struct connection *connection = calloc(1, sizeof *connection);
@@ -282,18 +282,18 @@ enum status connection_open(struct nic *nic, const struct arrival *arrival, stru
     if (!connection)
         return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
     connection->nic = nic;
-    connection->helper = &hub->helpers[hub->next_helper++ % HUB_HELPERS];
+    connection->helper = &server_link->helpers[server_link->next_helper++ % SERVER_LINK_HELPERS];
     connection->user = (struct nic_user){.completed = on_completed, .broke = on_broken};
     connection->arrival = *arrival;
-    connection->answer.knock = arrival->knock;
+    connection->answer.request_id = arrival->request_id;
     connection->answer.fabric = arrival->fabric;
     connection->answer.request_kinds = nic->request_kinds;
     list_init(&connection->lanes);
     bulk_init(&connection->bulk, nic, &connection->session, connection->helper);
     nic_join(nic, &connection->user);
-    list_append(&hub->connections, &connection->listed);
-    hub->without_session++;
-    errand_send(&connection->errand, &hub->loop, connection->helper, prepare, prepared);
+    list_append(&server_link->connections, &connection->listed);
+    server_link->without_session++;
+    offload_start(&connection->offload, &server_link->loop, connection->helper, prepare, prepared);
     *out = connection;
     return STATUS_OK;
 }

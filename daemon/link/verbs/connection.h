@@ -1,19 +1,19 @@
 /*
  * One RDMA client at the server: its session, and the verbs objects behind it.
  *
- * Threads: the hub's loop. While an errand is out, a helper has the fields that it fills in.
+ * Threads: the link's main loop. While an offload is out, a helper has the fields that it fills in.
  */
 #pragma once
 
+#include "daemon/base/offload.h"
 #include "daemon/link/verbs/bulk.h"
-#include "daemon/link/verbs/errand.h"
 #include "daemon/link/verbs/nic.h"
 #include "daemon/serve/session.h"
 #include "proto/link/verbs/channel.h"
 
 struct connection;
 
-/* A way of meeting: librdmacm, or a knock at a door. */
+/* A way of meeting: librdmacm, or a request to a name listener. */
 struct meeting {
     /* Sends connection->answer, which may be a refusal. False if that failed. */
     bool (*answer)(struct connection *connection);
@@ -24,8 +24,8 @@ struct meeting {
 /* A client that asks to connect. */
 struct arrival {
     const struct meeting *meeting;
-    void *venue;    /* the meeting's own */
-    uint64_t knock; /* or 0 */
+    void *listener;      /* the meeting's own */
+    uint64_t request_id; /* or 0 */
     struct offer offer;
     struct fabric fabric;
     struct sockaddr_storage local; /* the address that it came to, if there is one */
@@ -53,7 +53,7 @@ struct connection {
 
     struct arrival arrival;
     struct answer answer;
-    uint32_t answer_send; /* a door's: the answer's place among its sends */
+    uint32_t answer_send; /* a listener's: the answer's place among its sends */
     struct port port;
     struct path path;
     struct ibv_pd *pd; /* of the control channel and the request rings, and nothing else */
@@ -61,12 +61,12 @@ struct connection {
     struct destination replies;
 
     /* The client's START or BULK, which a helper turns into the reply. One at a time. */
-    struct errand errand;
+    struct offload offload;
     struct verbs_message message;
     bool busy;
 
     bool started;
-    struct queue requests;
+    struct queue_pair requests;
     struct region rings; /* room for a lane at every worker, touched as needed */
     struct list lanes;
     bool has_bulk;

@@ -22,7 +22,7 @@ struct served_lane {
 };
 
 struct opening {
-    struct errand errand;
+    struct offload offload;
     struct lane *lane;
     struct served_lane *state;
     struct error refusal;
@@ -77,9 +77,9 @@ static enum status register_requests(struct connection *connection, struct lane 
     return STATUS_OK;
 }
 
-static void provide(struct errand *errand)
+static void provide(struct offload *offload)
 {
-    struct opening *opening = CONTAINER_OF(errand, struct opening, errand);
+    struct opening *opening = CONTAINER_OF(offload, struct opening, offload);
     struct lane *lane = opening->lane;
     struct connection *connection = connection_of(lane->session);
     struct policy old = prefer_node_of(lane->worker);
@@ -105,9 +105,9 @@ static void grant(struct connection *connection, struct lane *lane, struct serve
     connection_send(connection, &message);
 }
 
-static void provided(struct errand *errand)
+static void provided(struct offload *offload)
 {
-    struct opening *opening = CONTAINER_OF(errand, struct opening, errand);
+    struct opening *opening = CONTAINER_OF(offload, struct opening, offload);
     struct session *session = opening->lane->session;
     struct connection *connection = connection_of(session);
     struct error *refusal = &opening->refusal;
@@ -138,7 +138,7 @@ void lanes_open(struct session *session, struct lane *lane)
         *state = (struct served_lane){0};
         opening->lane = lane;
         opening->state = state;
-        errand_send(&opening->errand, session->owner, connection->helper, provide, provided);
+        offload_start(&opening->offload, session->owner, connection->helper, provide, provided);
         return;
     }
     free(opening);

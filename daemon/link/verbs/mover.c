@@ -37,7 +37,10 @@ static void on_device_change(struct chunks *chunks)
     mover_resume_all(CONTAINER_OF(chunks, struct mover, device));
 }
 
-/* One event at a time, so that new moves get their turn. Until the ack, the user stays. */
+/*
+ * Takes one event at a time, so that new moves get their turn. The user cannot be freed during the
+ * call, because destroying its completion queue waits until the event has been acknowledged.
+ */
 static void on_completions(struct watch *watch, uint32_t ready)
 {
     struct mover *mover = CONTAINER_OF(watch, struct mover, watch);
@@ -58,26 +61,26 @@ enum status mover_join(struct mover *mover, struct mover_user *user, struct erro
 {
     list_init(&user->waiting);
     mover->users++;
-    return loop_watch(&mover->nic->hub->bulk_loop, &mover->watch, EPOLLIN, err);
+    return loop_watch(&mover->nic->server_link->bulk_loop, &mover->watch, EPOLLIN, err);
 }
 
 void mover_leave(struct mover *mover, struct mover_user *user)
 {
     list_remove(&user->waiting);
     if (--mover->users == 0)
-        loop_unwatch(&mover->nic->hub->bulk_loop, &mover->watch);
+        loop_unwatch(&mover->nic->server_link->bulk_loop, &mover->watch);
 }
 
 static enum status open_mover(struct nic *nic, struct error *err)
 {
-    const struct server *server = nic->hub->server;
+    const struct server *server = nic->server_link->server;
     struct mover *mover = calloc(1, sizeof *mover);
 
     if (!mover)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
     mover->nic = nic;
     list_init(&mover->waiting);
-    if (queue_open_events(nic->context, &mover->events, err) != STATUS_OK ||
+    if (cq_open_events(nic->context, &mover->events, err) != STATUS_OK ||
         chunks_open(&mover->host, nic, &server->memory, on_host_change, err) != STATUS_OK ||
         chunks_open(&mover->device, nic, &server->device_memory, on_device_change, err) !=
             STATUS_OK ||

@@ -20,8 +20,8 @@ static void fail(struct nic *nic, const char *why)
     if (nic->failed)
         return;
     nic->failed = true;
-    nic->hub->ports_changed = true;
-    counter_add_shared(&nic->hub->server->counters.rdma_errors, 1);
+    nic->server_link->ports_changed = true;
+    counter_add_shared(&nic->server_link->server->counters.rdma_errors, 1);
     log_error("%s port %u: %s; its clients must connect again", name_of(nic), nic->number, why);
     LIST_EACH (node, &nic->users) {
         struct nic_user *user = CONTAINER_OF(node, struct nic_user, listed);
@@ -38,7 +38,7 @@ static void run_fail_job(struct job *job)
 
 void nic_fail_soon(struct nic *nic)
 {
-    loop_post(&nic->hub->loop, &nic->fail_job);
+    loop_post(&nic->server_link->loop, &nic->fail_job);
 }
 
 static void check_partition(struct nic *nic)
@@ -48,14 +48,14 @@ static void check_partition(struct nic *nic)
     uint16_t index;
     uint16_t pkey = nic->pkey;
 
-    port_inspect(nic->context, nic->number, &nic->hub->wish, &port, &err);
+    port_inspect(nic->context, nic->number, &nic->server_link->wish, &port, &err);
     if (port_find_pkey(&port, &pkey, &index, &err) != STATUS_OK || index != nic->pkey_index)
         fail(nic, "its partition has changed");
 }
 
 static void take_port_event(struct nic *nic, enum ibv_event_type type)
 {
-    nic->hub->ports_changed = true;
+    nic->server_link->ports_changed = true;
     if (type == IBV_EVENT_PORT_ERR)
         log_warning("%s port %u is down", name_of(nic), nic->number);
     else if (type == IBV_EVENT_PORT_ACTIVE)
@@ -78,7 +78,7 @@ static void take_async_event(struct nic *nic, const struct ibv_async_event *even
     case IBV_EVENT_QP_REQ_ERR:
     case IBV_EVENT_QP_ACCESS_ERR:
         user = event->element.qp->qp_context;
-        counter_add_shared(&nic->hub->server->counters.rdma_errors, 1);
+        counter_add_shared(&nic->server_link->server->counters.rdma_errors, 1);
         if (user)
             user->broke(user, text);
         break;
@@ -108,7 +108,7 @@ static void on_async_events(struct watch *watch, uint32_t ready)
     if (ready & (EPOLLERR | EPOLLHUP))
         fail(nic, "the device is gone");
     if (nic->failed)
-        loop_unwatch(&nic->hub->loop, watch);
+        loop_unwatch(&nic->server_link->loop, watch);
 }
 
 static void on_completions(struct watch *watch, uint32_t ready)
@@ -124,15 +124,15 @@ static void on_completions(struct watch *watch, uint32_t ready)
         ibv_ack_cq_events(cq, 1);
     }
     if (ready & (EPOLLERR | EPOLLHUP))
-        loop_unwatch(&nic->hub->loop, watch);
+        loop_unwatch(&nic->server_link->loop, watch);
 }
 
 static void close_nic(struct nic *nic)
 {
     list_remove(&nic->listed);
-    loop_unwatch(&nic->hub->loop, &nic->events_watch);
-    loop_unwatch(&nic->hub->loop, &nic->async_watch);
-    for (uint32_t i = 0; nic->repliers && i < nic->hub->server->config.workers; i++)
+    loop_unwatch(&nic->server_link->loop, &nic->events_watch);
+    loop_unwatch(&nic->server_link->loop, &nic->async_watch);
+    for (uint32_t i = 0; nic->repliers && i < nic->server_link->server->config.workers; i++)
         replier_close(nic->repliers[i]);
     mover_close(nic->mover);
     if (nic->events)
@@ -146,9 +146,9 @@ static void close_nic(struct nic *nic)
     free(nic);
 }
 
-void nic_close_unused(struct hub *hub, bool all)
+void nic_close_unused(struct server_link *server_link, bool all)
 {
-    LIST_EACH (node, &hub->nics) {
+    LIST_EACH (node, &server_link->nics) {
         struct nic *nic = CONTAINER_OF(node, struct nic, listed);
 
         if ((all || nic->failed) && list_is_empty(&nic->users))
@@ -158,7 +158,7 @@ void nic_close_unused(struct hub *hub, bool all)
 
 static enum status choose_request_kinds(struct nic *nic, struct error *err)
 {
-    choice_value setting = nic->hub->settings->rdma_requests;
+    choice_value setting = nic->server_link->settings->rdma_requests;
 
     if (!port_has_type(nic->pd, IBV_QPT_UD) || !port_has_type(nic->pd, IBV_QPT_RC))
         return FAIL(err, STATUS_UNSUPPORTED, "%s makes no RC or no UD queue pair; use tcp://",
@@ -176,17 +176,18 @@ static enum status choose_request_kinds(struct nic *nic, struct error *err)
 
 static enum status open_nic(struct nic *nic, const char *device, struct error *err)
 {
-    struct loop *loop = &nic->hub->loop;
+    struct loop *loop = &nic->server_link->loop;
     struct port port;
 
-    nic->repliers = calloc(nic->hub->server->config.workers, sizeof(struct replier *));
+    nic->repliers = calloc(nic->server_link->server->config.workers, sizeof(struct replier *));
     if (!nic->repliers)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for an RDMA device");
     if (port_open_device(device, &nic->context, err) != STATUS_OK)
         return err->status;
 
     /* A port that is down may come up, and the device will say when. */
-    enum status status = port_inspect(nic->context, nic->number, &nic->hub->wish, &port, err);
+    enum status status =
+        port_inspect(nic->context, nic->number, &nic->server_link->wish, &port, err);
 
     if (status != STATUS_OK && status != STATUS_UNAVAILABLE)
         return status;
@@ -195,7 +196,7 @@ static enum status open_nic(struct nic *nic, const char *device, struct error *e
         return verbs_fail(err, "make a protection domain");
     if (port_find_pkey(&port, &nic->pkey, &nic->pkey_index, err) != STATUS_OK ||
         choose_request_kinds(nic, err) != STATUS_OK ||
-        queue_open_events(nic->context, &nic->events, err) != STATUS_OK)
+        cq_open_events(nic->context, &nic->events, err) != STATUS_OK)
         return err->status;
     nic->events_watch = (struct watch){.ready = on_completions, .fd = nic->events->fd};
     nic->async_watch = (struct watch){.ready = on_async_events, .fd = nic->context->async_fd};
@@ -209,12 +210,12 @@ static bool fits(const struct nic *nic, const char *device, uint8_t number, uint
            (pkey == 0 ? nic->pkey_index == 0 : ((pkey ^ nic->pkey) & PKEY_NUMBER) == 0);
 }
 
-enum status nic_get(struct hub *hub, const char *device, uint8_t number, uint16_t pkey,
-                    struct nic **nic, struct error *err)
+enum status nic_get(struct server_link *server_link, const char *device, uint8_t number,
+                    uint16_t pkey, struct nic **nic, struct error *err)
 {
-    if (hub->settings->rdma_pkey != SETTING_AUTO)
-        pkey = (uint16_t)hub->settings->rdma_pkey;
-    LIST_EACH (node, &hub->nics) {
+    if (server_link->settings->rdma_pkey != SETTING_AUTO)
+        pkey = (uint16_t)server_link->settings->rdma_pkey;
+    LIST_EACH (node, &server_link->nics) {
         *nic = CONTAINER_OF(node, struct nic, listed);
         if (fits(*nic, device, number, pkey))
             return STATUS_OK;
@@ -223,10 +224,11 @@ enum status nic_get(struct hub *hub, const char *device, uint8_t number, uint16_
     *nic = malloc(sizeof **nic);
     if (!*nic)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for an RDMA device");
-    **nic = (struct nic){.hub = hub, .number = number, .pkey = pkey, .fail_job.run = run_fail_job};
+    **nic = (struct nic){
+        .server_link = server_link, .number = number, .pkey = pkey, .fail_job.run = run_fail_job};
     pthread_mutex_init(&(*nic)->lock, NULL);
     list_init(&(*nic)->users);
-    list_append(&hub->nics, &(*nic)->listed);
+    list_append(&server_link->nics, &(*nic)->listed);
 
     enum status status = open_nic(*nic, device, err);
 
@@ -244,7 +246,7 @@ void nic_join(struct nic *nic, struct nic_user *user)
 
 struct fabric nic_fabric(const struct nic *nic, uint8_t traffic_class, uint8_t service_level)
 {
-    const struct settings *settings = nic->hub->settings;
+    const struct settings *settings = nic->server_link->settings;
 
     if (settings->rdma_traffic_class != SETTING_AUTO)
         traffic_class = (uint8_t)settings->rdma_traffic_class;

@@ -1,11 +1,11 @@
 /*
  * A port of a device, in one partition, as the server holds it open.
  *
- * Threads: the hub's loop, except where noted.
+ * Threads: the link's main loop, except where noted.
  */
 #pragma once
 
-#include "daemon/link/verbs/hub.h"
+#include "daemon/link/verbs/server_link.h"
 #include "proto/link/verbs/messages.h"
 
 struct mover;
@@ -22,7 +22,7 @@ struct nic_user {
 
 struct nic {
     /* Fixed, so any thread may read them while it is a user. */
-    struct hub *hub;
+    struct server_link *server_link;
     struct ibv_context *context;
     struct ibv_pd *pd; /* of the store and the datagrams: nothing in it is open to a peer */
     struct ibv_comp_channel *events;
@@ -45,8 +45,8 @@ struct nic {
 };
 
 /* Finds or opens one that has not failed. A pkey of 0 leaves it to the settings or the port. */
-enum status nic_get(struct hub *hub, const char *device, uint8_t number, uint16_t pkey,
-                    struct nic **nic, struct error *err);
+enum status nic_get(struct server_link *server_link, const char *device, uint8_t number,
+                    uint16_t pkey, struct nic **nic, struct error *err);
 
 /* A user keeps the NIC open. It leaves with list_remove(&user->listed). */
 void nic_join(struct nic *nic, struct nic_user *user);
@@ -55,7 +55,7 @@ void nic_join(struct nic *nic, struct nic_user *user);
 void nic_fail_soon(struct nic *nic);
 
 /* Closes the NICs that have no users: those that failed, or with `all`, every one. */
-void nic_close_unused(struct hub *hub, bool all);
+void nic_close_unused(struct server_link *server_link, bool all);
 
 /* The settings' traffic class and service level, or else those given, and the NIC's partition. */
 struct fabric nic_fabric(const struct nic *nic, uint8_t traffic_class, uint8_t service_level);

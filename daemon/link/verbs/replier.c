@@ -233,7 +233,7 @@ static enum status open_replier(struct nic *nic, const struct port *port, struct
     };
     list_init(&replier->leaving);
 
-    enum status status = queue_open_events(nic->context, &replier->events, err);
+    enum status status = cq_open_events(nic->context, &replier->events, err);
     struct mailbox_shape shape = {
         .sends = MIN((uint32_t)SENDS, port->max_queue),
         .send_bytes = send_bytes_for(worker->server->config.workers),

@@ -5,59 +5,61 @@
 #include "daemon/base/log.h"
 #include "daemon/link/verbs/acceptor.h"
 #include "daemon/link/verbs/connection.h"
-#include "daemon/link/verbs/doors.h"
+#include "daemon/link/verbs/name_listeners.h"
 #include "proto/base/clock.h"
 
-enum { LOOPS = 2 + HUB_HELPERS };
+enum { LOOPS = 2 + SERVER_LINK_HELPERS };
 
 #define TICK_NS (500 * NS_PER_MS)
 #define IDLE_CHECK_NS (5 * NS_PER_MS)
 
-static struct loop *loop_at(struct hub *hub, uint32_t index)
+static struct loop *loop_at(struct server_link *server_link, uint32_t index)
 {
-    return index == 0 ? &hub->loop : index == 1 ? &hub->bulk_loop : &hub->helpers[index - 2];
+    return index == 0   ? &server_link->loop
+           : index == 1 ? &server_link->bulk_loop
+                        : &server_link->helpers[index - 2];
 }
 
-static void tick_connections(struct hub *hub)
+static void tick_connections(struct server_link *server_link)
 {
     uint64_t now_ns = clock_now_ns();
 
-    LIST_EACH (node, &hub->connections)
+    LIST_EACH (node, &server_link->connections)
         connection_tick(CONTAINER_OF(node, struct connection, listed), now_ns);
 }
 
 static void tick(struct timer *timer)
 {
-    struct hub *hub = CONTAINER_OF(timer, struct hub, tick);
+    struct server_link *server_link = CONTAINER_OF(timer, struct server_link, tick);
 
-    tick_connections(hub);
-    if (hub->doors && hub->ports_changed && !hub->stopping)
-        hub->ports_changed = !doors_refresh(hub->doors);
-    if (hub->acceptor && !hub->stopping)
-        acceptor_tick(hub->acceptor, clock_now_ns());
-    nic_close_unused(hub, false);
-    loop_set_timer(&hub->loop, timer, clock_now_ns() + TICK_NS);
+    tick_connections(server_link);
+    if (server_link->listeners && server_link->ports_changed && !server_link->stopping)
+        server_link->ports_changed = !name_listeners_refresh(server_link->listeners);
+    if (server_link->acceptor && !server_link->stopping)
+        acceptor_tick(server_link->acceptor, clock_now_ns());
+    nic_close_unused(server_link, false);
+    loop_set_timer(&server_link->loop, timer, clock_now_ns() + TICK_NS);
 }
 
 static void stop_meeting(void *state)
 {
-    struct hub *hub = state;
+    struct server_link *server_link = state;
 
-    hub->stopping = true;
-    acceptor_stop(hub->acceptor);
-    doors_stop(hub->doors);
+    server_link->stopping = true;
+    acceptor_stop(server_link->acceptor);
+    name_listeners_stop(server_link->listeners);
 }
 
 static void stop(void *state)
 {
-    struct hub *hub = state;
+    struct server_link *server_link = state;
 
-    if (hub->started)
-        loop_call(&hub->loop, stop_meeting, hub);
+    if (server_link->started)
+        loop_call(&server_link->loop, stop_meeting, server_link);
 }
 
 struct idle_check {
-    struct hub *hub;
+    struct server_link *server_link;
     bool idle;
 };
 
@@ -65,58 +67,59 @@ static void check_idle(void *context)
 {
     struct idle_check *check = context;
 
-    tick_connections(check->hub);
-    check->idle = list_is_empty(&check->hub->connections) && doors_are_idle(check->hub->doors);
+    tick_connections(check->server_link);
+    check->idle = list_is_empty(&check->server_link->connections) &&
+                  name_listeners_are_idle(check->server_link->listeners);
 }
 
 /* The sessions have ended, but their last messages may linger and their helpers be at work. */
-static void wait_until_idle(struct hub *hub)
+static void wait_until_idle(struct server_link *server_link)
 {
-    struct idle_check check = {.hub = hub};
+    struct idle_check check = {.server_link = server_link};
 
-    for (loop_call(&hub->loop, check_idle, &check); !check.idle;
-         loop_call(&hub->loop, check_idle, &check))
+    for (loop_call(&server_link->loop, check_idle, &check); !check.idle;
+         loop_call(&server_link->loop, check_idle, &check))
         nanosleep(&(struct timespec){.tv_nsec = IDLE_CHECK_NS}, NULL);
 }
 
-static void close_hub(struct hub *hub)
+static void close_server_link(struct server_link *server_link)
 {
-    if (hub->started)
-        wait_until_idle(hub);
-    for (uint32_t i = 0; i < hub->loops_open; i++)
-        loop_stop(loop_at(hub, i));
-    if (hub->loops_open > 0)
-        loop_run_jobs(&hub->loop);
-    doors_close(hub->doors);
-    acceptor_close(hub->acceptor);
-    nic_close_unused(hub, true);
-    for (uint32_t i = 0; i < hub->loops_open; i++)
-        loop_close(loop_at(hub, i));
-    free(hub);
+    if (server_link->started)
+        wait_until_idle(server_link);
+    for (uint32_t i = 0; i < server_link->loops_open; i++)
+        loop_stop(loop_at(server_link, i));
+    if (server_link->loops_open > 0)
+        loop_run_jobs(&server_link->loop);
+    name_listeners_close(server_link->listeners);
+    acceptor_close(server_link->acceptor);
+    nic_close_unused(server_link, true);
+    for (uint32_t i = 0; i < server_link->loops_open; i++)
+        loop_close(loop_at(server_link, i));
+    free(server_link);
 }
 
 static enum status close_service(void *state, struct error *err)
 {
     (void)err;
-    close_hub(state);
+    close_server_link(state);
     return STATUS_OK;
 }
 
-/* The hub's own loop starts last: it is the one that gives the others work. */
+/* The link's main loop starts last: it is the one that gives the others work. */
 static enum status start(void *state, struct error *err)
 {
-    struct hub *hub = state;
+    struct server_link *server_link = state;
 
-    if (hub->doors && doors_start(hub->doors, err) != STATUS_OK)
+    if (server_link->listeners && name_listeners_start(server_link->listeners, err) != STATUS_OK)
         return err->status;
-    loop_set_timer(&hub->loop, &hub->tick, clock_now_ns() + TICK_NS);
+    loop_set_timer(&server_link->loop, &server_link->tick, clock_now_ns() + TICK_NS);
     for (uint32_t i = LOOPS; i-- > 0;) {
         const char *name = i == 0 ? "kvd-rdma" : i == 1 ? "kvd-rdma-bulk" : "kvd-rdma-setup";
 
-        if (loop_start(loop_at(hub, i), name, err) != STATUS_OK)
+        if (loop_start(loop_at(server_link, i), name, err) != STATUS_OK)
             return err->status;
     }
-    hub->started = true;
+    server_link->started = true;
     return STATUS_OK;
 }
 
@@ -184,59 +187,60 @@ static enum status find_ports(const struct settings *settings, struct ports *por
     return ports->count > 0 ? STATUS_OK : err->status;
 }
 
-static enum status open_acceptor(struct hub *hub, struct error *err)
+static enum status open_acceptor(struct server_link *server_link, struct error *err)
 {
-    enum status status = acceptor_open(hub, err);
+    enum status status = acceptor_open(server_link, err);
 
     if (status != STATUS_UNAVAILABLE && status != STATUS_UNSUPPORTED)
         return status;
-    if (is_required(hub->settings) && !meets_by_name(hub->settings))
+    if (is_required(server_link->settings) && !meets_by_name(server_link->settings))
         return status;
     log_info("not listening for RDMA: %s", err->text);
     return STATUS_OK;
 }
 
-static enum status open_hub(struct hub *hub, const struct ports *ports, struct error *err)
+static enum status open_server_link(struct server_link *server_link, const struct ports *ports,
+                                    struct error *err)
 {
-    const struct settings *settings = hub->settings;
+    const struct settings *settings = server_link->settings;
 
-    for (; hub->loops_open < LOOPS; hub->loops_open++) {
-        if (loop_open(loop_at(hub, hub->loops_open), err) != STATUS_OK)
+    for (; server_link->loops_open < LOOPS; server_link->loops_open++) {
+        if (loop_open(loop_at(server_link, server_link->loops_open), err) != STATUS_OK)
             return err->status;
     }
-    if (listens_beyond_loopback(settings) && open_acceptor(hub, err) != STATUS_OK)
+    if (listens_beyond_loopback(settings) && open_acceptor(server_link, err) != STATUS_OK)
         return err->status;
     if (!meets_by_name(settings))
         return STATUS_OK;
     /* Even a port that is down now would be published later. */
     if (settings_check_published(settings, true, err) != STATUS_OK)
         return err->status;
-    return doors_open(hub, ports->items, ports->count, err);
+    return name_listeners_open(server_link, ports->items, ports->count, err);
 }
 
 static enum status open_on(struct service_host *host, const struct ports *ports, void **state,
                            struct error *err)
 {
-    struct hub *hub = aligned_alloc(CACHE_LINE, sizeof *hub);
+    struct server_link *server_link = aligned_alloc(CACHE_LINE, sizeof *server_link);
 
-    if (!hub)
+    if (!server_link)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
-    *hub = (struct hub){
+    *server_link = (struct server_link){
         .host = host,
         .server = host->server,
         .settings = host->settings,
         .wish = wish_of(host->settings),
         .tick.fire = tick,
     };
-    list_init(&hub->nics);
-    list_init(&hub->connections);
+    list_init(&server_link->nics);
+    list_init(&server_link->connections);
 
-    enum status status = open_hub(hub, ports, err);
+    enum status status = open_server_link(server_link, ports, err);
 
     if (status == STATUS_OK)
-        *state = hub;
+        *state = server_link;
     else
-        close_hub(hub);
+        close_server_link(server_link);
     return status;
 }
 

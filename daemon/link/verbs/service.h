@@ -2,6 +2,6 @@
  */
 #pragma once
 
-#include "daemon/service.h"
+#include "daemon/serve/service.h"
 
 extern const struct service verbs_service;

@@ -4,20 +4,20 @@
 #include "daemon/link/verbs/connection.h"
 #include "daemon/link/verbs/lanes.h"
 
-static struct connection *sender_of(struct errand *errand)
+static struct connection *sender_of(struct offload *offload)
 {
-    return CONTAINER_OF(errand, struct connection, errand);
+    return CONTAINER_OF(offload, struct connection, offload);
 }
 
 static void send_away(struct connection *connection, struct loop *away,
-                      void (*work)(struct errand *errand), void (*done)(struct errand *errand))
+                      void (*work)(struct offload *offload), void (*done)(struct offload *offload))
 {
-    errand_send(&connection->errand, connection->session.owner, away, work, done);
+    offload_start(&connection->offload, connection->session.owner, away, work, done);
 }
 
-static void reply(struct errand *errand)
+static void reply(struct offload *offload)
 {
-    struct connection *connection = sender_of(errand);
+    struct connection *connection = sender_of(offload);
     struct verbs_message *message = &connection->message;
 
     if (message->refusal.status != STATUS_OK) {
@@ -32,15 +32,15 @@ static void reply(struct errand *errand)
     session_release(&connection->session);
 }
 
-static void open_requests(struct errand *errand)
+static void open_requests(struct offload *offload)
 {
-    static const struct queue_terms terms = {.access = IBV_ACCESS_REMOTE_WRITE,
-                                             .timeout = QUEUE_PATIENT_TIMEOUT};
-    struct connection *connection = sender_of(errand);
+    static const struct qp_terms terms = {.access = IBV_ACCESS_REMOTE_WRITE,
+                                          .timeout = QP_PATIENT_TIMEOUT};
+    struct connection *connection = sender_of(offload);
     struct verbs_message *message = &connection->message;
     struct error *err = &message->refusal;
     /* It never sends or receives, so it has no completions to mix with the channel's. */
-    struct queue_shape shape = {
+    struct qp_shape shape = {
         .type = message->request_kind == REQUESTS_UC ? IBV_QPT_UC : IBV_QPT_RC,
         .send_cq = connection->channel.cq,
         .receive_cq = connection->channel.cq,
@@ -49,18 +49,17 @@ static void open_requests(struct errand *errand)
     enum status status = lanes_reserve(connection, err);
 
     if (status == STATUS_OK)
-        status = queue_open(&connection->requests, connection->pd, &shape, err);
+        status = qp_open(&connection->requests, connection->pd, &shape, err);
     if (status == STATUS_OK)
-        status =
-            queue_connect(&connection->requests, &connection->path, &message->end, &terms, err);
+        status = qp_connect(&connection->requests, &connection->path, &message->end, &terms, err);
     err->status = status;
     message->type = VERBS_STARTED;
     message->end = connection->requests.end;
 }
 
-static void open_bulk(struct errand *errand)
+static void open_bulk(struct offload *offload)
 {
-    struct connection *connection = sender_of(errand);
+    struct connection *connection = sender_of(offload);
     struct verbs_message *message = &connection->message;
 
     message->refusal.status = bulk_open(&connection->bulk, &connection->port, &connection->path,
@@ -69,21 +68,21 @@ static void open_bulk(struct errand *errand)
     message->end = connection->bulk.queue.end;
 }
 
-static void adopt_bulk(struct errand *errand)
+static void adopt_bulk(struct offload *offload)
 {
-    bulk_adopt(&sender_of(errand)->bulk);
+    bulk_adopt(&sender_of(offload)->bulk);
 }
 
-static void bulk_opened(struct errand *errand)
+static void bulk_opened(struct offload *offload)
 {
-    struct connection *connection = sender_of(errand);
+    struct connection *connection = sender_of(offload);
 
     connection->has_bulk =
         connection->state == CONNECTION_OPEN && connection->message.refusal.status == STATUS_OK;
     if (connection->has_bulk)
-        send_away(connection, &connection->nic->hub->bulk_loop, adopt_bulk, reply);
+        send_away(connection, &connection->nic->server_link->bulk_loop, adopt_bulk, reply);
     else
-        reply(errand);
+        reply(offload);
 }
 
 static bool is_in_order(const struct connection *connection, const struct verbs_message *message)

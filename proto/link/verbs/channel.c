@@ -7,24 +7,24 @@
 /* A receive's id is its slot. */
 enum { SEND_ID = 1 << 16, PROBE_ID };
 
-static const struct queue_terms terms = {
+static const struct qp_terms terms = {
     .access = IBV_ACCESS_REMOTE_WRITE, /* even an empty WRITE needs it */
-    .timeout = QUEUE_PATIENT_TIMEOUT,
+    .timeout = QP_PATIENT_TIMEOUT,
     .must_give_up = true,
 };
 
 enum status channel_open(struct channel *channel, struct ibv_pd *pd, uint32_t receives,
                          struct ibv_comp_channel *events, void *context, struct error *err)
 {
-    struct queue_shape shape = {
+    struct qp_shape shape = {
         .type = IBV_QPT_RC, .sends = CHANNEL_SENDS + 1, .receives = receives, .context = context};
     enum status status;
 
     *channel = (struct channel){.receives = receives};
-    status = queue_open_cq(pd->context, shape.sends + receives, events, context, &channel->cq, err);
+    status = cq_open(pd->context, shape.sends + receives, events, context, &channel->cq, err);
     shape.send_cq = shape.receive_cq = channel->cq;
     if (status == STATUS_OK)
-        status = queue_open(&channel->queue, pd, &shape, err);
+        status = qp_open(&channel->queue, pd, &shape, err);
     if (status == STATUS_OK)
         status =
             pinned_open(&channel->slots, pd, (size_t)(CHANNEL_SENDS + receives) * CHANNEL_FRAGMENT,
@@ -35,7 +35,7 @@ enum status channel_open(struct channel *channel, struct ibv_pd *pd, uint32_t re
 void channel_close(struct channel *channel, bool forked)
 {
     if (!forked) {
-        queue_close(&channel->queue);
+        qp_close(&channel->queue);
         if (channel->cq)
             ibv_destroy_cq(channel->cq);
     }
@@ -73,11 +73,11 @@ static enum status post_send(struct channel *channel, struct ibv_send_wr *reques
 enum status channel_connect(struct channel *channel, const struct path *path,
                             const struct qp_end *peer, struct error *err)
 {
-    enum status status = queue_prepare(&channel->queue, path, &terms, err);
+    enum status status = qp_prepare(&channel->queue, path, &terms, err);
 
     for (uint32_t slot = 0; slot < channel->receives && status == STATUS_OK; slot++)
         status = post_receive(channel, slot, err);
-    return status == STATUS_OK ? queue_finish(&channel->queue, path, peer, &terms, err) : status;
+    return status == STATUS_OK ? qp_finish(&channel->queue, path, peer, &terms, err) : status;
 }
 
 static enum status send_backlog(struct channel *channel, struct error *err)
@@ -119,7 +119,7 @@ static enum status take_completion(struct channel *channel, const struct ibv_wc 
                                    struct error *err)
 {
     if (completion->status != IBV_WC_SUCCESS)
-        return queue_failure(completion, err);
+        return qp_failure(completion, err);
     if (completion->wr_id == PROBE_ID) {
         channel->probing = false;
         return STATUS_OK;
@@ -147,7 +147,7 @@ enum status channel_receive(struct channel *channel, struct bytes *message, stru
         int count = ibv_poll_cq(channel->cq, 1, &completion);
 
         if (count == 0)
-            return STATUS_PENDING;
+            return STATUS_AGAIN;
         if (count < 0)
             return FAIL(err, STATUS_UNAVAILABLE, "a completion queue has failed");
         enum status status = take_completion(channel, &completion, err);

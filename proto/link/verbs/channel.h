@@ -7,14 +7,14 @@
 #pragma once
 
 #include "proto/link/verbs/pinned.h"
-#include "proto/link/verbs/queue.h"
+#include "proto/link/verbs/queue_pair.h"
 #include "proto/link/verbs/spool.h"
 
 enum { CHANNEL_FRAGMENT = 256, CHANNEL_SENDS = 8 };
 
 struct channel {
     struct ibv_cq *cq;
-    struct queue queue;
+    struct queue_pair queue;
     struct pinned slots; /* those to send from, then those to receive into */
     uint32_t receives;
     uint32_t posted;
@@ -36,7 +36,7 @@ enum status channel_connect(struct channel *channel, const struct path *path,
 /* Never waits. What finds no room leaves in a later channel_receive(). */
 enum status channel_send(struct channel *channel, struct bytes message, struct error *err);
 
-/* The next message, valid until the next such call, or STATUS_PENDING once the CQ is empty. */
+/* The next message, valid until the next such call, or STATUS_AGAIN once the CQ is empty. */
 enum status channel_receive(struct channel *channel, struct bytes *message, struct error *err);
 
 /* Writes nothing to the peer, which takes none of its CPU. If it is gone, receiving will fail. */

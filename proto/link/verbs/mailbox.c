@@ -93,16 +93,15 @@ static enum status open_queues(struct mailbox *mailbox, struct ibv_pd *pd, struc
 {
     const struct mailbox_shape *wanted = &mailbox->shape;
     /* A failure completes every send, signalled or not. */
-    enum status status =
-        queue_open_cq(pd->context, wanted->sends, NULL, NULL, &mailbox->send_cq, err);
+    enum status status = cq_open(pd->context, wanted->sends, NULL, NULL, &mailbox->send_cq, err);
 
     if (status == STATUS_OK)
-        status = queue_open_cq(pd->context, wanted->receives, wanted->events, wanted->context,
-                               &mailbox->receive_cq, err);
+        status = cq_open(pd->context, wanted->receives, wanted->events, wanted->context,
+                         &mailbox->receive_cq, err);
     if (status != STATUS_OK)
         return status;
 
-    struct queue_shape shape = {
+    struct qp_shape shape = {
         .type = IBV_QPT_UD,
         .send_cq = mailbox->send_cq,
         .receive_cq = mailbox->receive_cq,
@@ -112,8 +111,8 @@ static enum status open_queues(struct mailbox *mailbox, struct ibv_pd *pd, struc
         .inlines = true,
     };
 
-    return queue_open(&mailbox->queue, wanted->own_doorbell ? claim_doorbell(mailbox, pd) : pd,
-                      &shape, err);
+    return qp_open(&mailbox->queue, wanted->own_doorbell ? claim_doorbell(mailbox, pd) : pd, &shape,
+                   err);
 }
 
 enum status mailbox_open(struct mailbox *mailbox, struct ibv_pd *pd,
@@ -141,7 +140,7 @@ enum status mailbox_open(struct mailbox *mailbox, struct ibv_pd *pd,
 void mailbox_close(struct mailbox *mailbox, bool forked)
 {
     if (!forked) {
-        queue_close(&mailbox->queue);
+        qp_close(&mailbox->queue);
         if (mailbox->send_cq)
             ibv_destroy_cq(mailbox->send_cq);
         if (mailbox->receive_cq)

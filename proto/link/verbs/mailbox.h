@@ -7,7 +7,7 @@
 #pragma once
 
 #include "proto/link/verbs/pinned.h"
-#include "proto/link/verbs/queue.h"
+#include "proto/link/verbs/queue_pair.h"
 
 enum { MAILBOX_CHAIN = 32 };
 
@@ -53,7 +53,7 @@ struct mailbox {
     struct mailbox_mark completed;
     uint32_t chained;
     uint32_t stride;
-    struct queue queue;
+    struct queue_pair queue;
     struct ibv_cq *send_cq;
     struct ibv_cq *receive_cq;
     struct ibv_td *thread_domain;

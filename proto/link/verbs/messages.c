@@ -1,6 +1,6 @@
 #include "proto/link/verbs/messages.h"
 
-enum meeting_kind { KIND_OFFER = 1, KIND_ANSWER = 2, KIND_KNOCK = 3, KIND_DOORS = 4 };
+enum meeting_kind { KIND_OFFER = 1, KIND_ANSWER = 2, KIND_REQUEST = 3, KIND_LISTENERS = 4 };
 
 enum {
     MAGIC = 'k' | 'v' << 8 | 'd' << 16,
@@ -140,7 +140,7 @@ struct bytes answer_encode(uint8_t buffer[MEETING_MAX_SIZE], const struct answer
 {
     struct encoder out = begin(buffer, MEETING_MAX_SIZE, KIND_ANSWER);
 
-    encode_u64(&out, answer->knock);
+    encode_u64(&out, answer->request_id);
     if (encode_refusal(&out, &answer->refusal, MAX_ANSWER_TEXT)) {
         encode_place(&out, &answer->place);
         encode_end(&out, &answer->control);
@@ -154,7 +154,7 @@ bool answer_decode(struct bytes bytes, struct answer *answer)
 {
     struct decoder in = expect(bytes, KIND_ANSWER);
 
-    *answer = (struct answer){.knock = decode_u64(&in)};
+    *answer = (struct answer){.request_id = decode_u64(&in)};
     if (decode_refusal(&in, &answer->refusal)) {
         decode_place(&in, &answer->place);
         decode_end(&in, &answer->control);
@@ -164,25 +164,25 @@ bool answer_decode(struct bytes bytes, struct answer *answer)
     return !in.failed;
 }
 
-struct bytes knock_encode(uint8_t buffer[MEETING_MAX_SIZE], uint64_t id)
+struct bytes meet_request_encode(uint8_t buffer[MEETING_MAX_SIZE], uint64_t id)
 {
-    struct encoder out = begin(buffer, MEETING_MAX_SIZE, KIND_KNOCK);
+    struct encoder out = begin(buffer, MEETING_MAX_SIZE, KIND_REQUEST);
 
     encode_u64(&out, id);
     return encoded(&out);
 }
 
-bool knock_decode(struct bytes bytes, uint64_t *id)
+bool meet_request_decode(struct bytes bytes, uint64_t *id)
 {
-    struct decoder in = expect(bytes, KIND_KNOCK);
+    struct decoder in = expect(bytes, KIND_REQUEST);
 
     *id = decode_u64(&in);
     return !in.failed && *id != 0;
 }
 
-void door_signs_encode(struct qp_bytes *bytes, const struct door_signs *signs)
+void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *signs)
 {
-    struct encoder out = begin(bytes->data, sizeof bytes->data, KIND_DOORS);
+    struct encoder out = begin(bytes->data, sizeof bytes->data, KIND_LISTENERS);
 
     encode_u8(&out, (uint8_t)signs->count);
     for (uint32_t i = 0; i < signs->count; i++) {
@@ -193,12 +193,12 @@ void door_signs_encode(struct qp_bytes *bytes, const struct door_signs *signs)
     bytes->size = (uint16_t)out.size;
 }
 
-bool door_signs_decode(const struct qp_bytes *bytes, struct door_signs *signs)
+bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *signs)
 {
-    struct decoder in = expect(bytes_of(bytes->data, bytes->size), KIND_DOORS);
+    struct decoder in = expect(bytes_of(bytes->data, bytes->size), KIND_LISTENERS);
     uint32_t count = decode_u8(&in);
 
-    signs->count = MIN(count, (uint32_t)MEETING_MAX_DOORS);
+    signs->count = MIN(count, (uint32_t)MEETING_MAX_LISTENERS);
     for (uint32_t i = 0; i < signs->count; i++) {
         decode_place(&in, &signs->items[i].place);
         decode_fabric(&in, &signs->items[i].fabric);

@@ -11,7 +11,7 @@
 
 enum {
     MEETING_MAX_SIZE = 148, /* the private data of a rejection; also under the smallest MTU */
-    MEETING_MAX_DOORS = 16
+    MEETING_MAX_LISTENERS = 16
 };
 
 enum request_kinds { REQUESTS_UC = 1, REQUESTS_RC = 2 };
@@ -25,7 +25,7 @@ struct offer {
 
 /* From the server: in the private data of its reply or rejection, or in a datagram. */
 struct answer {
-    uint64_t knock;       /* the id that it answers, or 0 */
+    uint64_t request_id;  /* the id that it answers, or 0 */
     struct error refusal; /* the rest counts only if its status is STATUS_OK */
     struct place place;
     struct qp_end control;
@@ -33,28 +33,28 @@ struct answer {
     uint8_t request_kinds;
 };
 
-/* In a node's record: a mailbox that takes knocks. */
-struct door_sign {
+/* In a node's record: a mailbox that takes requests. */
+struct listener_address {
     struct place place;
     struct fabric fabric;
     struct mailbox_name mailbox;
 };
 
-struct door_signs {
+struct listener_addresses {
     uint32_t count;
-    struct door_sign items[MEETING_MAX_DOORS];
+    struct listener_address items[MEETING_MAX_LISTENERS];
 };
 
 /* Each result points into buffer. */
 struct bytes offer_encode(uint8_t buffer[MEETING_MAX_SIZE], const struct offer *offer);
 struct bytes answer_encode(uint8_t buffer[MEETING_MAX_SIZE], const struct answer *answer);
-struct bytes knock_encode(uint8_t buffer[MEETING_MAX_SIZE], uint64_t id);
-void door_signs_encode(struct qp_bytes *bytes, const struct door_signs *signs);
+struct bytes meet_request_encode(uint8_t buffer[MEETING_MAX_SIZE], uint64_t id);
+void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *signs);
 
 bool offer_decode(struct bytes bytes, struct offer *offer);
 bool answer_decode(struct bytes bytes, struct answer *answer);
-bool knock_decode(struct bytes bytes, uint64_t *id);
-bool door_signs_decode(const struct qp_bytes *bytes, struct door_signs *signs);
+bool meet_request_decode(struct bytes bytes, uint64_t *id);
+bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *signs);
 
 /* The link's own messages on the control channel. */
 enum verbs_message_type {

@@ -1,4 +1,4 @@
-/* Meets a server through the registry: publishes our queue pairs, and knocks at one of its doors.
+/* Meets a server through the registry: publishes our queue pairs, and asks a listener to meet.
  */
 #include <netdb.h>
 #include <poll.h>
@@ -10,12 +10,12 @@
 
 enum { SENDS = 32, SEND_BYTES = 4096, RECEIVES = 8 };
 
-#define FIRST_KNOCK_NS (50 * NS_PER_MS)
-#define SLOWEST_KNOCK_NS (800 * NS_PER_MS)
+#define FIRST_REQUEST_NS (50 * NS_PER_MS)
+#define SLOWEST_REQUEST_NS (800 * NS_PER_MS)
 
-/* One of our ports that may lead to one of the server's doors. */
+/* One of our ports that may lead to one of the server's listeners. */
 struct way {
-    const struct door_sign *door;
+    const struct listener_address *listener;
     struct sockaddr_storage source; /* our address on the kernel's route there, if any */
     int merit;                      /* 0: none was found */
     char device[DEVICE_NAME_SIZE];
@@ -31,7 +31,7 @@ struct visit {
     uint64_t id;
     struct qp_bytes record;
     struct mailbox mailbox;
-    struct destination door;
+    struct destination listener;
     bool answered;
     struct answer answer;
 };
@@ -54,17 +54,18 @@ static bool consider(void *state, const char *device, const struct port *port,
                      const struct error *problem)
 {
     struct way *way = state;
-    const struct place *door = &way->door->place;
+    const struct place *listener = &way->listener->place;
 
     if (problem->status != STATUS_OK) {
         way->problem = *problem;
         return true;
     }
-    if (port->ethernet == (door->gid_type == IBV_GID_TYPE_IB))
+    if (port->ethernet == (listener->gid_type == IBV_GID_TYPE_IB))
         return true;
 
-    bool leads_there = port->ethernet ? port->gid_is_address
-                                      : memcmp(port->place.gid, door->gid, SUBNET_PREFIX_SIZE) == 0;
+    bool leads_there = port->ethernet
+                           ? port->gid_is_address
+                           : memcmp(port->place.gid, listener->gid, SUBNET_PREFIX_SIZE) == 0;
 
     if (1 + leads_there > way->merit) {
         way->merit = 1 + leads_there;
@@ -74,10 +75,10 @@ static bool consider(void *state, const char *device, const struct port *port,
     return !leads_there;
 }
 
-static enum status find_way(const struct door_sign *door, const char *device, struct way *way,
-                            struct error *err)
+static enum status find_way(const struct listener_address *listener, const char *device,
+                            struct way *way, struct error *err)
 {
-    *way = (struct way){.door = door, .source = source_towards(&door->place)};
+    *way = (struct way){.listener = listener, .source = source_towards(&listener->place)};
 
     struct port_wish wish = {.device = device,
                              .address = way->source.ss_family ? &way->source : NULL};
@@ -89,7 +90,7 @@ static enum status find_way(const struct door_sign *door, const char *device, st
     if (way->problem.status != STATUS_OK)
         return FAIL(err, STATUS_UNSUPPORTED, "%s", way->problem.text);
     return FAIL(err, STATUS_UNSUPPORTED, "the node is on %s, and no RDMA port of this host is",
-                door->place.gid_type == IBV_GID_TYPE_IB ? "InfiniBand" : "Ethernet");
+                listener->place.gid_type == IBV_GID_TYPE_IB ? "InfiniBand" : "Ethernet");
 }
 
 static void take_answer(void *context, struct bytes datagram)
@@ -98,10 +99,10 @@ static void take_answer(void *context, struct bytes datagram)
 
     if (!visit->answered)
         visit->answered =
-            answer_decode(datagram, &visit->answer) && visit->answer.knock == visit->id;
+            answer_decode(datagram, &visit->answer) && visit->answer.request_id == visit->id;
 }
 
-/* Sets visit->answered. STATUS_OK without it means that the time to knock again has come. */
+/* Sets visit->answered. STATUS_OK without it means that the time to ask again has come. */
 static enum status await_answer(struct visit *visit, uint64_t patience_ns, struct error *err)
 {
     struct ibv_comp_channel *events = visit->link->events;
@@ -130,7 +131,7 @@ static enum status await_answer(struct visit *visit, uint64_t patience_ns, struc
                 "to read the registry, which its log would say");
 }
 
-/* The registry may have been emptied meanwhile, or the node restarted behind another door. */
+/* The registry may have been emptied meanwhile, or the node restarted behind another listener. */
 static enum status look_again(struct visit *visit, struct error *err)
 {
     struct node_record node;
@@ -141,21 +142,21 @@ static enum status look_again(struct visit *visit, struct error *err)
     return registry_publish_client(visit->registry, visit->id, &visit->record, err);
 }
 
-static enum status knock(struct visit *visit, struct error *err)
+static enum status ask_to_meet(struct visit *visit, struct error *err)
 {
     enum status status = registry_publish_client(visit->registry, visit->id, &visit->record, err);
-    uint64_t patience_ns = FIRST_KNOCK_NS;
+    uint64_t patience_ns = FIRST_REQUEST_NS;
     uint8_t buffer[MEETING_MAX_SIZE];
 
     if (status != STATUS_OK)
         return status;
     while (status == STATUS_OK && !visit->answered) {
-        mailbox_send(&visit->mailbox, &visit->door, knock_encode(buffer, visit->id));
+        mailbox_send(&visit->mailbox, &visit->listener, meet_request_encode(buffer, visit->id));
         mailbox_flush(&visit->mailbox);
         status = await_answer(visit, patience_ns, err);
-        if (status == STATUS_OK && !visit->answered && patience_ns == SLOWEST_KNOCK_NS)
+        if (status == STATUS_OK && !visit->answered && patience_ns == SLOWEST_REQUEST_NS)
             status = look_again(visit, err);
-        patience_ns = MIN(2 * patience_ns, SLOWEST_KNOCK_NS);
+        patience_ns = MIN(2 * patience_ns, SLOWEST_REQUEST_NS);
     }
     registry_withdraw_client(visit->registry, visit->id);
     return status;
@@ -170,8 +171,8 @@ static enum status prepare(struct visit *visit, const struct way *way, struct er
         return FAIL(err, STATUS_SYSTEM, "the kernel gives no random bytes: %m");
     if (verbs_prepare(link, way->device, way->port, way->source.ss_family ? &way->source : NULL,
                       &offer, err) != STATUS_OK ||
-        verbs_find_path(link, &way->door->place, &way->door->fabric, err) != STATUS_OK ||
-        queue_open_address(link->pd, &link->path, &visit->door.ah, err) != STATUS_OK)
+        verbs_find_path(link, &way->listener->place, &way->listener->fabric, err) != STATUS_OK ||
+        qp_open_address(link->pd, &link->path, &visit->listener.ah, err) != STATUS_OK)
         return err->status;
 
     struct mailbox_shape shape = {
@@ -188,7 +189,7 @@ static enum status prepare(struct visit *visit, const struct way *way, struct er
         return err->status;
     offer.mailbox = visit->mailbox.name;
     visit->record.size = (uint16_t)offer_encode(visit->record.data, &offer).size;
-    visit->door.name = way->door->mailbox;
+    visit->listener.name = way->listener->mailbox;
     return STATUS_OK;
 }
 
@@ -200,10 +201,10 @@ static enum status go(struct visit *visit, const struct way *way, struct error *
         return status;
     status = prepare(visit, way, err);
     if (status == STATUS_OK)
-        status = knock(visit, err);
+        status = ask_to_meet(visit, err);
     mailbox_close(&visit->mailbox, false);
-    if (visit->door.ah)
-        ibv_destroy_ah(visit->door.ah);
+    if (visit->listener.ah)
+        ibv_destroy_ah(visit->listener.ah);
     if (status == STATUS_OK)
         status = verbs_connect(visit->link, &visit->answer, err);
     if (status != STATUS_OK)
@@ -212,15 +213,15 @@ static enum status go(struct visit *visit, const struct way *way, struct error *
 }
 
 /* Lists the ways, those that a route or a subnet vouches for if there are any. */
-static enum status find_ways(const struct door_signs *doors, const char *device, struct way *ways,
-                             uint32_t *count, struct error *err)
+static enum status find_ways(const struct listener_addresses *listeners, const char *device,
+                             struct way *ways, uint32_t *count, struct error *err)
 {
     struct way way;
 
     *count = 0;
     error_set(err, STATUS_UNSUPPORTED, "the node publishes no RDMA device");
-    for (uint32_t i = 0; i < doors->count; i++) {
-        if (find_way(&doors->items[i], device, &way, err) != STATUS_OK)
+    for (uint32_t i = 0; i < listeners->count; i++) {
+        if (find_way(&listeners->items[i], device, &way, err) != STATUS_OK)
             continue;
         if (*count > 0 && way.merit > ways[0].merit)
             *count = 0;
@@ -233,15 +234,15 @@ static enum status find_ways(const struct door_signs *doors, const char *device,
 enum status verbs_dial_record(struct registry *registry, const struct node_record *record,
                               const struct dial *dial, struct link **link, struct error *err)
 {
-    struct way ways[MEETING_MAX_DOORS];
-    struct door_signs doors = {0};
+    struct way ways[MEETING_MAX_LISTENERS];
+    struct listener_addresses listeners = {0};
     uint32_t count;
 
-    if (record->rdma.size > 0 && !door_signs_decode(&record->rdma, &doors))
+    if (record->rdma.size > 0 && !listener_addresses_decode(&record->rdma, &listeners))
         return FAIL(err, STATUS_UNSUPPORTED,
                     "the node's RDMA record is of a kind that this library does not know");
 
-    enum status status = find_ways(&doors, dial->rdma_device, ways, &count, err);
+    enum status status = find_ways(&listeners, dial->rdma_device, ways, &count, err);
 
     for (uint32_t i = 0; i < count; i++) {
         struct visit visit = {

@@ -39,7 +39,7 @@ enum status verbs_prepare(struct verbs_link *link, const char *device, uint8_t p
 
     if (port_open_device(device, &link->context, err) != STATUS_OK ||
         port_inspect(link->context, port, &wish, &link->port, err) != STATUS_OK ||
-        queue_open_events(link->context, &link->events, err) != STATUS_OK)
+        cq_open_events(link->context, &link->events, err) != STATUS_OK)
         return err->status;
     link->pd = ibv_alloc_pd(link->context);
     if (!link->pd)
@@ -104,7 +104,7 @@ static void say_goodbye(struct verbs_link *link)
     enum status status =
         verbs_send_message(link, &(struct verbs_message){.type = VERBS_GOODBYE}, &err);
 
-    while (!link->manager && (status == STATUS_OK || status == STATUS_PENDING) &&
+    while (!link->manager && (status == STATUS_OK || status == STATUS_AGAIN) &&
            !channel_is_drained(&link->channel) && clock_now_ns() < until_ns)
         status = channel_receive(&link->channel, &message, &err);
 }

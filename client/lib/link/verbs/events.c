@@ -50,7 +50,7 @@ static enum status take_messages(struct verbs_link *link, struct error *err)
         if (status != STATUS_OK)
             return status;
     }
-    return status == STATUS_PENDING ? STATUS_OK : status;
+    return status == STATUS_AGAIN ? STATUS_OK : status;
 }
 
 static void take_completion_events(struct verbs_link *link)

@@ -31,7 +31,7 @@ static enum status receive_control(struct link *base, struct bytes *message, str
 
     if (spool_take_message(&link->inbox, message))
         return STATUS_OK;
-    return failure_of(link, err) == STATUS_OK ? STATUS_PENDING : err->status;
+    return failure_of(link, err) == STATUS_OK ? STATUS_AGAIN : err->status;
 }
 
 static uint32_t receives_needed(const struct verbs_link *link)
@@ -65,7 +65,7 @@ static enum status open_mailbox(struct verbs_link *link, struct error *err)
 static enum status exchange_start(struct verbs_link *link, const struct dial *dial,
                                   struct error *err)
 {
-    const struct queue *queue = &link->requests.queue;
+    const struct queue_pair *queue = &link->requests.queue;
     struct verbs_message message = {
         .type = VERBS_START,
         .end = queue->end,
@@ -87,7 +87,7 @@ static enum status exchange_start(struct verbs_link *link, const struct dial *di
 static enum status start(struct link *base, const struct welcome *welcome, const struct dial *dial,
                          struct error *err)
 {
-    static const struct queue_terms terms = {.timeout = QUEUE_PATIENT_TIMEOUT};
+    static const struct qp_terms terms = {.timeout = QP_PATIENT_TIMEOUT};
     struct verbs_link *link = verbs_link_of(base);
 
     if (welcome->frame_size > link->path.mtu)
@@ -99,13 +99,13 @@ static enum status start(struct link *base, const struct welcome *welcome, const
     link->session = welcome->session;
     link->workers = welcome->workers;
     link->frame_size = welcome->frame_size;
-    if (queue_open_address(link->pd, &link->path, &link->server, err) != STATUS_OK ||
+    if (qp_open_address(link->pd, &link->path, &link->server, err) != STATUS_OK ||
         open_mailbox(link, err) != STATUS_OK ||
         requests_open(&link->requests, link->pd, &link->port, link->events, link->request_kinds,
                       err) != STATUS_OK ||
         exchange_start(link, dial, err) != STATUS_OK)
         return err->status;
-    return queue_connect(&link->requests.queue, &link->path, &link->started.end, &terms, err);
+    return qp_connect(&link->requests.queue, &link->path, &link->started.end, &terms, err);
 }
 
 static enum status open_lane(struct link *base, const struct lane_grant *grant,

@@ -10,11 +10,11 @@ enum status requests_open(struct requests *requests, struct ibv_pd *pd, const st
                           struct ibv_comp_channel *events, uint8_t kinds, struct error *err)
 {
     requests->depth = MIN((uint32_t)DEPTH, port->max_queue);
-    if (queue_open_cq(pd->context, requests->depth, events, NULL, &requests->cq, err) != STATUS_OK)
+    if (cq_open(pd->context, requests->depth, events, NULL, &requests->cq, err) != STATUS_OK)
         return err->status;
 
     bool unreliable = (kinds & REQUESTS_UC) && port_has_type(pd, IBV_QPT_UC);
-    struct queue_shape shape = {
+    struct qp_shape shape = {
         .type = unreliable ? IBV_QPT_UC : IBV_QPT_RC,
         .send_cq = requests->cq,
         .receive_cq = requests->cq,
@@ -27,12 +27,12 @@ enum status requests_open(struct requests *requests, struct ibv_pd *pd, const st
                     "the server takes only UC requests, which %s cannot send; set its "
                     "rdma.requests to \"auto\"",
                     port_device(port));
-    return queue_open(&requests->queue, pd, &shape, err);
+    return qp_open(&requests->queue, pd, &shape, err);
 }
 
 void requests_close(struct requests *requests)
 {
-    queue_close(&requests->queue);
+    qp_close(&requests->queue);
     if (requests->cq)
         ibv_destroy_cq(requests->cq);
 }
@@ -52,7 +52,7 @@ enum status requests_reap(struct requests *requests, struct error *err)
         return FAIL(err, STATUS_UNAVAILABLE, "a completion queue has failed");
     for (int i = 0; i < count; i++) {
         if (completions[i].status != IBV_WC_SUCCESS)
-            return queue_failure(&completions[i], err);
+            return qp_failure(&completions[i], err);
         requests->completed = (uint32_t)completions[i].wr_id;
         requests->counters->completions++;
     }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/lib/link/link.h"
-#include "proto/link/verbs/queue.h"
+#include "proto/link/verbs/queue_pair.h"
 
 enum { REQUESTS_CHAIN = 128, REQUESTS_BACKLOG = 1024 };
 
@@ -14,7 +14,7 @@ struct frame_write {
 
 struct requests {
     struct ibv_cq *cq;
-    struct queue queue;
+    struct queue_pair queue;
     struct link_counters *counters;
     uint32_t depth;
 

@@ -17,12 +17,12 @@ static enum status ask_for_bulk(struct verbs_link *link, struct error *err)
 
     if (!bulk->pd && !(bulk->pd = ibv_alloc_pd(link->context)))
         return verbs_fail(err, "make a protection domain");
-    if (!bulk->cq && queue_open_cq(link->context, 2, NULL, NULL, &bulk->cq, err) != STATUS_OK)
+    if (!bulk->cq && cq_open(link->context, 2, NULL, NULL, &bulk->cq, err) != STATUS_OK)
         return err->status;
 
-    struct queue_shape shape = {.type = IBV_QPT_RC, .send_cq = bulk->cq, .receive_cq = bulk->cq};
+    struct qp_shape shape = {.type = IBV_QPT_RC, .send_cq = bulk->cq, .receive_cq = bulk->cq};
 
-    if (!bulk->queue.qp && queue_open(&bulk->queue, bulk->pd, &shape, err) != STATUS_OK)
+    if (!bulk->queue.qp && qp_open(&bulk->queue, bulk->pd, &shape, err) != STATUS_OK)
         return err->status;
 
     struct verbs_message message = {
@@ -40,8 +40,8 @@ enum status verbs_take_bulk_ready(struct verbs_link *link, const struct verbs_me
                                   struct error *err)
 {
     struct verbs_bulk *bulk = &link->bulk;
-    struct queue_terms terms = {
-        .access = REMOTE_ACCESS, .timeout = QUEUE_PATIENT_TIMEOUT, .reads_in = reads_allowed(link)};
+    struct qp_terms terms = {
+        .access = REMOTE_ACCESS, .timeout = QP_PATIENT_TIMEOUT, .reads_in = reads_allowed(link)};
 
     if (bulk->state != BULK_ASKED)
         return STATUS_OK;
@@ -52,7 +52,7 @@ enum status verbs_take_bulk_ready(struct verbs_link *link, const struct verbs_me
         return STATUS_OK;
     }
     bulk->state = BULK_READY;
-    return queue_connect(&bulk->queue, &link->path, &message->end, &terms, err);
+    return qp_connect(&bulk->queue, &link->path, &message->end, &terms, err);
 }
 
 static enum status need_bulk(struct verbs_link *link, struct error *err)
@@ -85,7 +85,7 @@ enum status verbs_share(struct link *base, const struct region *region, struct s
             return err->status;
         *share = (struct share){.address = region->address, .key = mr->rkey, .state = mr};
     }
-    return link->bulk.state == BULK_READY ? STATUS_OK : STATUS_PENDING;
+    return link->bulk.state == BULK_READY ? STATUS_OK : STATUS_AGAIN;
 }
 
 enum status verbs_unshare(struct link *base, struct share *share)
@@ -101,14 +101,14 @@ bool verbs_revoke(struct link *base)
 {
     struct verbs_bulk *bulk = &verbs_link_of(base)->bulk;
 
-    queue_close(&bulk->queue);
+    qp_close(&bulk->queue);
     bulk->state = BULK_REVOKED;
     return true;
 }
 
 void verbs_close_bulk(struct verbs_bulk *bulk)
 {
-    queue_close(&bulk->queue);
+    qp_close(&bulk->queue);
     if (bulk->cq)
         ibv_destroy_cq(bulk->cq);
     if (bulk->pd)

@@ -23,7 +23,7 @@ struct verbs_bulk {
     enum bulk_state state;
     struct ibv_pd *pd;
     struct ibv_cq *cq;
-    struct queue queue;
+    struct queue_pair queue;
     struct error refusal;
     uint64_t refused_ns;
 };

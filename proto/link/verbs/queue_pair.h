@@ -9,7 +9,7 @@ struct qp_end {
     uint32_t psn;
 };
 
-struct queue_shape {
+struct qp_shape {
     enum ibv_qp_type type;
     struct ibv_cq *send_cq;
     struct ibv_cq *receive_cq;
@@ -20,13 +20,13 @@ struct queue_shape {
     void *context; /* comes back in async events */
 };
 
-struct queue {
+struct queue_pair {
     struct ibv_qp *qp;
     struct qp_end end;
     uint32_t max_inline;
 };
 
-struct queue_terms {
+struct qp_terms {
     unsigned access;   /* what the peer may do: IBV_ACCESS_REMOTE_ bits */
     uint8_t timeout;   /* RC resends after 4.096 us * 2^timeout, seven times */
     uint8_t reads_out; /* RC: READs in flight from this end, and to it */
@@ -35,41 +35,38 @@ struct queue_terms {
 };
 
 /* About half a second, so that a peer counts as gone after about four. */
-enum { QUEUE_PATIENT_TIMEOUT = 17 };
+enum { QP_PATIENT_TIMEOUT = 17 };
 
 /* A non-blocking completion channel. */
-enum status queue_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
-                              struct error *err);
+enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
+                           struct error *err);
 
 /* events may be NULL. A CQ that has them starts armed. */
-enum status queue_open_cq(struct ibv_context *context, uint32_t entries,
-                          struct ibv_comp_channel *events, void *cq_context, struct ibv_cq **cq,
-                          struct error *err);
+enum status cq_open(struct ibv_context *context, uint32_t entries, struct ibv_comp_channel *events,
+                    void *cq_context, struct ibv_cq **cq, struct error *err);
 
 /* Makes a queue pair in the reset state. */
-enum status queue_open(struct queue *queue, struct ibv_pd *pd, const struct queue_shape *shape,
-                       struct error *err);
+enum status qp_open(struct queue_pair *queue, struct ibv_pd *pd, const struct qp_shape *shape,
+                    struct error *err);
 
 /* Afterwards the device touches no memory for it. Does nothing to a zeroed queue. */
-void queue_close(struct queue *queue);
+void qp_close(struct queue_pair *queue);
 
 /* The first step of connecting, after which receives may be posted. */
-enum status queue_prepare(const struct queue *queue, const struct path *path,
-                          const struct queue_terms *terms, struct error *err);
+enum status qp_prepare(const struct queue_pair *queue, const struct path *path,
+                       const struct qp_terms *terms, struct error *err);
 
 /* The other steps. On RoCE they may block for a second, to find the peer's MAC address. */
-enum status queue_finish(const struct queue *queue, const struct path *path,
-                         const struct qp_end *peer, const struct queue_terms *terms,
-                         struct error *err);
+enum status qp_finish(const struct queue_pair *queue, const struct path *path,
+                      const struct qp_end *peer, const struct qp_terms *terms, struct error *err);
 
 /* Both, for a queue pair that receives no SEND. */
-enum status queue_connect(const struct queue *queue, const struct path *path,
-                          const struct qp_end *peer, const struct queue_terms *terms,
-                          struct error *err);
+enum status qp_connect(const struct queue_pair *queue, const struct path *path,
+                       const struct qp_end *peer, const struct qp_terms *terms, struct error *err);
 
-/* May block as queue_finish() does. */
-enum status queue_open_address(struct ibv_pd *pd, const struct path *path, struct ibv_ah **ah,
-                               struct error *err);
+/* May block as qp_finish() does. */
+enum status qp_open_address(struct ibv_pd *pd, const struct path *path, struct ibv_ah **ah,
+                            struct error *err);
 
 /* Words a failed completion, with STATUS_UNAVAILABLE. */
-enum status queue_failure(const struct ibv_wc *completion, struct error *err);
+enum status qp_failure(const struct ibv_wc *completion, struct error *err);

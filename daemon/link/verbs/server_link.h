@@ -5,22 +5,22 @@
  *   helpers    make and destroy a session's verbs objects, which can block for a second
  *   bulk_loop  moves large values
  *
- * Workers send the replies themselves, and doors have a thread for memcached.
+ * Workers send the replies themselves, and the name listeners have a thread for memcached.
  */
 #pragma once
 
-#include "daemon/service.h"
+#include "daemon/serve/service.h"
 #include "proto/link/verbs/device.h"
 
-enum { HUB_HELPERS = 4 };
+enum { SERVER_LINK_HELPERS = 4 };
 
 struct acceptor;
-struct doors;
+struct name_listeners;
 
-struct hub {
+struct server_link {
     struct loop loop;
     struct loop bulk_loop;
-    struct loop helpers[HUB_HELPERS];
+    struct loop helpers[SERVER_LINK_HELPERS];
 
     /* Fixed after opening. */
     struct service_host *host;
@@ -29,8 +29,8 @@ struct hub {
     struct port_wish wish;
 
     /* The loop's. */
-    struct acceptor *acceptor; /* or NULL */
-    struct doors *doors;       /* or NULL */
+    struct acceptor *acceptor;        /* or NULL */
+    struct name_listeners *listeners; /* or NULL */
     struct list nics;
     struct list connections;
     uint32_t without_session; /* connections that are being made, or undone */

@@ -1,4 +1,4 @@
-#include "daemon/serve/counters.h"
+#include "daemon/base/counters.h"
 
 const struct counter_row counter_table[] = {
 #define AS_ROW(name, kind, help) {#name, COUNTER_##kind, help, offsetof(struct counters, name)},

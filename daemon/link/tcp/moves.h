@@ -1,7 +1,7 @@
 /* A TCP session's moves, straight between its socket and the store. Threads: its home worker. */
 #pragma once
 
-#include "daemon/link/tcp_relay.h"
+#include "daemon/link/tcp/relay.h"
 #include "daemon/serve/move.h"
 #include "proto/link/stream.h"
 

@@ -1,4 +1,4 @@
-#include "daemon/link/tcp_moves.h"
+#include "daemon/link/tcp/moves.h"
 
 void tcp_moves_init(struct tcp_moves *moves, struct server *server, struct stream *stream)
 {

@@ -1,4 +1,4 @@
-#include "daemon/link/tcp_relay.h"
+#include "daemon/link/tcp/relay.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "daemon/link/tcp_session.h"
+#include "daemon/link/tcp/session.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/link/near.h"
-#include "daemon/link/tcp_moves.h"
+#include "daemon/link/in_process.h"
+#include "daemon/link/tcp/moves.h"
 
 enum {
     FORWARD_LIMIT = 20 << 10, /* replies wait in their rings while this much is queued */
@@ -75,9 +75,9 @@ static void send_output(struct tcp_session *tcp)
     enum status status = stream_flush(&tcp->stream, &err);
     if (status == STATUS_OK && more)
         session_post(&tcp->session, &tcp->send_job);
-    if (status == STATUS_OK || status == STATUS_PENDING)
+    if (status == STATUS_OK || status == STATUS_AGAIN)
         status = loop_watch(tcp->session.owner, &tcp->watch,
-                            status == STATUS_PENDING ? EPOLLIN | EPOLLOUT : EPOLLIN, &err);
+                            status == STATUS_AGAIN ? EPOLLIN | EPOLLOUT : EPOLLIN, &err);
     if (status != STATUS_OK)
         session_end(&tcp->session, err.text);
 }
@@ -111,7 +111,7 @@ static enum status take_frame(struct tcp_session *tcp, struct bytes frame, struc
         (header.kind != FRAME_WAKE &&
          !ring_deliver(&lane->rings.requests, traffic->executed, frame)))
         return FAIL(err, STATUS_PROTOCOL, "it sent a frame out of turn");
-    near_acknowledge(lane, header.ack);
+    in_process_acknowledge(lane, header.ack);
     return STATUS_OK;
 }
 
@@ -133,7 +133,7 @@ static enum status read_input(struct tcp_session *tcp, struct error *err)
             status = take_frame(tcp, frame, err);
         }
     }
-    return status == STATUS_PENDING ? STATUS_OK : status;
+    return status == STATUS_AGAIN ? STATUS_OK : status;
 }
 
 static void on_socket(struct watch *watch, uint32_t events)
@@ -204,15 +204,15 @@ static void stop(struct session *session)
 
 static void destroy(struct session *session)
 {
-    near_free_lanes(session);
+    in_process_free_lanes(session);
     free(tcp_of(session));
 }
 
 static const struct session_link tcp_link = {
     .transport = TRANSPORT_TCP,
-    .park_ns = NEAR_PARK_NS,
+    .park_ns = IN_PROCESS_PARK_NS,
     .send_control = send_control,
-    .open_lane = near_open_lane,
+    .open_lane = in_process_open_lane,
     .stop = stop,
     .destroy = destroy,
     .send_reply = announce_reply,

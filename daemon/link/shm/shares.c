@@ -1,4 +1,4 @@
-#include "daemon/link/shm_shares.h"
+#include "daemon/link/shm/shares.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>

@@ -1,4 +1,4 @@
-#include "daemon/link/shm_session.h"
+#include "daemon/link/shm/session.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/link/shm_shares.h"
+#include "daemon/link/shm/shares.h"
 #include "daemon/serve/copy.h"
 #include "daemon/serve/lane.h"
 #include "proto/base/clock.h"
@@ -47,8 +47,7 @@ static enum status send_rings(struct shm_session *shm, struct error *err)
     status = shm_send(shm->watch.fd, bytes_of(&(uint8_t){SHM_RINGS}, 1), shm->rings.fd, err);
     close(shm->rings.fd);
     shm->rings.fd = -1;
-    return status == STATUS_PENDING ? FAIL(err, STATUS_PROTOCOL, "the client does not read")
-                                    : status;
+    return status == STATUS_AGAIN ? FAIL(err, STATUS_PROTOCOL, "the client does not read") : status;
 }
 
 static enum status take_share(struct shm_session *shm, struct bytes message, struct error *err)
@@ -181,7 +180,7 @@ static void read_messages(struct watch *watch, uint32_t events)
     for (int i = 0; i < MESSAGES_A_TURN && shm->session.state != SESSION_ENDED; i++) {
         enum status status = shm_receive(watch->fd, buffer, &message, &shm->passed_fd, &err);
         if (status != STATUS_OK) {
-            if (status != STATUS_PENDING)
+            if (status != STATUS_AGAIN)
                 session_end(&shm->session, err.text);
             return;
         }

@@ -2,8 +2,8 @@
 
 #include "daemon/base/log.h"
 #include "daemon/link/listener.h"
-#include "daemon/link/services.h"
-#include "daemon/link/tcp_session.h"
+#include "daemon/link/tcp/service.h"
+#include "daemon/link/tcp/session.h"
 
 struct tcp_port {
     struct listener listener;

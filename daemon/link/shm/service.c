@@ -9,8 +9,8 @@
 
 #include "daemon/base/log.h"
 #include "daemon/link/listener.h"
-#include "daemon/link/services.h"
-#include "daemon/link/shm_session.h"
+#include "daemon/link/shm/service.h"
+#include "daemon/link/shm/session.h"
 #include "proto/base/text.h"
 
 enum { LOCK_TRIES = 8 };

@@ -8,13 +8,13 @@
 #include "proto/base/clock.h"
 
 /* Such lanes are woken directly, so this is only how long a worker spins after serving one. */
-#define NEAR_PARK_NS (100 * NS_PER_US)
+#define IN_PROCESS_PARK_NS (100 * NS_PER_US)
 
 /* A link's open_lane. */
-void near_open_lane(struct session *session, struct lane *lane);
+void in_process_open_lane(struct session *session, struct lane *lane);
 
 /* For its destroy. */
-void near_free_lanes(struct session *session);
+void in_process_free_lanes(struct session *session);
 
 /* Tells the worker which reply frames the client is done with. */
-void near_acknowledge(struct lane *lane, uint32_t ack);
+void in_process_acknowledge(struct lane *lane, uint32_t ack);

@@ -1,4 +1,4 @@
-#include "proto/link/verbs/queue.h"
+#include "proto/link/verbs/queue_pair.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,8 +12,8 @@ enum {
     RNR_WAIT_5_MS = 18,
 };
 
-enum status queue_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
-                              struct error *err)
+enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
+                           struct error *err)
 {
     *events = ibv_create_comp_channel(context);
     if (!*events)
@@ -22,9 +22,8 @@ enum status queue_open_events(struct ibv_context *context, struct ibv_comp_chann
     return STATUS_OK;
 }
 
-enum status queue_open_cq(struct ibv_context *context, uint32_t entries,
-                          struct ibv_comp_channel *events, void *cq_context, struct ibv_cq **cq,
-                          struct error *err)
+enum status cq_open(struct ibv_context *context, uint32_t entries, struct ibv_comp_channel *events,
+                    void *cq_context, struct ibv_cq **cq, struct error *err)
 {
     *cq = ibv_create_cq(context, (int)entries, cq_context, events, 0);
     if (!*cq)
@@ -34,14 +33,14 @@ enum status queue_open_cq(struct ibv_context *context, uint32_t entries,
     return STATUS_OK;
 }
 
-enum status queue_open(struct queue *queue, struct ibv_pd *pd, const struct queue_shape *shape,
-                       struct error *err)
+enum status qp_open(struct queue_pair *queue, struct ibv_pd *pd, const struct qp_shape *shape,
+                    struct error *err)
 {
     /* A device does not tell its inline limit, and refuses to be asked for more. */
     static const uint32_t inline_sizes[] = {220, 128, 96, 64, 32, 0};
     size_t step = shape->inlines ? 0 : COUNT_OF(inline_sizes) - 1;
 
-    *queue = (struct queue){0};
+    *queue = (struct queue_pair){0};
     if (!secret_random(&queue->end.psn, sizeof queue->end.psn))
         return FAIL(err, STATUS_SYSTEM, "the kernel gives no random bytes: %m");
     queue->end.psn &= PSN_MASK;
@@ -68,15 +67,15 @@ enum status queue_open(struct queue *queue, struct ibv_pd *pd, const struct queu
     return verbs_fail(err, "create a queue pair");
 }
 
-void queue_close(struct queue *queue)
+void qp_close(struct queue_pair *queue)
 {
     if (queue->qp)
         ibv_destroy_qp(queue->qp);
     queue->qp = NULL;
 }
 
-enum status queue_prepare(const struct queue *queue, const struct path *path,
-                          const struct queue_terms *terms, struct error *err)
+enum status qp_prepare(const struct queue_pair *queue, const struct path *path,
+                       const struct qp_terms *terms, struct error *err)
 {
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_INIT,
@@ -98,9 +97,8 @@ static enum status no_way(struct error *err)
                 "cannot reach the peer's RDMA port: %m; see that both are on one fabric");
 }
 
-enum status queue_finish(const struct queue *queue, const struct path *path,
-                         const struct qp_end *peer, const struct queue_terms *terms,
-                         struct error *err)
+enum status qp_finish(const struct queue_pair *queue, const struct path *path,
+                      const struct qp_end *peer, const struct qp_terms *terms, struct error *err)
 {
     struct ibv_qp_attr attr = {
         .qp_state = IBV_QPS_RTR,
@@ -130,17 +128,16 @@ enum status queue_finish(const struct queue *queue, const struct path *path,
     return errno ? verbs_fail(err, "start a queue pair") : STATUS_OK;
 }
 
-enum status queue_connect(const struct queue *queue, const struct path *path,
-                          const struct qp_end *peer, const struct queue_terms *terms,
-                          struct error *err)
+enum status qp_connect(const struct queue_pair *queue, const struct path *path,
+                       const struct qp_end *peer, const struct qp_terms *terms, struct error *err)
 {
-    enum status status = queue_prepare(queue, path, terms, err);
+    enum status status = qp_prepare(queue, path, terms, err);
 
-    return status == STATUS_OK ? queue_finish(queue, path, peer, terms, err) : status;
+    return status == STATUS_OK ? qp_finish(queue, path, peer, terms, err) : status;
 }
 
-enum status queue_open_address(struct ibv_pd *pd, const struct path *path, struct ibv_ah **ah,
-                               struct error *err)
+enum status qp_open_address(struct ibv_pd *pd, const struct path *path, struct ibv_ah **ah,
+                            struct error *err)
 {
     struct ibv_ah_attr attr = path->address;
 
@@ -148,7 +145,7 @@ enum status queue_open_address(struct ibv_pd *pd, const struct path *path, struc
     return *ah ? STATUS_OK : no_way(err);
 }
 
-enum status queue_failure(const struct ibv_wc *completion, struct error *err)
+enum status qp_failure(const struct ibv_wc *completion, struct error *err)
 {
     if (completion->status == IBV_WC_RETRY_EXC_ERR)
         return FAIL(err, STATUS_UNAVAILABLE, "the peer no longer answers over RDMA");

@@ -40,7 +40,7 @@ struct service {
     /*
      * No loop has a thread yet. Leaves *state NULL if the settings do not ask for the service,
      * which then gets no other call. Undoes itself on failure. A service that gives up because
-     * supervisor_wants_stop() returns STATUS_PENDING, and the daemon exits with 0.
+     * supervisor_wants_stop() returns STATUS_CANCELLED, and the daemon exits with 0.
      */
     enum status (*open)(struct service_host *host, void **state, struct error *err);
 
