@@ -12,6 +12,7 @@
 #include "daemon/link/in_process.h"
 #include "daemon/serve/server.h"
 #include "daemon/serve/topology.h"
+#include "proto/link/packer.h"
 
 enum { MTU = 1024, SEND_QUEUE = 64, DEPTH = 256, VALUE_SIZE = 32, READS_PERCENT = 95 };
 enum { MOST_FRAMES = WIRE_MAX_REQUEST_RING / MTU };
@@ -110,7 +111,7 @@ static double measure(struct lane *lane, uint64_t keys, double seconds)
     struct feeder feeder = {.keys = keys};
     uint64_t loaded = 0;
 
-    packer_init(&feeder.requests, &lane->rings.requests, lane->session_id, 0, true);
+    packer_init(&feeder.requests, &lane->rings.requests, lane->session->id, 0, true);
     lane_wake(lane);
     while (loaded < keys)
         loaded = feed(&feeder, true);

@@ -15,7 +15,7 @@
 #include "daemon/link/shm/service.h"
 #include "daemon/link/tcp/service.h"
 #include "daemon/link/verbs/service.h"
-#include "daemon/persist/persist.h"
+#include "daemon/persist/service.h"
 #include "daemon/serve/service.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
+#include "daemon/bulk/copy.h"
 #include "daemon/link/in_process.h"
-#include "daemon/serve/copy.h"
+#include "proto/link/packer.h"
 
 /* Every worker may be a home, so there are workers squared lanes. They share this much each. */
 enum { REPLY_BYTES_A_HOME = 1 << 20 };
@@ -32,9 +33,9 @@ static void announce_reply(struct lane *lane, struct bytes frame)
     loop_post(lane->session->owner, CONTAINER_OF(lane->session, struct local, session)->on_replies);
 }
 
-static enum status borrow(struct lane *lane, const struct piece *piece, struct region *memory)
+static enum status borrow(struct holder *holder, const struct piece *piece, struct region *memory)
 {
-    (void)lane;
+    (void)holder;
     *memory = (struct region){.address = piece->address, .size = piece->size, .fd = -1};
     return STATUS_OK;
 }
@@ -51,8 +52,8 @@ static const struct session_link local_link = {
     .stop = stop,
     .destroy = in_process_free_lanes,
     .send_reply = announce_reply,
-    .start_move = copy_start,
-    .borrow = borrow,
+    .bulk.start_move = copy_start,
+    .bulk.borrow = borrow,
 };
 
 /* Gives back what a session that never served has taken. No loop has a thread yet. */

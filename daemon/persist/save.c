@@ -1,16 +1,18 @@
 #include <stdlib.h>
 
-#include "daemon/persist/scan.h"
-#include "daemon/persist/storage_state.h"
+#include "daemon/changes/scan.h"
+#include "daemon/partition/reader.h"
+#include "daemon/persist/private.h"
 
 enum { QUEUE_SIZE = 256 << 10 };
 
 struct saver {
-    struct journal_queue queue;
+    struct change_queue queue;
+    struct feed feed;
     struct appender appender;
     uint64_t cursor;
     bool scanned;
-    bool done;
+    bool synced;
 };
 
 struct save {
@@ -18,29 +20,31 @@ struct save {
     struct saver *savers;
 };
 
-static enum status save_step(struct task *task, uint32_t part, struct error *err)
+static enum status save_step(struct task *task, uint32_t part, bool *done, struct error *err)
 {
     struct saver *saver = &CONTAINER_OF(task, struct save, task)->savers[part];
-    struct journal_queue *queue = &saver->queue;
-    uint64_t before = queue->taken_bytes;
+    struct change_queue *queue = &saver->queue;
+    uint64_t before = saver->feed.taken_bytes;
     enum scan_result result = SCAN_MORE;
 
-    if (saver->done)
-        return STATUS_OK;
-    if (saver->scanned && queue_tail(queue) == queue->head) {
-        saver->done = true;
-        return appender_sync(&saver->appender, err);
+    *done = saver->scanned && cursor_position(&saver->feed.cursor) == queue->head;
+    if (*done) {
+        bool synced = saver->synced;
+
+        saver->synced = true;
+        return synced ? STATUS_OK : appender_sync(&saver->appender, err);
     }
     while (!saver->scanned && result == SCAN_MORE) {
         result = scan_step(queue, &saver->cursor);
         saver->scanned = result == SCAN_DONE;
     }
 
-    enum status status = appender_take(&saver->appender, queue, queue->head, err);
-    while (queue_drop_pins(queue))
+    enum status status = appender_take(&saver->appender, &saver->feed, queue->head, err);
+    while (change_queue_drop_pins(queue))
         continue;
-    atomic_fetch_add_explicit(&task->done_bytes, queue->taken_bytes - before, memory_order_relaxed);
-    return status == STATUS_OK ? STATUS_AGAIN : status;
+    atomic_fetch_add_explicit(&task->done_bytes, saver->feed.taken_bytes - before,
+                              memory_order_relaxed);
+    return status;
 }
 
 static enum status open_saver(struct storage *storage, struct saver *saver, struct file_id id,
@@ -49,10 +53,13 @@ static enum status open_saver(struct storage *storage, struct saver *saver, stru
     const struct storage_config *config = &storage->config;
     struct file_header header = directory_header(&storage->directory, id, config->worker_count);
     enum status status =
-        queue_create(&saver->queue, config->workers[id.worker].store, QUEUE_SIZE, err);
+        partition_open_scan(config->workers[id.worker].partition, &saver->queue, QUEUE_SIZE, err);
 
     saver->appender = storage_appender(storage, id.worker);
-    return status != STATUS_OK ? status : appender_open(&saver->appender, id, &header, 0, err);
+    if (status != STATUS_OK)
+        return status;
+    change_queue_follow(&saver->queue, &saver->feed.cursor);
+    return appender_open(&saver->appender, id, &header, 0, err);
 }
 
 /* Writes a snapshot of each store with this number, and lists them in *next. */
@@ -68,9 +75,9 @@ static enum status write_snapshots(struct storage *storage, uint64_t number, str
         return FAIL(err, STATUS_NO_MEMORY, "no memory to save the store; free some");
     memset(save.savers, 0, workers * sizeof *save.savers);
     for (uint32_t i = 0; i < workers && status == STATUS_OK; i++) {
-        save.task.total_bytes += scan_estimate(storage->config.workers[i].store);
         status =
             open_saver(storage, &save.savers[i], (struct file_id){FILE_SNAPSHOT, i, number}, err);
+        save.task.total_bytes += scan_estimate(&save.savers[i].queue);
     }
     if (status == STATUS_OK)
         status = storage_run(storage, &save.task, err);
@@ -79,7 +86,7 @@ static enum status write_snapshots(struct storage *storage, uint64_t number, str
         next->files[i] = (struct worker_files){
             .snapshot = number, .snapshot_size = appender_size(&save.savers[i].appender)};
         appender_close(&save.savers[i].appender);
-        queue_destroy(&save.savers[i].queue);
+        change_queue_close(&save.savers[i].queue);
     }
     free(save.savers);
     return status;

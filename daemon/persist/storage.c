@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/persist/storage_state.h"
+#include "daemon/persist/private.h"
 
 /*
  * The directory's constant, in docs/storage.md: SHARED_ROOM, and ROOM_PER_WORKER for each worker.
@@ -9,7 +9,7 @@
  */
 enum { SHARED_ROOM = 128 << 20, ROOM_PER_WORKER = 4 << 20 };
 
-enum { SHARED_BUFFERS = 16 << 20, LEAST_BUFFER = 1 << 20, SNAPSHOT_BUFFER = 2 << 20 };
+enum { SHARED_BUFFERS = 16 << 20, LEAST_BUFFER = 1 << 20 };
 
 enum status storage_run(struct storage *storage, struct task *task, struct error *err)
 {
@@ -17,14 +17,15 @@ enum status storage_run(struct storage *storage, struct task *task, struct error
 
     if (config->run)
         return config->run(config->context, task, err);
-    for (bool pending = true; pending;) {
-        pending = false;
+    for (bool all_done = false; !all_done;) {
+        all_done = true;
         for (uint32_t part = 0; part < task->parts; part++) {
-            enum status status = task->step(task, part, err);
+            bool done = false;
+            enum status status = task->step(task, part, &done, err);
 
-            if (status != STATUS_OK && status != STATUS_AGAIN)
+            if (status != STATUS_OK)
                 return status;
-            pending |= status == STATUS_AGAIN;
+            all_done &= done;
         }
     }
     return STATUS_OK;
@@ -43,7 +44,7 @@ uint64_t storage_next_version(const struct storage *storage)
     uint64_t next = 0;
 
     for (uint32_t i = 0; i < storage->config.worker_count; i++)
-        next = MAX(next, store_next_version(storage->config.workers[i].store));
+        next = MAX(next, store_next_version(partition_store(storage->config.workers[i].partition)));
     return next;
 }
 
@@ -60,39 +61,35 @@ static void choose_sizes(struct storage_config *config)
             SHARED_ROOM / config->worker_count + ROOM_PER_WORKER / 2 - config->buffer_size;
 }
 
-static enum status open_partition(struct storage *storage, uint32_t worker, struct error *err)
+static enum status open_journal(struct storage *storage, uint32_t worker, struct error *err)
 {
     const struct storage_config *config = &storage->config;
-    struct partition *partition = &storage->partitions[worker];
-    struct journal_channel *channel = &partition->channel;
-    struct store *store = config->workers[worker].store;
+    struct worker_storage *own = &storage->workers[worker];
+    struct journal_shared *shared = &own->shared;
+    bool worked;
 
-    *channel = (struct journal_channel){.worker = worker,
-                                        .always = config->mode == STORAGE_ALWAYS,
-                                        .counters = config->workers[worker].counters,
-                                        .wake_worker = config->wake_worker,
-                                        .wake_writer = config->wake_writer,
-                                        .context = config->context,
-                                        .refused_credit = CHANNEL_NO_REFUSAL,
-                                        .free_bytes = UINT64_MAX};
-    partition->journal = (struct journal){
-        .channel = channel, .compaction = {.channel = channel, .slack = config->slack}};
-    partition->writer = (struct journal_writer){.channel = channel,
-                                                .directory = &storage->directory,
-                                                .now_ns = config->now_ns,
-                                                .files = storage->directory.manifest.files[worker],
-                                                .journal = storage_appender(storage, worker),
-                                                .snapshot = storage_appender(storage, worker)};
+    *shared = (struct journal_shared){.worker = worker,
+                                      .always = config->mode == STORAGE_ALWAYS,
+                                      .counters = config->workers[worker].counters,
+                                      .wake_worker = config->wake_worker,
+                                      .wake_writer = config->wake_writer,
+                                      .context = config->context,
+                                      .refused_credit = SHARED_NO_REFUSAL,
+                                      .free_bytes = UINT64_MAX};
+    own->writer = (struct journal_writer){.shared = shared,
+                                          .directory = &storage->directory,
+                                          .now_ns = config->now_ns,
+                                          .files = storage->directory.manifest.files[worker],
+                                          .journal = storage_appender(storage, worker),
+                                          .snapshot = storage_appender(storage, worker)};
 
-    enum status status = queue_create(&channel->changes, store, config->buffer_size, err);
+    enum status status = journal_open(config->workers[worker].partition, shared,
+                                      config->buffer_size, config->slack, &own->journal, err);
     if (status == STATUS_OK)
-        status = queue_create(&channel->snapshot, store,
-                              MIN(config->buffer_size, (size_t)SNAPSHOT_BUFFER), err);
+        status = writer_open(&own->writer, own->journal_size, err);
     if (status == STATUS_OK)
-        status = writer_open(&partition->writer, partition->journal_size, err);
-    if (status == STATUS_OK)
-        status = writer_step(&partition->writer, config->now_ns(), err);
-    return status == STATUS_AGAIN ? STATUS_OK : status;
+        status = writer_step(&own->writer, config->now_ns(), &worked, err);
+    return status;
 }
 
 /* With no writer to do it. */
@@ -102,8 +99,7 @@ static void show_sizes(struct storage *storage)
         const struct worker_files *files = &storage->directory.manifest.files[i];
 
         counter_set(&storage->config.workers[i].counters->storage_bytes,
-                    files->snapshot_size + files->closed_size +
-                        storage->partitions[i].journal_size);
+                    files->snapshot_size + files->closed_size + storage->workers[i].journal_size);
     }
 }
 
@@ -123,7 +119,7 @@ static enum status rewrite_if_needed(struct storage *storage, struct error *err)
         return FAIL(err, status, "%s, or start with workers = %u, which needs no rewrite",
                     err->text, before);
     for (uint32_t i = 0; i < workers; i++)
-        storage->partitions[i].journal_size = 0;
+        storage->workers[i].journal_size = 0;
     return status;
 }
 
@@ -153,7 +149,7 @@ static enum status start(struct storage *storage, struct error *err)
     show_sizes(storage);
     if (storage->config.mode != STORAGE_SHUTDOWN)
         for (uint32_t i = 0; i < storage->config.worker_count && status == STATUS_OK; i++)
-            status = open_partition(storage, i, err);
+            status = open_journal(storage, i, err);
     return status;
 }
 
@@ -181,22 +177,22 @@ static enum status salvage(struct storage *storage, struct error *err)
 enum status storage_open(const struct storage_config *config, struct storage **opened,
                          struct error *err)
 {
-    size_t size = config->worker_count * sizeof(struct partition);
+    size_t size = config->worker_count * sizeof(struct worker_storage);
     struct storage *storage = calloc(1, sizeof *storage);
-    struct partition *partitions = aligned_alloc(CACHE_LINE, size);
+    struct worker_storage *workers = aligned_alloc(CACHE_LINE, size);
 
-    if (!storage || !partitions) {
+    if (!storage || !workers) {
         free(storage);
-        free(partitions);
+        free(workers);
         return FAIL(err, STATUS_NO_MEMORY, "no memory to open storage.dir; free some");
     }
     storage->config = *config;
-    storage->partitions = memset(partitions, 0, size);
+    storage->workers = memset(workers, 0, size);
     storage->directory.disk = config->disk;
     pthread_mutex_init(&storage->directory.lock, NULL);
     choose_sizes(&storage->config);
 
-    enum status status = recovery_load(storage, err);
+    enum status status = load_all(storage, err);
     if (status == STATUS_OK)
         status = config->mode == STORAGE_SALVAGE ? salvage(storage, err) : start(storage, err);
     if (status != STATUS_OK) {
@@ -207,20 +203,15 @@ enum status storage_open(const struct storage_config *config, struct storage **o
     return STATUS_OK;
 }
 
-struct journal *storage_journal(struct storage *storage, uint32_t worker)
-{
-    return storage->config.mode == STORAGE_SHUTDOWN ? NULL : &storage->partitions[worker].journal;
-}
-
 enum status storage_write_step(struct storage *storage, uint32_t worker, uint64_t now_ns,
-                               struct error *err)
+                               bool *worked, struct error *err)
 {
-    return writer_step(&storage->partitions[worker].writer, now_ns, err);
+    return writer_step(&storage->workers[worker].writer, now_ns, worked, err);
 }
 
 uint64_t storage_next_write_ns(const struct storage *storage, uint32_t worker)
 {
-    return writer_next_ns(&storage->partitions[worker].writer);
+    return writer_next_ns(&storage->workers[worker].writer);
 }
 
 enum status storage_renew(struct storage *storage, uint64_t now_ns, struct error *err)
@@ -243,7 +234,7 @@ enum status storage_stop(struct storage *storage, struct error *err)
     for (uint32_t i = 0; i < storage->config.worker_count; i++) {
         struct error later;
         enum status finished =
-            writer_finish(&storage->partitions[i].writer, status == STATUS_OK ? err : &later);
+            writer_finish(&storage->workers[i].writer, status == STATUS_OK ? err : &later);
 
         status = status == STATUS_OK ? finished : status;
     }
@@ -260,13 +251,10 @@ enum status storage_stop(struct storage *storage, struct error *err)
 void storage_close(struct storage *storage)
 {
     for (uint32_t i = 0; i < storage->config.worker_count; i++) {
-        struct partition *partition = &storage->partitions[i];
-
-        writer_close(&partition->writer);
-        queue_destroy(&partition->channel.changes);
-        queue_destroy(&partition->channel.snapshot);
+        writer_close(&storage->workers[i].writer);
+        journal_close(storage->workers[i].journal);
     }
     pthread_mutex_destroy(&storage->directory.lock);
-    free(storage->partitions);
+    free(storage->workers);
     free(storage);
 }

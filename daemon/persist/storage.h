@@ -1,15 +1,14 @@
 /*
- * Persistence for a set of stores, with no thread, clock or file I/O of its own:
+ * Persistence for a set of partitions, with no thread, clock or file I/O of its own:
  *
- *     storage_open, then the workers' journals and storage_write_step, storage_stop, storage_close
+ *     storage_open, then the partitions' steps and storage_write_step, storage_stop, storage_close
  *
  * Leaving out storage_stop() is a crash. Threads: one, except where noted.
  */
 #pragma once
 
-#include "daemon/base/counters.h"
-#include "daemon/persist/disk.h"
-#include "daemon/persist/journal.h"
+#include "daemon/partition/partition.h"
+#include "daemon/persist/files/disk.h"
 #include "proto/memory/gpu.h"
 #include "proto/placement/placement.h"
 
@@ -23,12 +22,12 @@ struct task {
     uint32_t parts;
     uint64_t total_bytes;
     _Atomic uint64_t done_bytes;
-    /* STATUS_AGAIN until done. A part that is done must still be stepped, to serve the others. */
-    enum status (*step)(struct task *task, uint32_t part, struct error *err);
+    /* Sets *done. A part that is done must still be stepped, to give memory to the others. */
+    enum status (*step)(struct task *task, uint32_t part, bool *done, struct error *err);
 };
 
 struct storage_worker {
-    struct store *store;
+    struct partition *partition;
     struct counters *counters;
 };
 
@@ -53,7 +52,7 @@ struct storage_config {
     size_t buffer_size; /* a power of two, 32 KiB or more */
     uint64_t slack;
 
-    /* Any thread calls these, to have journal_step() or storage_write_step() run soon. */
+    /* Any thread calls these, to have partition_step() or storage_write_step() run soon. */
     void (*wake_worker)(void *context, uint32_t worker);
     void (*wake_writer)(void *context, uint32_t worker);
     /* Steps all parts until all are done or one fails. NULL: in turn, on the caller's thread. */
@@ -68,15 +67,13 @@ struct storage_config {
 enum status storage_open(const struct storage_config *config, struct storage **opened,
                          struct error *err);
 
-/* NULL with STORAGE_SHUTDOWN, which has no writers either. */
-struct journal *storage_journal(struct storage *storage, uint32_t worker);
-
 /*
- * One thread for each worker. STATUS_OK: call again. STATUS_AGAIN: not until wake_writer or
- * storage_next_write_ns(). Any other status: the disk has failed, and the daemon must die.
+ * One thread for each worker, except with STORAGE_SHUTDOWN. If it sets *worked, call again at once,
+ * and otherwise after wake_writer or at storage_next_write_ns(). A failure means that the disk has
+ * failed, and that the daemon must die.
  */
 enum status storage_write_step(struct storage *storage, uint32_t worker, uint64_t now_ns,
-                               struct error *err);
+                               bool *worked, struct error *err);
 uint64_t storage_next_write_ns(const struct storage *storage, uint32_t worker);
 
 /* Any thread, every STORAGE_RENEW_NS. Keeps the bound on versions ahead of the stores. */
@@ -86,5 +83,5 @@ enum status storage_renew(struct storage *storage, uint64_t now_ns, struct error
 /* Once workers and writers have stopped: puts everything on the disk. */
 enum status storage_stop(struct storage *storage, struct error *err);
 
-/* Drops its pins, so it comes before the stores close. Writes nothing. */
+/* Stops following the partitions, so it comes before they close. Writes nothing. */
 void storage_close(struct storage *storage);

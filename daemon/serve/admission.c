@@ -1,87 +1,80 @@
 #include "daemon/serve/admission.h"
 
-#include "daemon/serve/lane.h"
+#include "daemon/serve/lane_private.h"
+#include "daemon/serve/server_private.h"
+#include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
-
-static bool take(_Atomic uint64_t *used, uint64_t amount, uint64_t limit)
-{
-    uint64_t before = counter_read(used);
-
-    do {
-        if (before + amount > limit)
-            return false;
-    } while (!atomic_compare_exchange_weak(used, &before, before + amount));
-    return true;
-}
 
 bool server_admit(struct server *server)
 {
-    return take(&server->counters.sessions, 1, atomic_load(&server->max_sessions));
+    return budget_take(&server_private(server)->session_places, 1);
 }
 
 void server_dismiss(struct server *server)
 {
-    counter_add_shared(&server->counters.sessions, -1);
+    budget_return(&server_private(server)->session_places, 1);
 }
 
 bool server_charge(struct server *server, size_t bytes)
 {
-    return take(&server->counters.sessions_memory, bytes, atomic_load(&server->sessions_memory));
+    return budget_take(&server_private(server)->session_memory, bytes);
 }
 
 void server_refund(struct server *server, size_t bytes)
 {
-    counter_add_shared(&server->counters.sessions_memory, -(int64_t)bytes);
+    budget_return(&server_private(server)->session_memory, bytes);
 }
 
 void server_set_session_limits(struct server *server, uint32_t max_sessions, size_t memory)
 {
-    atomic_store(&server->max_sessions, max_sessions);
-    atomic_store(&server->sessions_memory, memory);
+    atomic_store(&server_private(server)->session_places.limit, max_sessions);
+    atomic_store(&server_private(server)->session_memory.limit, memory);
 }
 
 static void unlist(struct session *session)
 {
-    session->server->handshake_count -= session->shaking_hands;
-    session->shaking_hands = false;
-    list_remove(&session->listed);
+    server_private(session->server)->handshake_count -= session->own->shaking_hands;
+    session->own->shaking_hands = false;
+    list_remove(&session->own->listed);
 }
 
 bool admission_enter(struct session *session)
 {
     struct server *server = session->server;
 
-    pthread_mutex_lock(&server->sessions_lock);
-    bool welcome = !server->refusing;
-    if (welcome && server->handshake_count == ADMISSION_MAX_HANDSHAKES) {
-        struct session *oldest = LIST_FIRST_OF(&server->handshakes, struct session, listed);
+    pthread_mutex_lock(&server_private(server)->sessions_lock);
+    bool welcome = !server_private(server)->refusing;
+    if (welcome && server_private(server)->handshake_count == ADMISSION_MAX_HANDSHAKES) {
+        struct session *oldest =
+            LIST_FIRST_OF(&server_private(server)->handshakes, struct session_private, listed)
+                ->session;
         unlist(oldest);
         session_end_soon(oldest);
         counter_add_shared(&server->counters.sessions_refused, 1);
     }
     if (welcome) {
-        list_append(&server->handshakes, &session->listed);
-        session->shaking_hands = true;
-        server->handshake_count++;
-        atomic_fetch_add(&server->undestroyed, 1);
+        list_append(&server_private(server)->handshakes, &session->own->listed);
+        session->own->shaking_hands = true;
+        server_private(server)->handshake_count++;
+        atomic_fetch_add(&server_private(server)->undestroyed, 1);
     }
-    pthread_mutex_unlock(&server->sessions_lock);
+    pthread_mutex_unlock(&server_private(server)->sessions_lock);
     return welcome;
 }
 
 void admission_settle(struct session *session)
 {
-    pthread_mutex_lock(&session->server->sessions_lock);
+    pthread_mutex_lock(&server_private(session->server)->sessions_lock);
     unlist(session);
-    list_append(&session->server->sessions, &session->listed);
-    pthread_mutex_unlock(&session->server->sessions_lock);
+    list_append(&server_private(session->server)->sessions, &session->own->listed);
+    pthread_mutex_unlock(&server_private(session->server)->sessions_lock);
 }
 
 void admission_leave(struct session *session)
 {
-    pthread_mutex_lock(&session->server->sessions_lock);
+    pthread_mutex_lock(&server_private(session->server)->sessions_lock);
     unlist(session);
-    pthread_mutex_unlock(&session->server->sessions_lock);
+    pthread_mutex_unlock(&server_private(session->server)->sessions_lock);
 }
 
 /* For a server without threads. */
@@ -95,15 +88,15 @@ static void run_loops_here(struct server *server)
 
 void server_end_sessions(struct server *server)
 {
-    pthread_mutex_lock(&server->sessions_lock);
-    server->refusing = true;
-    LIST_EACH (node, &server->handshakes)
-        session_end_soon(CONTAINER_OF(node, struct session, listed));
-    LIST_EACH (node, &server->sessions)
-        session_end_soon(CONTAINER_OF(node, struct session, listed));
-    pthread_mutex_unlock(&server->sessions_lock);
+    pthread_mutex_lock(&server_private(server)->sessions_lock);
+    server_private(server)->refusing = true;
+    LIST_EACH (node, &server_private(server)->handshakes)
+        session_end_soon(CONTAINER_OF(node, struct session_private, listed)->session);
+    LIST_EACH (node, &server_private(server)->sessions)
+        session_end_soon(CONTAINER_OF(node, struct session_private, listed)->session);
+    pthread_mutex_unlock(&server_private(server)->sessions_lock);
 
-    while (atomic_load(&server->undestroyed) > 0) {
+    while (atomic_load(&server_private(server)->undestroyed) > 0) {
         if (server->control.has_thread)
             nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
         else
@@ -122,7 +115,7 @@ size_t admission_grant_rings(const struct session *session, uint32_t reply_bytes
                              struct rings *rings)
 {
     struct server *server = session->server;
-    size_t limit = atomic_load(&server->sessions_memory);
+    size_t limit = atomic_load(&server_private(server)->session_memory.limit);
     size_t used = counter_read(&server->counters.sessions_memory);
     uint32_t frame = session->frame_size;
 
@@ -133,7 +126,7 @@ size_t admission_grant_rings(const struct session *session, uint32_t reply_bytes
     uint32_t replies =
         ring_size(MIN(reply_bytes, allowed), WIRE_MIN_REPLY_RING, WIRE_MAX_REPLY_RING);
     uint32_t requests = ring_size(replies / 2, WIRE_MIN_REQUEST_RING, WIRE_MAX_REQUEST_RING);
-    size_t charge = sizeof(struct lane) + sizeof(struct lane_signals) + requests + replies;
+    size_t charge = sizeof(struct lane_private) + sizeof(struct lane_signals) + requests + replies;
 
     rings->requests = (struct ring){.slots = requests / frame, .frame_size = frame};
     rings->replies = (struct ring){.slots = replies / frame, .frame_size = frame};

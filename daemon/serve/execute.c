@@ -1,16 +1,16 @@
 #include "daemon/serve/execute.h"
 
-#include "daemon/serve/holds.h"
+#include "daemon/bulk/holds.h"
 #include "daemon/serve/listing.h"
-#include "daemon/serve/partition.h"
 
 _Static_assert((int)STORE_MAX_SMALL == (int)WIRE_MAX_INLINE, "a value is inline or in an extent");
 
 enum { BARE_REPLY_SIZE = WIRE_MAX_REPLY - WIRE_MAX_INLINE };
 
 struct request {
-    struct lane *lane;
-    struct worker *worker;
+    struct lane_private *lane;
+    struct worker_private *worker;
+    struct partition *partition;
     const struct wire_op *op;
     const struct lookup *lookup;
     struct wire_reply reply;
@@ -33,7 +33,7 @@ static struct store_rules rules_of(const struct request *request)
 static struct item item_of(const struct request *request)
 {
     const struct wire_op *op = request->op;
-    uint64_t now_ms = request->worker->unix_ms;
+    uint64_t now_ms = request->worker->base.unix_ms;
     uint64_t latest_ms = INT64_MAX;
 
     return (struct item){.value = op->value.data,
@@ -59,14 +59,6 @@ static enum status describe(struct request *request, enum status status, const s
     return STATUS_OK;
 }
 
-/* A hit shows that the key is ours, so only a miss needs the check. */
-static enum status missed(const struct request *request)
-{
-    enum status status = partition_check_key(request->worker, request->op->key);
-
-    return status == STATUS_OK ? STATUS_NOT_FOUND : status;
-}
-
 static enum status get(struct request *request)
 {
     const struct wire_op *op = request->op;
@@ -74,14 +66,15 @@ static enum status get(struct request *request)
     struct item item;
 
     if (has(request, OP_HOLD))
-        holds_release(request->lane, op->hold);
-    if (!store_get(request->worker->store, request->lookup, &item))
-        return missed(request);
+        holds_release(&request->lane->base.holder, op->hold);
+    enum status status = partition_get(request->partition, request->lookup, &item);
+    if (status != STATUS_OK)
+        return status;
 
     uint32_t offset = MIN(op->offset, item.size);
     uint32_t length = has(request, OP_RANGE) ? MIN(op->length, item.size - offset) : item.size;
     if (item.extent && has(request, OP_HOLD) && length > 0 && item.size <= op->number) {
-        enum status status = holds_keep(request->lane, op->hold, &item);
+        status = holds_keep(&request->lane->base.holder, op->hold, &item);
         if (status != STATUS_OK)
             return status;
         reply->fields |= REPLY_HELD;
@@ -96,9 +89,10 @@ static enum status get(struct request *request)
 static enum status stat_key(struct request *request)
 {
     struct item item;
+    enum status status = partition_peek(request->partition, request->lookup, &item);
 
-    if (!store_peek(request->worker->store, request->lookup, &item))
-        return missed(request);
+    if (status != STATUS_OK)
+        return status;
     request->reply.fields = REPLY_SIZE;
     return describe(request, STATUS_OK, &item);
 }
@@ -111,12 +105,12 @@ static enum status put(struct request *request)
 
     if (item.size > WIRE_MAX_INLINE)
         status = STATUS_TOO_LARGE;
-    else if (commits && !holds_filled(request->lane, request->op->hold, &item))
+    else if (commits && !holds_filled(&request->lane->base.holder, request->op->hold, &item))
         status = STATUS_TRANSFER_FAILED;
     else
-        status = partition_put(request->worker, request->lookup, rules_of(request), &item);
+        status = partition_put(request->partition, request->lookup, rules_of(request), &item);
     if (commits && status != STATUS_AGAIN)
-        holds_release(request->lane, request->op->hold);
+        holds_release(&request->lane->base.holder, request->op->hold);
     return describe(request, status, &item);
 }
 
@@ -126,7 +120,7 @@ static enum status touch(struct request *request)
     struct store_rules rules = rules_of(request);
 
     rules.bits |= has(request, OP_FLAGS) ? 0U : STORE_KEEP_FLAGS;
-    return describe(request, partition_touch(request->worker, request->lookup, rules, &item),
+    return describe(request, partition_touch(request->partition, request->lookup, rules, &item),
                     &item);
 }
 
@@ -134,8 +128,8 @@ static enum status incr(struct request *request)
 {
     struct item item = item_of(request);
     int64_t sum = 0;
-    enum status status =
-        partition_incr(request->worker, request->lookup, (int64_t)request->op->number, &sum, &item);
+    enum status status = partition_incr(request->partition, request->lookup,
+                                        (int64_t)request->op->number, &sum, &item);
 
     request->reply.fields = REPLY_NUMBER;
     request->reply.number = (uint64_t)sum;
@@ -150,8 +144,7 @@ static enum status reserve(const struct request *request)
         return STATUS_TOO_LARGE;
     if (size <= WIRE_MAX_INLINE || !has(request, OP_HOLD))
         return STATUS_INVALID;
-    return partition_refused(request->worker,
-                             holds_reserve(request->lane, request->op->hold, (uint32_t)size));
+    return holds_reserve(&request->lane->base.holder, request->op->hold, (uint32_t)size);
 }
 
 static enum status run_on_key(struct request *request)
@@ -162,7 +155,7 @@ static enum status run_on_key(struct request *request)
     case OP_PUT:
         return put(request);
     case OP_DELETE:
-        return partition_delete(request->worker, request->lookup, rules_of(request));
+        return partition_delete(request->partition, request->lookup, rules_of(request));
     case OP_STAT:
         return stat_key(request);
     case OP_TOUCH:
@@ -180,7 +173,7 @@ static enum status run_on_key(struct request *request)
 
 static void count(const struct request *request)
 {
-    struct counters *counters = &request->worker->counters;
+    struct counters *counters = &request->worker->base.counters;
     uint8_t code = request->op->code;
 
     counter_add(&counters->ops, code >= OP_GET && code <= OP_INCR);
@@ -193,7 +186,7 @@ static void count(const struct request *request)
 /* These are slow, so a lane gets one a turn. */
 static enum stall execute_listing(struct request *request, uint32_t ack)
 {
-    struct lane *lane = request->lane;
+    struct lane_private *lane = request->lane;
     uint8_t buffer[WIRE_MAX_INLINE];
     struct encoder payload = {.data = buffer, .capacity = sizeof buffer};
     uint8_t code = request->op->code;
@@ -210,10 +203,14 @@ static enum stall execute_listing(struct request *request, uint32_t ack)
     return packer_append_reply(&lane->replies, &request->reply, ack) ? STALL_NONE : STALL_CLIENT;
 }
 
-enum stall execute_op(struct lane *lane, const struct wire_op *op, const struct lookup *lookup,
-                      uint32_t ack)
+enum stall execute_op(struct lane_private *lane, const struct wire_op *op,
+                      const struct lookup *lookup, uint32_t ack)
 {
-    struct request request = {.lane = lane, .worker = lane->worker, .op = op, .lookup = lookup};
+    struct request request = {.lane = lane,
+                              .worker = lane->worker,
+                              .partition = lane->worker->base.partition,
+                              .op = op,
+                              .lookup = lookup};
 
     if (op->hold >= WIRE_HOLDS) {
         lane_break(lane, "it named a hold that does not exist");
@@ -229,10 +226,10 @@ enum stall execute_op(struct lane *lane, const struct wire_op *op, const struct 
     case OP_STATS:
         return execute_listing(&request, ack);
     case OP_RELEASE:
-        holds_release(lane, op->hold);
+        holds_release(&lane->base.holder, op->hold);
         return STALL_NONE;
     case OP_MOVE:
-        request.reply = (struct wire_reply){.status = holds_start_move(lane, op),
+        request.reply = (struct wire_reply){.status = holds_start_move(&lane->base.holder, op),
                                             .fields = REPLY_MOVED | REPLY_NUMBER,
                                             .number = op->number};
         if (request.reply.status == STATUS_PENDING)

@@ -1,6 +1,7 @@
 #include "daemon/serve/greeting.h"
 
 #include "daemon/serve/server.h"
+#include "daemon/serve/session_private.h"
 #include "proto/auth/proof.h"
 #include "proto/base/clock.h"
 
@@ -8,7 +9,7 @@ static bool needs_secret(const struct session *session)
 {
     const struct server_config *config = &session->server->config;
 
-    return config->secret.present && !config->allow_anonymous && !session->trusted;
+    return config->secret.present && !config->allow_anonymous && !session->own->trusted;
 }
 
 enum status greeting_challenge(struct session *session, const struct hello *hello,
@@ -20,13 +21,13 @@ enum status greeting_challenge(struct session *session, const struct hello *hell
                     "upgrade the older of the two",
                     hello->least_version, hello->most_version, WIRE_VERSION);
 
-    session->hello = *hello;
-    session->challenge =
+    session->own->hello = *hello;
+    session->own->challenge =
         (struct challenge){.version = WIRE_VERSION, .needs_secret = needs_secret(session)};
-    if (!session->server->config.random(session->challenge.nonce, CONTROL_NONCE_SIZE))
+    if (!session->server->config.random(session->own->challenge.nonce, CONTROL_NONCE_SIZE))
         return FAIL(err, STATUS_SYSTEM, "the server has no source of randomness");
     answer->type = CONTROL_CHALLENGE;
-    answer->challenge = session->challenge;
+    answer->challenge = session->own->challenge;
     return STATUS_OK;
 }
 
@@ -39,8 +40,8 @@ static enum status check_proof(const struct session *session, const struct proof
         return FAIL(err, STATUS_DENIED,
                     "this kvd needs a secret; name a copy of its auth.secret_file with "
                     "--secret-file or $KVD_SECRET_FILE");
-    if (proof->has_secret && secret->present && !session->trusted &&
-        !proof_holds(proof, secret, PROVER_CLIENT, &session->hello, &session->challenge))
+    if (proof->has_secret && secret->present && !session->own->trusted &&
+        !proof_holds(proof, secret, PROVER_CLIENT, &session->own->hello, &session->own->challenge))
         return FAIL(
             err, STATUS_DENIED,
             "the secret is wrong; use an exact copy of this kvd's auth.secret_file (a stray "
@@ -71,8 +72,8 @@ enum status greeting_welcome(struct session *session, const struct proof *proof,
     memcpy(answer->welcome.registry, config->registry, sizeof config->registry);
 
     /* Only a client that has proved itself gets a proof, with which it could test guesses. */
-    if (proof->has_secret && !session->trusted)
-        answer->welcome.proof =
-            proof_make(&config->secret, PROVER_SERVER, &session->hello, &session->challenge);
+    if (proof->has_secret && !session->own->trusted)
+        answer->welcome.proof = proof_make(&config->secret, PROVER_SERVER, &session->own->hello,
+                                           &session->own->challenge);
     return STATUS_OK;
 }

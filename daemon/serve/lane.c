@@ -1,27 +1,26 @@
-#include "daemon/serve/lane.h"
+#include "daemon/serve/lane_private.h"
 
 #include "daemon/base/log.h"
-#include "daemon/persist/journal.h"
-#include "daemon/serve/holds.h"
-#include "daemon/serve/worker.h"
+#include "daemon/bulk/holds.h"
+#include "daemon/serve/worker_private.h"
 
-static struct lane **bucket_of(struct worker *worker, uint64_t session_id)
+static struct lane_private **bucket_of(struct worker_private *worker, uint64_t session_id)
 {
     return &worker->lanes[session_id % WORKER_LANE_BUCKETS];
 }
 
-static void set_parked(struct lane *lane, bool parked)
+static void set_parked(struct lane_private *lane, bool parked)
 {
     lane->parked = parked;
     lane->parks += 2;
     if (lane->link->wake_client)
-        atomic_store_explicit(&lane->rings.signals->parked, parked ? lane->parks | 1 : 0,
+        atomic_store_explicit(&lane->base.rings.signals->parked, parked ? lane->parks | 1 : 0,
                               memory_order_relaxed);
 }
 
-void lane_activate(struct lane *lane)
+void lane_activate(struct lane_private *lane)
 {
-    lane->active_ns = lane->worker->now_ns;
+    lane->active_ns = lane->worker->base.now_ns;
     if (LIKELY(!lane->parked) || lane->broken)
         return;
     set_parked(lane, false);
@@ -31,8 +30,8 @@ void lane_activate(struct lane *lane)
 
 static void attach_now(struct job *job)
 {
-    struct lane *lane = CONTAINER_OF(job, struct lane, attach_job);
-    struct lane **bucket = bucket_of(lane->worker, lane->session_id);
+    struct lane_private *lane = CONTAINER_OF(job, struct lane_private, attach_job);
+    struct lane_private **bucket = bucket_of(lane->worker, lane->session_id);
 
     lane->same_bucket = *bucket;
     *bucket = lane;
@@ -41,83 +40,91 @@ static void attach_now(struct job *job)
 
 static void wake_now(struct job *job)
 {
-    lane_activate(CONTAINER_OF(job, struct lane, wake_job));
+    lane_activate(CONTAINER_OF(job, struct lane_private, wake_job));
+}
+
+/* A closing lane goes once its last move has returned. */
+static void move_returned(struct holder *holder)
+{
+    struct lane_private *lane = lane_private(lane_of(holder));
+
+    if (!lane->closing)
+        lane_activate(lane);
+    else if (holds_close(holder))
+        session_release(lane->base.session);
 }
 
 static void close_now(struct job *job)
 {
-    struct lane *lane = CONTAINER_OF(job, struct lane, close_job);
-    struct lane **at = bucket_of(lane->worker, lane->session_id);
+    struct lane_private *lane = CONTAINER_OF(job, struct lane_private, close_job);
+    struct lane_private **at = bucket_of(lane->worker, lane->session_id);
 
     while (*at != lane)
         at = &(*at)->same_bucket;
     *at = lane->same_bucket;
     list_remove(&lane->polled);
-    lane->broken = lane->closing = true;
-    lane_move_returned(lane);
+    lane->broken = lane->closing = lane->base.holder.ended = true;
+    move_returned(&lane->base.holder);
 }
 
-void lane_move_returned(struct lane *lane)
+void lane_attach(struct lane_private *lane)
 {
-    if (!lane->closing)
-        lane_activate(lane);
-    else if (holds_close(lane))
-        session_release(lane->session);
-}
-
-void lane_attach(struct lane *lane)
-{
-    lane->link = lane->session->link;
-    lane->session_id = lane->session->id;
+    lane->ready = true;
+    lane->worker = worker_private(lane->base.worker);
+    lane->link = lane->base.session->link;
+    lane->session_id = lane->base.session->id;
+    lane->base.holder = (struct holder){
+        .bulk = lane->worker->bulk, .link = &lane->link->bulk, .move_returned = move_returned};
     lane->parked = true;
     list_init(&lane->polled);
-    packer_init(&lane->replies, &lane->rings.replies, lane->session_id, lane->index, false);
+    packer_init(&lane->replies, &lane->base.rings.replies, lane->session_id, lane->base.index,
+                false);
     lane->attach_job.run = attach_now;
     lane->wake_job.run = wake_now;
     lane->close_job.run = close_now;
-    loop_post(&lane->worker->loop, &lane->attach_job);
+    loop_post(&lane->worker->base.loop, &lane->attach_job);
 }
 
 void lane_wake(struct lane *lane)
 {
-    loop_post(&lane->worker->loop, &lane->wake_job);
+    loop_post(&lane->worker->loop, &lane_private(lane)->wake_job);
 }
 
-void lane_close(struct lane *lane)
+void lane_close(struct lane_private *lane)
 {
-    loop_post(&lane->worker->loop, &lane->close_job);
+    loop_post(&lane->worker->base.loop, &lane->close_job);
 }
 
-void lane_break(struct lane *lane, const char *reason)
+void lane_break(struct lane_private *lane, const char *reason)
 {
     if (lane->broken)
         return;
-    log_warning("ended the session of %s: %s", lane->session->peer, reason);
-    counter_add(&lane->worker->counters.bad_frames, 1);
-    lane->broken = true;
-    session_end_soon(lane->session);
+    log_warning("ended the session of %s: %s", lane->base.session->peer, reason);
+    counter_add(&lane->worker->base.counters.bad_frames, 1);
+    lane->broken = lane->base.holder.ended = true;
+    session_end_soon(lane->base.session);
 }
 
-void lane_take_ack(struct lane *lane, uint32_t ack)
+void lane_take_ack(struct lane_private *lane, uint32_t ack)
 {
     if (!packer_take_ack(&lane->replies, ack, lane->published))
         lane_break(lane, "it acknowledged a reply that was never sent");
 }
 
-static void resend(struct lane *lane)
+static void resend(struct lane_private *lane)
 {
     const struct packer *replies = &lane->replies;
     uint32_t count =
         MIN(lane->published - replies->acked, WIRE_MIN_REQUEST_RING / replies->ring.frame_size);
 
     for (uint32_t i = 1; i <= count; i++)
-        lane->link->send_reply(lane, packer_frame(replies, replies->acked + i));
-    counter_add(&lane->worker->counters.resends, count);
+        lane->link->send_reply(&lane->base, packer_frame(replies, replies->acked + i));
+    counter_add(&lane->worker->base.counters.resends, count);
 }
 
 void lane_take_nudge(struct worker *worker, const struct frame_header *nudge)
 {
-    struct lane *lane = *bucket_of(worker, nudge->session);
+    struct lane_private *lane = *bucket_of(worker_private(worker), nudge->session);
 
     while (lane && lane->session_id != nudge->session)
         lane = lane->same_bucket;
@@ -129,34 +136,35 @@ void lane_take_nudge(struct worker *worker, const struct frame_header *nudge)
         resend(lane);
 }
 
-static void publish_through(struct lane *lane, uint32_t seq)
+static void publish_through(struct lane_private *lane, uint32_t seq)
 {
-    counter_add(&lane->worker->counters.frames_out, seq - lane->published);
+    counter_add(&lane->worker->base.counters.frames_out, seq - lane->published);
     while (lane->published != seq) {
         if (lane->link->send_reply)
-            lane->link->send_reply(lane, packer_publish(&lane->replies, ++lane->published));
+            lane->link->send_reply(&lane->base, packer_publish(&lane->replies, ++lane->published));
         else
             ring_publish(&lane->replies.ring, ++lane->published);
     }
 }
 
 /* Frames wait for one mark at a time, so that a stream of later writes cannot hold them back. */
-static void publish_durable(struct lane *lane, const struct journal *journal)
+static void publish_settled(struct lane_private *lane)
 {
-    uint64_t durable = journal_durable(journal);
+    const struct partition *partition = lane->worker->base.partition;
+    uint64_t settled = partition_settled(partition);
 
-    if (lane->waiting_mark > durable)
+    if (lane->waiting_mark > settled)
         return;
     publish_through(lane, lane->waiting_seq);
     if (lane->published == lane->replies.sealed)
         return;
     lane->waiting_seq = lane->replies.sealed;
-    lane->waiting_mark = journal_mark(journal);
-    if (lane->waiting_mark <= durable)
+    lane->waiting_mark = partition_mark(partition);
+    if (lane->waiting_mark <= settled)
         publish_through(lane, lane->waiting_seq);
 }
 
-void lane_flush(struct lane *lane)
+void lane_flush(struct lane_private *lane)
 {
     struct packer *replies = &lane->replies;
 
@@ -166,33 +174,31 @@ void lane_flush(struct lane *lane)
         lane->stall = STALL_CLIENT;
     packer_seal(replies, lane->executed);
 
-    if (lane->published == replies->sealed)
-        return;
-    if (lane->worker->journal)
-        publish_durable(lane, lane->worker->journal);
-    else
-        publish_through(lane, replies->sealed);
+    if (lane->published != replies->sealed)
+        publish_settled(lane);
 }
 
 /*
  * There is no fence between publishing and this look, so a sleep that begins just then may be
  * missed. It is seen on a later turn, at the latest on the one after the fence in try_to_park().
  */
-static void wake_sleeping_client(struct lane *lane)
+static void wake_sleeping_client(struct lane_private *lane)
 {
-    struct lane_signals *signals = lane->rings.signals;
+    struct lane_signals *signals = lane->base.rings.signals;
     uint32_t sleep = atomic_load_explicit(&signals->client_asleep, memory_order_acquire);
 
     if (LIKELY(sleep == 0) || sleep == lane->woken_sleep ||
         atomic_load_explicit(&signals->ack, memory_order_relaxed) == lane->published)
         return;
     lane->woken_sleep = sleep;
-    lane->link->wake_client(lane);
+    lane->link->wake_client(&lane->base);
 }
 
-/* Takes two turns, because a frame that landed before the client could see the flag wakes nobody.
+/*
+ * Parking takes two turns. The first raises the flag, and the second looks at the ring once more,
+ * because a client that wrote a frame before it could see the flag will not wake us.
  */
-static void try_to_park(struct lane *lane)
+static void try_to_park(struct lane_private *lane)
 {
     if (lane->parked) {
         list_remove(&lane->polled);
@@ -203,15 +209,17 @@ static void try_to_park(struct lane *lane)
     atomic_thread_fence(memory_order_seq_cst);
 }
 
-bool lane_end_turn(struct lane *lane)
+bool lane_end_turn(struct lane_private *lane)
 {
     if (UNLIKELY(lane->broken)) {
         list_remove(&lane->polled);
         return false;
     }
     uint32_t published = lane->published;
-    if (UNLIKELY(lane->holds != NULL))
-        holds_report_moves(lane);
+    if (UNLIKELY(lane->base.holder.holds != NULL) &&
+        !holds_report_moves(&lane->base.holder, &lane->replies, lane->executed) &&
+        lane->stall == STALL_NONE)
+        lane->stall = STALL_CLIENT;
     lane_flush(lane);
     if (lane->published != published)
         lane_activate(lane);
@@ -219,9 +227,10 @@ bool lane_end_turn(struct lane *lane)
         wake_sleeping_client(lane);
 
     /* Only a lossy link's client counts on the park time. The others see the flag. */
-    const struct worker *worker = lane->worker;
-    bool hurried = !lane->link->lossy && spin_is_crowded(&worker->spin, worker->now_ns);
-    if (LIKELY(worker->now_ns - lane->active_ns <= (hurried ? SPIN_ALONE_NS : lane->link->park_ns)))
+    const struct worker_private *worker = lane->worker;
+    bool hurried = !lane->link->lossy && spin_is_crowded(&worker->spin, worker->base.now_ns);
+    if (LIKELY(worker->base.now_ns - lane->active_ns <=
+               (hurried ? SPIN_ALONE_NS : lane->link->park_ns)))
         return true;
     if (lane->stall == STALL_STORE || lane->published != lane->replies.sealed)
         return false;

@@ -1,6 +1,6 @@
 #include "daemon/serve/listing.h"
 
-#include "daemon/serve/partition.h"
+#include "daemon/serve/server.h"
 
 /* Tens of microseconds of cache misses. */
 enum { BUCKETS_AN_OPERATION = 48 };
@@ -25,12 +25,12 @@ static bool add_match(void *context, struct bytes key, const struct item *item)
     return true;
 }
 
-enum status listing_scan(struct lane *lane, const struct wire_op *op, struct encoder *payload,
-                         struct wire_reply *reply)
+enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
+                         struct encoder *payload, struct wire_reply *reply)
 {
     uint64_t cursor = op->number;
-    bool more = store_scan(lane->worker->store, &cursor, BUCKETS_AN_OPERATION, add_match,
-                           &(struct matches){op->key, payload});
+    bool more = partition_scan(lane->worker->base.partition, &cursor, BUCKETS_AN_OPERATION,
+                               add_match, &(struct matches){op->key, payload});
 
     reply->fields = REPLY_NUMBER;
     reply->number = more ? cursor : 0;
@@ -38,10 +38,10 @@ enum status listing_scan(struct lane *lane, const struct wire_op *op, struct enc
     return STATUS_OK;
 }
 
-enum status listing_clear(struct lane *lane, const struct wire_op *op, struct encoder *payload,
-                          struct wire_reply *reply)
+enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
+                          struct encoder *payload, struct wire_reply *reply)
 {
-    struct worker *worker = lane->worker;
+    struct worker_private *worker = lane->worker;
 
     listing_scan(lane, op, payload, reply);
     struct bytes keys = reply->payload;
@@ -51,9 +51,10 @@ enum status listing_clear(struct lane *lane, const struct wire_op *op, struct en
     for (size_t at = 0, size; at < keys.size; at += sizeof(uint16_t) + size) {
         struct lookup lookup;
         size = load_u16(keys.data + at);
-        store_prefetch_bucket(worker->store, bytes_of(keys.data + at + sizeof(uint16_t), size),
-                              &lookup);
-        enum status status = partition_delete(worker, &lookup, (struct store_rules){0});
+        store_prefetch_bucket(partition_store(worker->base.partition),
+                              bytes_of(keys.data + at + sizeof(uint16_t), size), &lookup);
+        enum status status =
+            partition_delete(worker->base.partition, &lookup, (struct store_rules){0});
         if (status == STATUS_AGAIN)
             return status;
         if (status != STATUS_OK && status != STATUS_NOT_FOUND) {
@@ -67,14 +68,14 @@ enum status listing_clear(struct lane *lane, const struct wire_op *op, struct en
     return STATUS_OK;
 }
 
-enum status listing_stats(struct lane *lane, const struct wire_op *op, struct encoder *payload,
-                          struct wire_reply *reply)
+enum status listing_stats(struct lane_private *lane, const struct wire_op *op,
+                          struct encoder *payload, struct wire_reply *reply)
 {
-    struct worker *worker = lane->worker;
+    struct worker_private *worker = lane->worker;
     struct counters sum;
 
-    worker_publish_stats(worker);
-    server_read_counters(worker->server, &sum);
+    partition_publish_stats(worker->base.partition);
+    server_read_counters(worker->base.server, &sum);
     reply->fields = REPLY_NUMBER;
     for (uint64_t i = op->number; i < counter_count && reply->number == 0; i++) {
         reply->payload = encoded(payload);

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/serve/execute.h"
-#include "daemon/serve/partition.h"
+#include "daemon/serve/server.h"
 
 /*
  * A prefetch that misses the TLB cannot retire until its page walk ends, and the CPU overlaps only
@@ -28,7 +28,7 @@ struct entry {
 
 /* One group of one lane's frames. */
 struct span {
-    struct lane *lane;
+    struct lane_private *lane;
     struct group group;
     struct entry *end;
 };
@@ -112,11 +112,11 @@ static bool is_full(const struct pipeline *pipeline)
 }
 
 /* Adds the group that starts at *seq to the batch, if it is there, and moves *seq past it. */
-static bool collect_group(struct pipeline *pipeline, struct lane *lane, uint32_t *seq)
+static bool collect_group(struct pipeline *pipeline, struct lane_private *lane, uint32_t *seq)
 {
     struct span *span = &pipeline->spans[pipeline->span_count];
     enum status status =
-        ring_collect(&lane->rings.requests, *seq, lane->session_id, lane->link->lossy,
+        ring_collect(&lane->base.rings.requests, *seq, lane->session_id, lane->link->lossy,
                      pipeline->copies + pipeline->used, &span->group);
     if (status == STATUS_AGAIN)
         return false;
@@ -124,8 +124,8 @@ static bool collect_group(struct pipeline *pipeline, struct lane *lane, uint32_t
     const struct bytes *payload = &span->group.payload;
     size_t skipped = *seq == lane->executed + 1 ? lane->resume_at : 0;
     span->end = status == STATUS_OK && skipped <= payload->size
-                    ? split_ops(lane->worker->store, pipeline->end, payload->data + skipped,
-                                payload->data + payload->size)
+                    ? split_ops(partition_store(lane->worker->base.partition), pipeline->end,
+                                payload->data + skipped, payload->data + payload->size)
                     : NULL;
     if (!span->end) {
         lane_break(lane, "it sent a malformed frame");
@@ -140,17 +140,18 @@ static bool collect_group(struct pipeline *pipeline, struct lane *lane, uint32_t
     return true;
 }
 
-static void collect_lane(struct pipeline *pipeline, struct lane *lane)
+static void collect_lane(struct pipeline *pipeline, struct lane_private *lane)
 {
     bool stalled = lane->stall != STALL_NONE;
 
     lane->stall = STALL_NONE;
     lane->listed = false;
-    if (UNLIKELY(stalled) && lane->rings.signals)
-        lane_take_ack(lane, atomic_load_explicit(&lane->rings.signals->ack, memory_order_acquire));
+    if (UNLIKELY(stalled) && lane->base.rings.signals)
+        lane_take_ack(lane,
+                      atomic_load_explicit(&lane->base.rings.signals->ack, memory_order_acquire));
 
     /* A lane that has just stalled is likely to again, so it does not get to fill the batch. */
-    const struct ring *ring = &lane->rings.requests;
+    const struct ring *ring = &lane->base.rings.requests;
     for (uint32_t seq = lane->executed + 1; ring_has(ring, seq) && !lane->broken;) {
         if (is_full(pipeline)) {
             ring_prefetch(ring, seq);
@@ -161,7 +162,7 @@ static void collect_lane(struct pipeline *pipeline, struct lane *lane)
     }
 }
 
-static inline bool has_room(struct lane *lane, size_t size)
+static inline bool has_room(struct lane_private *lane, size_t size)
 {
     struct packer *replies = &lane->replies;
 
@@ -183,11 +184,11 @@ static inline uint8_t *write_plain_reply(struct packer *replies, enum status sta
 }
 
 __attribute__((always_inline)) static inline bool
-get_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
+get_plain(struct worker_private *worker, struct lane_private *lane, const struct entry *entry)
 {
     struct item item;
 
-    if (UNLIKELY(!store_get(worker->store, &entry->lookup, &item) ||
+    if (UNLIKELY(partition_get(worker->base.partition, &entry->lookup, &item) != STATUS_OK ||
                  !has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
         return false;
     copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
@@ -196,14 +197,15 @@ get_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
 }
 
 __attribute__((always_inline)) static inline bool
-put_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
+put_plain(struct worker_private *worker, struct lane_private *lane, const struct entry *entry)
 {
     struct item item = {.value = entry->lookup.key.data + entry->lookup.key.size,
                         .size = load_u16(entry->op + OP_HEAD_SIZE)};
 
     if (UNLIKELY(item.size > WIRE_MAX_INLINE || packer_room(&lane->replies) < PLAIN_REPLY_SIZE))
         return false;
-    enum status status = partition_put(worker, &entry->lookup, (struct store_rules){0}, &item);
+    enum status status =
+        partition_put(worker->base.partition, &entry->lookup, (struct store_rules){0}, &item);
     if (UNLIKELY(status == STATUS_AGAIN))
         return false;
     write_plain_reply(&lane->replies, status, item.version, 0);
@@ -211,8 +213,10 @@ put_plain(struct worker *worker, struct lane *lane, const struct entry *entry)
 }
 
 /* The two plainest operations, without decoding. False leaves the entry to execute_op(). */
-__attribute__((always_inline)) static inline bool
-execute_plain(struct worker *worker, struct lane *lane, const struct entry *entry, uint64_t *hits)
+__attribute__((always_inline)) static inline bool execute_plain(struct worker_private *worker,
+                                                                struct lane_private *lane,
+                                                                const struct entry *entry,
+                                                                uint64_t *hits)
 {
     uint32_t kind = load_u32(entry->op) & (uint32_t)WITHOUT_KEY_SIZE;
 
@@ -257,14 +261,14 @@ static void repeat_stage_two(struct pipeline *pipeline, const struct store *stor
  * Stage two runs ahead of execution, across spans, so that the CPU works while
  * memory does. Returns the entry that stalled, or the span's end.
  */
-static struct entry *execute_span(struct worker *worker, const struct span *span,
+static struct entry *execute_span(struct worker_private *worker, const struct span *span,
                                   struct entry *entry)
 {
-    const struct store *store = worker->store;
+    const struct store *store = partition_store(worker->base.partition);
     const struct entry *first = entry;
     const struct entry *end = span->end;
     struct pipeline *pipeline = worker->pipeline;
-    struct lane *lane = span->lane;
+    struct lane_private *lane = span->lane;
     uint64_t hits = 0;
     uint64_t others = 0;
 
@@ -283,9 +287,9 @@ static struct entry *execute_span(struct worker *worker, const struct span *span
             others++;
         }
     }
-    counter_add(&worker->counters.ops, (uint64_t)(entry - first) - others);
-    counter_add(&worker->counters.gets, hits);
-    counter_add(&worker->counters.hits, hits);
+    counter_add(&worker->base.counters.ops, (uint64_t)(entry - first) - others);
+    counter_add(&worker->base.counters.gets, hits);
+    counter_add(&worker->base.counters.hits, hits);
     return entry;
 }
 
@@ -297,26 +301,26 @@ static void prime(struct pipeline *pipeline, const struct store *store, struct e
     stage_two(pipeline, store, STAGE_DISTANCE);
 }
 
-static bool execute_batch(struct worker *worker, struct pipeline *pipeline)
+static bool execute_batch(struct worker_private *worker, struct pipeline *pipeline)
 {
     struct entry *entry = pipeline->entries;
     const struct span *last = &pipeline->spans[pipeline->span_count - 1];
     bool ran = false;
 
-    prime(pipeline, worker->store, entry);
+    prime(pipeline, partition_store(worker->base.partition), entry);
     for (const struct span *span = pipeline->spans; span <= last; entry = span++->end) {
-        struct lane *lane = span->lane;
+        struct lane_private *lane = span->lane;
         bool runs = lane->stall == STALL_NONE && !lane->broken;
         struct entry *stop = runs ? execute_span(worker, span, entry) : entry;
 
         if (LIKELY(runs && stop == span->end)) {
-            counter_add(&worker->counters.frames_in, span->group.last_seq - lane->executed);
+            counter_add(&worker->base.counters.frames_in, span->group.last_seq - lane->executed);
             lane->executed = span->group.last_seq;
             lane->resume_at = 0;
         } else {
             if (runs)
                 lane->resume_at = (uint32_t)(stop->op - span->group.payload.data);
-            prime(pipeline, worker->store, span->end);
+            prime(pipeline, partition_store(worker->base.partition), span->end);
         }
         /* A client that reads the ring itself can start on these replies at once. */
         if (span == last || span[1].lane != lane || !lane->link->send_reply)
@@ -329,28 +333,28 @@ static bool execute_batch(struct worker *worker, struct pipeline *pipeline)
     return ran;
 }
 
-static bool run_batch(struct worker *worker, struct pipeline *pipeline)
+static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
 {
-    uint64_t (*now_ns)(void) = worker->server->config.now_ns;
+    uint64_t (*now_ns)(void) = worker->base.server->config.now_ns;
     bool timed = pipeline->batches++ % TIMED_BATCHES == 0;
     uint64_t start_ns = timed ? now_ns() : 0;
     bool ran = execute_batch(worker, pipeline);
 
     if (timed)
-        histogram_add(&worker->counters.batch_time, now_ns() - start_ns);
+        histogram_add(&worker->base.counters.batch_time, now_ns() - start_ns);
     pipeline->used = 0;
     pipeline->span_count = 0;
     pipeline->end = pipeline->entries;
     return ran;
 }
 
-bool pipeline_run(struct worker *worker)
+bool pipeline_run(struct worker_private *worker)
 {
     struct pipeline *pipeline = worker->pipeline;
     bool ran = false;
 
     LIST_EACH (node, &worker->polled) {
-        collect_lane(pipeline, CONTAINER_OF(node, struct lane, polled));
+        collect_lane(pipeline, CONTAINER_OF(node, struct lane_private, polled));
         if (is_full(pipeline))
             ran |= run_batch(worker, pipeline);
     }

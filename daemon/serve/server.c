@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-#include "daemon/serve/pinning.h"
+#include "daemon/bulk/pinning.h"
+#include "daemon/serve/server_private.h"
 #include "daemon/serve/topology.h"
-#include "daemon/store/store.h"
+#include "daemon/serve/worker_private.h"
 #include "proto/base/clock.h"
 
 enum { HUGE_PAGE = 2 << 20 };
@@ -29,9 +30,10 @@ static void ask_for_warm_memory(void *context, uint32_t numa_node)
     struct server *server = context;
     uint32_t i = 0;
 
-    while (i + 1 < server->config.workers && server->warmers[i].numa_node != numa_node)
+    while (i + 1 < server->config.workers &&
+           server_private(server)->warmers[i].numa_node != numa_node)
         i++;
-    loop_post(&server->slow, &server->warmers[i].job);
+    loop_post(&server->slow, &server_private(server)->warmers[i].job);
 }
 
 static enum status map_memory(struct server *server, struct error *err)
@@ -50,7 +52,7 @@ static enum status map_memory(struct server *server, struct error *err)
     munmap(pointer_to(end), whole.address + whole.size - end);
     madvise(pointer_to(start), end - start, MADV_HUGEPAGE);
     server->memory = (struct region){.address = start, .size = end - start, .fd = -1};
-    server->pinning = pinning_open(&server->memory, &server->slow);
+    server_private(server)->pinning = pinning_open(&server->memory, &server->slow);
     return STATUS_OK;
 }
 
@@ -90,7 +92,7 @@ static enum status open_workers(struct server *server, struct error *err)
         .context = server,
     };
     for (uint32_t i = 0; i < topology.workers; i++)
-        server->warmers[i] =
+        server_private(server)->warmers[i] =
             (struct warmer){.job.run = warm_memory,
                             .server = server,
                             .numa_node = topology.several_nodes ? topology.numa_nodes[i] : 0};
@@ -108,20 +110,24 @@ static enum status open_workers(struct server *server, struct error *err)
 enum status server_open(const struct server_config *config, struct server **result,
                         struct error *err)
 {
-    struct server *server = aligned_alloc(CACHE_LINE, sizeof *server);
-    if (!server)
-        return FAIL(err, STATUS_NO_MEMORY, "out of memory for the server");
+    struct server_private *own = aligned_alloc(CACHE_LINE, sizeof *own);
 
-    memset(server, 0, sizeof *server);
+    if (!own)
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory for the server");
+    memset(own, 0, sizeof *own);
+
+    struct server *server = &own->base;
     server->config = *config;
     server->config.random = config->random ? config->random : secret_random;
     server->config.now_ns = config->now_ns ? config->now_ns : clock_now_ns;
     server->config.unix_ms = config->unix_ms ? config->unix_ms : clock_unix_ms;
-    server->started_ns = server->config.now_ns();
+    own->started_ns = server->config.now_ns();
+    own->session_places.used = &server->counters.sessions;
+    own->session_memory.used = &server->counters.sessions_memory;
     server_set_session_limits(server, config->max_sessions, config->sessions_memory);
-    pthread_mutex_init(&server->sessions_lock, NULL);
-    list_init(&server->handshakes);
-    list_init(&server->sessions);
+    pthread_mutex_init(&own->sessions_lock, NULL);
+    list_init(&own->handshakes);
+    list_init(&own->sessions);
 
     enum status status = loop_open(&server->control, err);
     if (loop_open(&server->slow, err) != STATUS_OK)
@@ -140,17 +146,12 @@ enum status server_open(const struct server_config *config, struct server **resu
     return STATUS_OK;
 }
 
-void server_set_journal(struct server *server, uint32_t worker, struct journal *journal)
-{
-    server->workers[worker]->journal = journal;
-}
-
 size_t server_prefault(struct server *server)
 {
     size_t touched = 0;
 
     for (uint32_t i = 0; i < server->config.workers; i++)
-        touched += pool_prefault(server->pool, server->warmers[i].numa_node);
+        touched += pool_prefault(server->pool, server_private(server)->warmers[i].numa_node);
     return touched;
 }
 
@@ -182,19 +183,18 @@ void server_close(struct server *server)
     loop_close(&server->control);
     /* Closing a store may wake the others, so every loop outlasts every store. */
     for (uint32_t i = 0; i < server->config.workers && server->workers[i]; i++)
-        if (server->workers[i]->store)
-            store_close(server->workers[i]->store);
+        partition_close(server->workers[i]->partition);
     for (uint32_t i = 0; i < server->config.workers && server->workers[i]; i++)
         worker_close(server->workers[i]);
     if (server->pool)
         pool_close(server->pool);
-    pinning_close(server->pinning);
+    pinning_close(server_private(server)->pinning);
     if (server->device_memory.address)
         gpu_free(server->device_memory.gpu, server->device_memory.address);
     gpu_close(server->device_memory.gpu);
     region_unmap(&server->memory);
-    pthread_mutex_destroy(&server->sessions_lock);
-    free(server);
+    pthread_mutex_destroy(&server_private(server)->sessions_lock);
+    free(server_private(server));
 }
 
 void server_read_counters(struct server *server, struct counters *sum)
@@ -207,7 +207,8 @@ void server_read_counters(struct server *server, struct counters *sum)
     counter_set(&sum->memory_used, pool_used(server->pool));
     counter_set(&sum->gpu_limit, server->config.gpu_memory);
     counter_set(&sum->workers, server->config.workers);
-    counter_set(&sum->uptime_seconds, (server->config.now_ns() - server->started_ns) / NS_PER_S);
+    counter_set(&sum->uptime_seconds,
+                (server->config.now_ns() - server_private(server)->started_ns) / NS_PER_S);
 }
 
 bool server_made_progress(struct server *server)
@@ -215,9 +216,9 @@ bool server_made_progress(struct server *server)
     bool all = true;
 
     for (uint32_t i = 0; i < server->config.workers; i++) {
-        uint64_t turns = counter_read(&server->workers[i]->turns);
-        all &= turns != server->seen_turns[i];
-        server->seen_turns[i] = turns;
+        uint64_t turns = counter_read(&worker_private(server->workers[i])->turns);
+        all &= turns != server_private(server)->seen_turns[i];
+        server_private(server)->seen_turns[i] = turns;
         /* A worker that is merely asleep then makes a turn before the next call. */
         loop_wake(&server->workers[i]->loop);
     }
@@ -225,7 +226,7 @@ bool server_made_progress(struct server *server)
 }
 
 struct evict_change {
-    struct store *store;
+    struct partition *partition;
     bool evict;
 };
 
@@ -233,12 +234,12 @@ static void change_evict(void *context)
 {
     const struct evict_change *change = context;
 
-    store_set_evict(change->store, change->evict);
+    partition_set_evict(change->partition, change->evict);
 }
 
 void server_set_evict(struct server *server, bool evict)
 {
     for (uint32_t i = 0; i < server->config.workers; i++)
         loop_call(&server->workers[i]->loop, change_evict,
-                  &(struct evict_change){server->workers[i]->store, evict});
+                  &(struct evict_change){server->workers[i]->partition, evict});
 }

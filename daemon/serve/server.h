@@ -37,13 +37,6 @@ struct server_config {
     uint64_t (*unix_ms)(void);
 };
 
-/* Has the slow loop touch memory for a NUMA node's workers, ahead of their need. */
-struct warmer {
-    struct job job;
-    struct server *server;
-    uint32_t numa_node;
-};
-
 struct server {
     struct server_config config; /* with workers and the functions filled in */
     struct worker *workers[WIRE_MAX_WORKERS];
@@ -53,28 +46,11 @@ struct server {
     struct loop control;         /* accepts and shakes hands: nothing slow runs here */
     struct loop slow;            /* for driver calls and others that may block */
     struct counters counters;    /* of all threads but the workers */
-
-    /* The rest is for daemon/serve alone. */
-    struct pinning *pinning; /* of `memory` */
-    uint64_t started_ns;
-    _Atomic uint32_t max_sessions;
-    _Atomic size_t sessions_memory;
-    pthread_mutex_t sessions_lock;
-    struct list handshakes;
-    struct list sessions;
-    uint32_t handshake_count;
-    atomic_uint undestroyed;
-    bool refusing;
-    struct warmer warmers[WIRE_MAX_WORKERS];
-    uint64_t seen_turns[WIRE_MAX_WORKERS];
 };
 
 /* Makes the stores and the loops, and starts no thread. */
 enum status server_open(const struct server_config *config, struct server **result,
                         struct error *err);
-
-/* Gives a worker its journal. */
-void server_set_journal(struct server *server, uint32_t worker, struct journal *journal);
 
 /* Touches one more huge page for each worker. Returns the bytes, or 0 if all are touched. */
 size_t server_prefault(struct server *server);

@@ -6,7 +6,9 @@
 #include "daemon/base/log.h"
 #include "daemon/serve/admission.h"
 #include "daemon/serve/greeting.h"
-#include "daemon/serve/lane.h"
+#include "daemon/serve/lane_private.h"
+#include "daemon/serve/server_private.h"
+#include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
 
 enum { HANDSHAKE_LIMIT_S = 10 };
@@ -30,37 +32,39 @@ static void count_session(struct session *session, int64_t change)
 
 static void free_lane(struct server *server, struct lane *lane)
 {
-    server_refund(server, lane->charge);
+    server_refund(server, lane_private(lane)->charge);
     counter_add_shared(&server->counters.lanes, -1);
-    free(lane);
+    free(lane_private(lane));
 }
 
 static void destroy(struct job *job)
 {
-    struct session *session = CONTAINER_OF(job, struct session, destroy_job);
+    struct session_private *own = CONTAINER_OF(job, struct session_private, destroy_job);
+    struct session *session = own->session;
     struct server *server = session->server;
-    struct lane **lanes = session->lanes;
-    size_t charge = session->charge;
 
+    ASSERT(session->state == SESSION_ENDED);
     /* The link frees the session itself, and may look at its lanes first. */
     session->link->destroy(session);
     for (uint32_t i = 0; i < server->config.workers; i++)
-        if (lanes[i])
-            free_lane(server, lanes[i]);
-    free(lanes);
-    server_refund(server, charge);
-    atomic_fetch_sub(&server->undestroyed, 1);
+        if (own->lanes[i])
+            free_lane(server, own->lanes[i]);
+    server_refund(server, own->charge);
+    free(own);
+    atomic_fetch_sub(&server_private(server)->undestroyed, 1);
 }
 
 void session_retain(struct session *session)
 {
-    atomic_fetch_add(&session->references, 1);
+    unsigned before = atomic_fetch_add(&session->own->references, 1);
+
+    ASSERT(before > 0);
 }
 
 void session_release(struct session *session)
 {
-    if (atomic_fetch_sub(&session->references, 1) == 1)
-        loop_post(session->owner, &session->destroy_job);
+    if (atomic_fetch_sub(&session->own->references, 1) == 1)
+        loop_post(session->owner, &session->own->destroy_job);
 }
 
 void session_end(struct session *session, const char *reason)
@@ -70,22 +74,22 @@ void session_end(struct session *session, const char *reason)
     log_debug("%s session of %s ended: %s", transport_name(session->link->transport), session->peer,
               reason);
     session->state = SESSION_ENDED;
-    loop_cancel_timer(&session->deadline);
+    loop_cancel_timer(&session->own->deadline);
     admission_leave(session);
-    if (session->admitted) {
+    if (session->own->admitted) {
         count_session(session, -1);
         server_dismiss(session->server);
     }
     session->link->stop(session);
     for (uint32_t i = 0; i < session->server->config.workers; i++)
-        if (session->lanes[i] && session->lanes[i]->ready)
-            lane_close(session->lanes[i]);
+        if (session->lanes[i] && lane_private(session->lanes[i])->ready)
+            lane_close(lane_private(session->lanes[i]));
     session_release(session);
 }
 
 static void end_now(struct job *job)
 {
-    struct session *session = CONTAINER_OF(job, struct session, end_job);
+    struct session *session = CONTAINER_OF(job, struct session_private, end_job)->session;
 
     session_end(session, "the server ended it");
     session_release(session);
@@ -100,41 +104,47 @@ void session_post(struct session *session, struct job *job)
 
 void session_end_soon(struct session *session)
 {
-    session_post(session, &session->end_job);
+    session_post(session, &session->own->end_job);
 }
 
 static void end_late_handshake(struct timer *timer)
 {
-    session_end(CONTAINER_OF(timer, struct session, deadline), "its handshake took too long");
+    session_end(CONTAINER_OF(timer, struct session_private, deadline)->session,
+                "its handshake took too long");
 }
 
 enum status session_start(struct session *session, struct server *server,
                           const struct session_config *config, struct error *err)
 {
+    size_t size = sizeof *session->own + server->config.workers * sizeof(void *);
+
     *session = (struct session){
         .link = config->link,
         .server = server,
         .owner = config->owner,
         .frame_size = config->frame_size,
+    };
+    snprintf(session->peer, sizeof session->peer, "%s", config->peer);
+    if (!server->config.random(&session->id, sizeof session->id))
+        return FAIL(err, STATUS_SYSTEM, "the server has no source of randomness");
+    session->own = calloc(1, size);
+    if (!session->own)
+        return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
+    *session->own = (struct session_private){
+        .session = session,
         .trusted = config->trusted,
-        .owed = config->link_bytes + server->config.workers * sizeof(void *),
+        .owed = config->link_bytes + size,
         .deadline.fire = end_late_handshake,
         .end_job.run = end_now,
         .destroy_job.run = destroy,
         .references = 1,
     };
-    snprintf(session->peer, sizeof session->peer, "%s", config->peer);
-    if (!server->config.random(&session->id, sizeof session->id))
-        return FAIL(err, STATUS_SYSTEM, "the server has no source of randomness");
-    session->lanes = calloc(server->config.workers, sizeof(void *));
-    if (!session->lanes)
-        return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
-
+    session->lanes = session->own->lanes;
     if (!admission_enter(session)) {
-        free(session->lanes);
+        free(session->own);
         return FAIL(err, STATUS_UNAVAILABLE, "kvd is stopping");
     }
-    loop_set_timer(session->owner, &session->deadline,
+    loop_set_timer(session->owner, &session->own->deadline,
                    server->config.now_ns() + HANDSHAKE_LIMIT_S * NS_PER_S);
     return STATUS_OK;
 }
@@ -168,8 +178,7 @@ void session_lane_ready(struct session *session, struct lane *lane, const struct
         session_release(session);
         return;
     }
-    lane->ready = true;
-    lane_attach(lane);
+    lane_attach(lane_private(lane));
     send_message(session, &(struct control){.type = CONTROL_LANE,
                                             .lane = {.worker = worker,
                                                      .request_slots = lane->rings.requests.slots,
@@ -187,41 +196,41 @@ static enum status open_lane(struct session *session, const struct lane_request 
     if (charge == 0)
         return out_of_session_memory(err);
 
-    struct lane *lane = aligned_alloc(CACHE_LINE, sizeof *lane);
+    struct lane_private *lane = aligned_alloc(CACHE_LINE, sizeof *lane);
     if (!lane) {
         server_refund(server, charge);
         return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
     }
-    *lane = (struct lane){.session = session,
-                          .worker = server->workers[request->worker],
-                          .index = request->worker,
-                          .rings = rings,
-                          .charge = charge};
+    *lane = (struct lane_private){.base = {.session = session,
+                                           .worker = server->workers[request->worker],
+                                           .index = request->worker,
+                                           .rings = rings},
+                                  .charge = charge};
     counter_add_shared(&server->counters.lanes, 1);
-    session->lanes[request->worker] = lane;
+    session->lanes[request->worker] = &lane->base;
     session_retain(session);
-    session->link->open_lane(session, lane);
+    session->link->open_lane(session, &lane->base);
     return STATUS_OK;
 }
 
 static enum status settle(struct session *session, struct error *err)
 {
-    if (!server_charge(session->server, session->owed))
+    if (!server_charge(session->server, session->own->owed))
         return out_of_session_memory(err);
-    session->charge = session->owed;
+    session->own->charge = session->own->owed;
     session->state = SESSION_OPEN;
-    loop_cancel_timer(&session->deadline);
+    loop_cancel_timer(&session->own->deadline);
     admission_settle(session);
     return STATUS_OK;
 }
 
 static enum status admit(struct session *session, struct error *err)
 {
-    session->admitted = server_admit(session->server);
-    if (!session->admitted)
+    session->own->admitted = server_admit(session->server);
+    if (!session->own->admitted)
         return FAIL(err, STATUS_LIMIT,
                     "kvd has its sessions.max of %u clients; raise it, or close idle clients",
-                    atomic_load(&session->server->max_sessions));
+                    (uint32_t)atomic_load(&server_private(session->server)->session_places.limit));
     count_session(session, 1);
     return settle(session, err);
 }

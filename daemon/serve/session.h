@@ -8,6 +8,7 @@
 #pragma once
 
 #include "daemon/base/loop.h"
+#include "daemon/bulk/move.h"
 #include "proto/link/address.h"
 #include "proto/link/rings.h"
 #include "proto/memory/region.h"
@@ -15,7 +16,6 @@
 #include "proto/wire/op.h"
 
 struct lane;
-struct move;
 struct server;
 struct session;
 
@@ -53,18 +53,7 @@ struct session_link {
     /* Where the client reads the ring itself: it has frames to read, and sleeps. */
     void (*wake_client)(struct lane *lane);
 
-    /* Takes a move, and gives it to move_finish() exactly once, from any thread. */
-    void (*start_move)(struct move *move);
-
-    /*
-     * For a link whose start_move is copy_start(): makes a piece safe to touch until give_back(),
-     * which may be NULL. A lane may have several at once.
-     */
-    enum status (*borrow)(struct lane *lane, const struct piece *piece, struct region *memory);
-    void (*give_back)(struct lane *lane, const struct piece *piece);
-
-    /* What pins a borrowed piece of host memory for the GPU. May be NULL, and may return it. */
-    struct pinning *(*pinning_of)(struct lane *lane, const struct piece *piece);
+    struct bulk_link bulk;
 };
 
 enum session_state { SESSION_NEW, SESSION_CHALLENGED, SESSION_OPEN, SESSION_ENDED };
@@ -77,21 +66,11 @@ struct session {
     uint32_t frame_size;
     char peer[ENDPOINT_TEXT_SIZE]; /* for the log */
 
-    /* The rest is the session's own. */
+    /* Links may read these on the owner's loop. */
     enum session_state state;
-    bool trusted;
-    bool admitted;
-    bool shaking_hands; /* under the server's sessions_lock */
-    size_t owed; /* unfinished handshakes have their own bound, so this is charged afterwards */
-    size_t charge;
     struct lane **lanes; /* by worker; NULL until asked for */
-    struct hello hello;
-    struct challenge challenge;
-    struct timer deadline;
-    struct list listed;
-    struct job end_job;
-    struct job destroy_job;
-    atomic_uint references;
+
+    struct session_private *own;
 };
 
 struct session_config {

@@ -96,7 +96,7 @@ void extent_release(struct store *store, struct extent *extent)
 {
     struct arena *arena = &store->pool->arenas[extent->tier];
 
-    if (extent->pins > extent->disk_pins || extent->records > 0)
+    if (extent->pins > extent->reader_pins || extent->records > 0)
         return;
     if (extent->pins > 0) {
         if (!extent->leaving)
@@ -124,14 +124,14 @@ void extent_free_run_lists(struct store *store)
 void store_pin(struct store *store, struct extent *extent)
 {
     store->stats.pins++;
-    if (extent->pins++ == extent->disk_pins && extent->run_count > 0)
+    if (extent->pins++ == extent->reader_pins && extent->run_count > 0)
         atomic_fetch_add(&store->pool->arenas[extent->tier].pinned, extent_body_blocks(extent));
 }
 
 static void drop_pin(struct store *store, struct extent *extent)
 {
     store->stats.pins--;
-    if (--extent->pins == extent->disk_pins && extent->records == 0) {
+    if (--extent->pins == extent->reader_pins && extent->records == 0) {
         extent_release(store, extent);
         upkeep_note_change(store);
     }
@@ -139,20 +139,20 @@ static void drop_pin(struct store *store, struct extent *extent)
 
 void store_unpin(struct store *store, struct extent *extent)
 {
-    if (extent->pins - 1 == extent->disk_pins && extent->run_count > 0)
+    if (extent->pins - 1 == extent->reader_pins && extent->run_count > 0)
         atomic_fetch_sub(&store->pool->arenas[extent->tier].pinned, extent_body_blocks(extent));
     drop_pin(store, extent);
 }
 
-void store_pin_for_disk(struct store *store, struct extent *extent)
+void store_pin_for_reader(struct store *store, struct extent *extent)
 {
     store->stats.pins++;
     extent->pins++;
-    extent->disk_pins++;
+    extent->reader_pins++;
 }
 
-void store_unpin_for_disk(struct store *store, struct extent *extent)
+void store_unpin_for_reader(struct store *store, struct extent *extent)
 {
-    extent->disk_pins--;
+    extent->reader_pins--;
     drop_pin(store, extent);
 }

@@ -37,9 +37,9 @@ struct extent {
     uint64_t base; /* the address of its tier's first block */
     uint32_t size;
     uint32_t pins;
-    uint16_t disk_pins; /* among pins */
-    uint8_t records;    /* 2 while its record moves */
-    bool leaving;       /* only the disk still wants it */
+    uint16_t reader_pins; /* among pins */
+    uint8_t records;      /* 2 while its record moves */
+    bool leaving;         /* only readers of changes still want it */
     uint16_t run_count;
     uint8_t piece_count;
     uint8_t tier;

@@ -148,8 +148,8 @@ void store_pin(struct store *store, struct extent *extent);
 void store_unpin(struct store *store, struct extent *extent);
 
 /* These pins end with no client's help, so a write waits for their memory and is not refused. */
-void store_pin_for_disk(struct store *store, struct extent *extent);
-void store_unpin_for_disk(struct store *store, struct extent *extent);
+void store_pin_for_reader(struct store *store, struct extent *extent);
+void store_unpin_for_reader(struct store *store, struct extent *extent);
 
 /* An extent is not contiguous. This is its longest run from some offset. */
 struct run {

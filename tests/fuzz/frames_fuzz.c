@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/bulk/copy.h"
 #include "daemon/link/in_process.h"
 #include "daemon/link/tcp/session.h"
-#include "daemon/serve/copy.h"
 #include "proto/link/stream.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/still_server.h"
@@ -93,9 +93,9 @@ static void send_reply(struct lane *lane, struct bytes frame)
     check_reply_frame(frame);
 }
 
-static enum status borrow(struct lane *lane, const struct piece *piece, struct region *memory)
+static enum status borrow(struct holder *holder, const struct piece *piece, struct region *memory)
 {
-    (void)lane;
+    (void)holder;
     CHECK(piece->size > 0 && piece->size <= WIRE_MAX_MOVE);
     if (piece->address > BUFFER_SIZE || piece->size > BUFFER_SIZE - piece->address)
         return STATUS_TRANSFER_FAILED;
@@ -106,7 +106,7 @@ static enum status borrow(struct lane *lane, const struct piece *piece, struct r
 #define RING_LINK                                                                                  \
     .park_ns = IN_PROCESS_PARK_NS, .send_control = check_control,                                  \
     .open_lane = in_process_open_lane, .stop = stop, .destroy = in_process_free_lanes,             \
-    .send_reply = send_reply, .start_move = copy_start, .borrow = borrow
+    .send_reply = send_reply, .bulk.start_move = copy_start, .bulk.borrow = borrow
 
 static const struct session_link shared_link = {RING_LINK, .transport = TRANSPORT_SHM};
 static const struct session_link lossy_link = {RING_LINK, .transport = TRANSPORT_RDMA,

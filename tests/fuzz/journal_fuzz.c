@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "daemon/persist/manifest.h"
+#include "daemon/persist/files/manifest.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/support/storage_rig.h"
 
@@ -44,8 +44,8 @@ static void start_files(const struct members *members)
 static void add(struct file *file, int action, struct bytes bytes)
 {
     uint8_t *at = file->bytes + file->size;
-    bool is_record = action != ADD_BYTES && bytes.size >= RECORD_HEAD_SIZE;
-    size_t size = is_record && action == ADD_PADDED_RECORD ? record_size(bytes.data) : bytes.size;
+    bool is_record = action != ADD_BYTES && bytes.size >= CHANGE_HEAD_SIZE;
+    size_t size = is_record && action == ADD_PADDED_RECORD ? change_size(bytes.data) : bytes.size;
 
     if (size > FILE_SIZE - file->size)
         return;
@@ -136,19 +136,19 @@ void fuzz_one(struct bytes input)
     storage_rig_destroy(rig);
 }
 
-static void seed_record(int file, enum journal_record_kind kind, const char *key, struct item item)
+static void seed_record(int file, enum change_kind kind, const char *key, struct item item)
 {
-    uint8_t record[RECORD_MAX_CHANGE] = {0};
+    uint8_t record[CHANGE_MAX_SIZE] = {0};
 
     seed_part((uint8_t)file,
-              bytes_of(record, record_encode(record, kind, bytes_of_text(key), &item)));
+              bytes_of(record, change_encode(record, kind, bytes_of_text(key), &item)));
 }
 
-static void seed_bare(int file, enum journal_record_kind kind, size_t value_size)
+static void seed_bare(int file, enum change_kind kind, size_t value_size)
 {
-    uint8_t head[RECORD_HEAD_SIZE] = {0};
+    uint8_t head[CHANGE_HEAD_SIZE] = {0};
 
-    record_set_head(head, kind, 0, value_size);
+    change_set_head(head, kind, 0, value_size);
     seed_part((uint8_t)(ADD_PADDED_RECORD * FILES + file), bytes_of(head, sizeof head));
 }
 
@@ -158,19 +158,19 @@ void fuzz_make_seeds(void)
     const struct item small = {.value = (const uint8_t *)"value", .size = 5, .version = 1};
 
     for (int file = 0; file < FILES; file++) {
-        seed_record(file, RECORD_PUT, "small", small);
-        seed_record(file, RECORD_LARGE, "large",
-                    (struct item){.size = RECORD_DATA_SIZE + 9, .version = 2, .flags = 3});
-        seed_bare(file, RECORD_DATA, RECORD_DATA_SIZE);
-        seed_bare(file, RECORD_DATA, 9);
-        seed_record(JOURNAL, RECORD_TOUCH, "small",
+        seed_record(file, CHANGE_PUT, "small", small);
+        seed_record(file, CHANGE_LARGE, "large",
+                    (struct item){.size = CHANGE_PART_SIZE + 9, .version = 2, .flags = 3});
+        seed_bare(file, CHANGE_PART, CHANGE_PART_SIZE);
+        seed_bare(file, CHANGE_PART, 9);
+        seed_record(JOURNAL, CHANGE_TOUCH, "small",
                     (struct item){.expires_at_ms = UINT64_C(1900000000000), .marks = 1});
-        seed_record(JOURNAL, RECORD_DELETE, "large", (struct item){0});
+        seed_record(JOURNAL, CHANGE_DELETE, "large", (struct item){0});
         seed_end();
     }
-    seed_record(JOURNAL, RECORD_PUT, "small", small);
+    seed_record(JOURNAL, CHANGE_PUT, "small", small);
     seed_part(ADD_BYTES * FILES + JOURNAL, bytes_of_text("some damage"));
-    seed_bare(JOURNAL, RECORD_SYNCED, RECORD_SYNCED_SIZE - RECORD_HEAD_SIZE);
+    seed_bare(JOURNAL, CHANGE_SYNCED, RECORD_SYNCED_SIZE - CHANGE_HEAD_SIZE);
     seed_part(EDIT_MANIFEST * FILES, bytes_of(edit, sizeof edit));
     seed_end();
 }

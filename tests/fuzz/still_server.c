@@ -93,7 +93,7 @@ void still_close(struct server *server)
 
     server_end_sessions(server);
     for (uint32_t i = 0; i < server->config.workers; i++)
-        worker_publish_stats(server->workers[i]);
+        partition_publish_stats(server->workers[i]->partition);
     server_read_counters(server, &sum);
     CHECK(sum.sessions == 0 && sum.lanes == 0 && sum.sessions_memory == 0);
     CHECK(sum.pins == 0 && sum.memory_used <= STILL_MEMORY);

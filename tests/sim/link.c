@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "daemon/serve/copy.h"
+#include "daemon/bulk/copy.h"
 #include "daemon/serve/lane.h"
 #include "tests/sim/sim.h"
 
@@ -95,8 +95,9 @@ static void server_wake_client(struct lane *lane)
     send_down(wire_at(lane->session), PACKET_WAKE_DOWN, bytes_of(NULL, 0));
 }
 
-static enum status borrow(struct lane *lane, const struct piece *piece, struct region *memory)
+static enum status borrow(struct holder *holder, const struct piece *piece, struct region *memory)
 {
+    struct lane *lane = lane_of(holder);
     struct wire *wire = wire_at(lane->session);
 
     if (wire->revoked)
@@ -113,7 +114,7 @@ static enum status borrow(struct lane *lane, const struct piece *piece, struct r
 
 static void server_start_move(struct move *move)
 {
-    struct wire *wire = wire_at(move->lane->session);
+    struct wire *wire = wire_at(lane_of_move(move)->session);
 
     if (!wire->serving) {
         move_finish(move, STATUS_TRANSFER_FAILED);
@@ -129,7 +130,7 @@ static void step_move(struct wire *wire)
     struct move *move = LIST_FIRST_OF(&wire->moves, struct move, queued);
     struct stretch next = move_next(move, 1 + (uint32_t)sim_below(move->size));
     struct region theirs;
-    enum status status = borrow(move->lane, &next.remote, &theirs);
+    enum status status = borrow(move->holder, &next.remote, &theirs);
 
     if (status == STATUS_OK) {
         uint8_t *ends[] = {pointer_to(next.local.address), pointer_to(theirs.address)};
@@ -151,7 +152,7 @@ static const struct session_link lossy_server = {
     .stop = server_stop_session,
     .destroy = server_destroy,
     .send_reply = server_send_reply,
-    .start_move = server_start_move,
+    .bulk.start_move = server_start_move,
 };
 
 static const struct session_link shared_server = {
@@ -162,8 +163,8 @@ static const struct session_link shared_server = {
     .stop = server_stop_session,
     .destroy = server_destroy,
     .wake_client = server_wake_client,
-    .start_move = copy_start,
-    .borrow = borrow,
+    .bulk.start_move = copy_start,
+    .bulk.borrow = borrow,
 };
 
 static void land_write(struct wire *wire, const struct packet *packet)

@@ -55,7 +55,7 @@ static enum status open_storage(struct server *server, struct error *err)
 {
     for (uint32_t i = 0; i < server->config.workers; i++)
         parts[i] =
-            (struct storage_worker){server->workers[i]->store, &server->workers[i]->counters};
+            (struct storage_worker){server->workers[i]->partition, &server->workers[i]->counters};
     struct storage_config config = {.disk = &disk->disk,
                                     .mode = sim.mode,
                                     .pool = server->pool,
@@ -71,11 +71,7 @@ static enum status open_storage(struct server *server, struct error *err)
                                     .slack = (64 << 10) << sim_below(4),
                                     .wake_worker = wake_worker,
                                     .wake_writer = wake_writer};
-    enum status status = storage_open(&config, &storage, err);
-
-    for (uint32_t i = 0; i < server->config.workers && status == STATUS_OK; i++)
-        server_set_journal(server, i, storage_journal(storage, i));
-    return status;
+    return storage_open(&config, &storage, err);
 }
 
 static void start_with(uint32_t workers)
@@ -159,7 +155,7 @@ static void check_nothing_is_held(void)
     struct counters sum;
 
     for (uint32_t i = 0; i < sim.server->config.workers; i++)
-        worker_publish_stats(sim.server->workers[i]);
+        partition_publish_stats(sim.server->workers[i]->partition);
     server_read_counters(sim.server, &sum);
     SIM_CHECK(sum.sessions == 0 && sum.lanes == 0 && sum.sessions_memory == 0);
     SIM_CHECK(sum.pins == 0);
@@ -177,7 +173,7 @@ void node_sim_check_idle(void)
     server_read_counters(sim.server, &sum);
     SIM_CHECK(sum.sessions == 0 && sum.sessions_memory == 0);
     for (uint32_t i = 0; i < sim.server->config.workers; i++)
-        SIM_CHECK(!sim.server->workers[i]->polling);
+        SIM_CHECK(!worker_is_polling(sim.server->workers[i]));
 }
 
 void node_sim_stop(bool cleanly)
@@ -215,7 +211,7 @@ void node_sim_poke(uint32_t worker, bool wakes)
 {
     uint64_t soon_ns = sim.now_ns + sim_below(10 * NS_PER_US);
 
-    if (wakes || sim.server->workers[worker]->polling)
+    if (wakes || worker_is_polling(sim.server->workers[worker]))
         turn_ns[worker] = MIN(turn_ns[worker], soon_ns);
 }
 
@@ -226,7 +222,7 @@ static void turn(struct worker *worker)
     worker->loop.woken = false;
     if (worker_turn(worker, sim.now_ns, read_unix_ms()))
         *next_ns = sim.now_ns + 1 + sim_below(10 * NS_PER_US);
-    else if (worker->polling)
+    else if (worker_is_polling(worker))
         *next_ns = sim.now_ns + 1 + sim_below(500 * NS_PER_US);
     else
         *next_ns = MAX(worker_next_duty_ns(worker), sim.now_ns + NS_PER_US);
@@ -237,10 +233,11 @@ static void write_step(uint32_t worker)
     struct error err;
 
     write_ns[worker] = NEVER;
-    enum status status = storage_write_step(storage, worker, sim.now_ns, &err);
-    if (status == STATUS_OK)
+    bool worked;
+    enum status status = storage_write_step(storage, worker, sim.now_ns, &worked, &err);
+    if (status == STATUS_OK && worked)
         wake_writer(NULL, worker);
-    else if (status == STATUS_AGAIN)
+    else if (status == STATUS_OK)
         write_ns[worker] =
             MIN(write_ns[worker], MAX(storage_next_write_ns(storage, worker), sim.now_ns + 1));
     else if (disk->failing)
@@ -258,7 +255,7 @@ static uint64_t next_thread(uint32_t *thread)
         const struct worker *worker = sim.server->workers[i];
         if (worker->loop.inbox || worker->loop.woken)
             node_sim_poke(i, true);
-        bool writes = worker->journal && write_ns[i] < turn_ns[i];
+        bool writes = storage && sim.mode != STORAGE_SHUTDOWN && write_ns[i] < turn_ns[i];
         if ((writes ? write_ns[i] : turn_ns[i]) < soonest_ns) {
             soonest_ns = writes ? write_ns[i] : turn_ns[i];
             *thread = writes ? SIM_WORKERS + i : i;

@@ -73,17 +73,48 @@ static void forget_before(struct rig_key *model, size_t first)
     memmove(model->states, model->states + first, model->count * sizeof *model->states);
 }
 
-static bool may_evict(void *context, struct bytes key)
+static bool note_removals(struct change_reader *reader, uint64_t now)
 {
-    struct rig_worker *worker = context;
-    char text[RIG_KEY_SIZE] = "";
+    struct rig_worker *worker = CONTAINER_OF(reader, struct rig_worker, evictions);
+    struct change_queue *queue = partition_changes(worker->partition);
+    bool passed_a_value = false;
 
-    if (worker->journal && !journal_evict(worker->journal, key))
-        return false;
-    memcpy(text, key.data, key.size);
-    remember(worker->rig, (uint32_t)strtoul(text, NULL, 10), (struct rig_value){0},
-             worker->journal ? journal_mark(worker->journal) : 0);
+    (void)now;
+    if (cursor_position(&worker->cursor) < queue->head)
+        change_queue_show(queue);
+    while (cursor_position(&worker->cursor) < queue->head) {
+        enum change_kind kind = change_kind(cursor_change(&worker->cursor));
+        char text[RIG_KEY_SIZE] = "";
+        struct item item;
+        struct bytes key = change_decode(cursor_change(&worker->cursor), &item);
+
+        memcpy(text, key.data, key.size);
+        cursor_pass_one(&worker->cursor);
+        passed_a_value |= kind == CHANGE_LARGE;
+        if (kind == CHANGE_DELETE)
+            remember(worker->rig, (uint32_t)strtoul(text, NULL, 10), (struct rig_value){0},
+                     cursor_position(&worker->cursor));
+    }
+    return passed_a_value;
+}
+
+static enum status admit_all(struct change_reader *reader, uint64_t size, uint64_t *limit)
+{
+    (void)reader, (void)size;
+    *limit = UINT64_MAX;
+    return STATUS_OK;
+}
+
+static bool admit_any_eviction(struct change_reader *reader, uint64_t size)
+{
+    (void)reader, (void)size;
     return true;
+}
+
+static uint64_t never(const struct change_reader *reader)
+{
+    (void)reader;
+    return NEVER;
 }
 
 static void wake_worker(void *context, uint32_t worker)
@@ -135,9 +166,11 @@ static void close_all(struct rig *rig)
     for (uint32_t i = 0; i < rig->config.worker_count; i++) {
         struct store_stats stats;
 
+        if (rig->workers[i].evictions.ops)
+            partition_remove_reader(rig->workers[i].partition, &rig->workers[i].evictions);
         store_read_stats(rig->workers[i].store, &stats);
         assert(stats.pins == 0);
-        store_close(rig->workers[i].store);
+        partition_close(rig->workers[i].partition);
     }
     pool_close(rig->pool);
     rig->storage = NULL;
@@ -170,16 +203,21 @@ static void open_stores(struct rig *rig)
 
     for (uint32_t i = 0; i < pool.partitions && status == STATUS_OK; i++) {
         struct rig_worker *worker = &rig->workers[i];
-        struct store_config store = {.partition = i,
-                                     .hash_seed = hash_seed,
-                                     .first_version = rig->first_version,
-                                     .evict = rig->config.evict,
-                                     .may_evict = may_evict,
-                                     .context = worker};
+        struct partition_config partition = {.pool = rig->pool,
+                                             .counters = &worker->counters,
+                                             .members = &rig->members,
+                                             .node = rig->config.node,
+                                             .worker = i,
+                                             .workers = pool.partitions,
+                                             .evict = rig->config.evict,
+                                             .hash_seed = hash_seed,
+                                             .first_version = rig->first_version};
 
         *worker = (struct rig_worker){.rig = rig, .awake = true, .writer_awake = true};
-        status = store_open(rig->pool, &store, &worker->store, &rig->err);
-        rig->parts[i] = (struct storage_worker){worker->store, &worker->counters};
+        status = partition_open(&partition, &worker->partition, &rig->err);
+        assert(status == STATUS_OK);
+        worker->store = partition_store_to_fill(worker->partition);
+        rig->parts[i] = (struct storage_worker){worker->partition, &worker->counters};
     }
     assert(status == STATUS_OK);
 }
@@ -198,8 +236,16 @@ enum status storage_rig_open(struct rig *rig)
         close_all(rig);
         return status;
     }
-    for (uint32_t i = 0; i < rig->config.worker_count; i++)
-        rig->workers[i].journal = storage_journal(rig->storage, i);
+    for (uint32_t i = 0; i < rig->config.worker_count; i++) {
+        static const struct change_reader_ops ops = {admit_all, admit_any_eviction, note_removals,
+                                                     never};
+        struct rig_worker *worker = &rig->workers[i];
+
+        worker->evictions = (struct change_reader){.ops = &ops, .cursor = &worker->cursor};
+        status = partition_add_reader(worker->partition, &worker->evictions,
+                                      rig->config.buffer_size, &rig->err);
+        assert(status == STATUS_OK);
+    }
     return STATUS_OK;
 }
 
@@ -221,7 +267,7 @@ static bool is_promised(const struct rig *rig, const struct rig_worker *worker,
                         const struct rig_state *state)
 {
     if (rig->config.mode == STORAGE_ALWAYS)
-        return state->mark <= journal_durable(worker->journal);
+        return state->mark <= partition_settled(worker->partition);
     /* A disk that breaks its reservations can hold a change back for longer. */
     return rig->config.mode == STORAGE_SECOND && rig->disk->reserves && !rig->died &&
            state->made_ns + NS_PER_S <= now_ns;
@@ -250,15 +296,13 @@ bool rig_turn_workers(struct rig *rig)
     for (uint32_t i = 0; i < rig->config.worker_count; i++) {
         struct rig_worker *worker = &rig->workers[i];
 
-        if (!worker->awake && store_next_step_ms(worker->store) > rig->unix_ms &&
-            (!worker->journal || journal_next_step_ns(worker->journal) > now_ns))
+        if (!worker->awake &&
+            partition_next_step_ns(worker->partition, now_ns, rig->unix_ms) > now_ns)
             continue;
         ran = true;
         worker->awake = false;
         store_set_time(worker->store, rig->unix_ms);
-        if (store_step(worker->store))
-            worker->awake = true;
-        if (worker->journal && journal_step(worker->journal, now_ns))
+        if (partition_step(worker->partition, now_ns))
             worker->awake = true;
     }
     return ran;
@@ -271,13 +315,13 @@ bool rig_turn_writers(struct rig *rig)
     for (uint32_t i = 0; i < rig->config.worker_count && !rig->died; i++) {
         struct rig_worker *worker = &rig->workers[i];
 
-        if (!worker->journal ||
+        if (rig->config.mode == STORAGE_SHUTDOWN ||
             (!worker->writer_awake && storage_next_write_ns(rig->storage, i) > now_ns))
             continue;
         ran = true;
-        enum status status = storage_write_step(rig->storage, i, now_ns, &rig->err);
-        worker->writer_awake = status == STATUS_OK;
-        rig->died = status != STATUS_OK && status != STATUS_AGAIN;
+        bool worked;
+        rig->died = storage_write_step(rig->storage, i, now_ns, &worked, &rig->err) != STATUS_OK;
+        worker->writer_awake = worked && !rig->died;
     }
     return ran;
 }
@@ -315,7 +359,7 @@ struct change {
 
 static enum status try_change(struct rig_worker *worker, struct change *change)
 {
-    struct journal *journal = worker->journal;
+    struct partition *partition = worker->partition;
     struct bytes key = change->lookup.key;
     struct item *item = &change->item;
     struct store_rules none = {0};
@@ -324,8 +368,8 @@ static enum status try_change(struct rig_worker *worker, struct change *change)
     if (change->kind == PUT && item->size > STORE_MAX_SMALL && !item->extent)
         status = store_reserve(worker->store, item->size, &item->extent);
     change->waits_for_store = status == STATUS_AGAIN;
-    if (status == STATUS_OK && journal)
-        status = journal_reserve(journal, key.size, change->kind == PUT ? item->size : 0);
+    if (status == STATUS_OK)
+        status = partition_prepare(partition, key, change->kind == PUT ? item->size : 0);
     if (status != STATUS_OK)
         return status;
 
@@ -335,17 +379,12 @@ static enum status try_change(struct rig_worker *worker, struct change *change)
         for (uint32_t i = 0; i < run.size; i++)
             pointer_to(run.address)[i] = byte_at(change->seed, at++);
     }
-    status = change->kind == PUT     ? store_put(worker->store, &change->lookup, none, item)
-             : change->kind == TOUCH ? store_touch(worker->store, &change->lookup, none, item)
-                                     : store_delete(worker->store, &change->lookup, none);
+    status = change->kind == PUT     ? partition_put(partition, &change->lookup, none, item)
+             : change->kind == TOUCH ? partition_touch(partition, &change->lookup, none, item)
+                                     : partition_delete(partition, &change->lookup, none);
     change->waits_for_store = status == STATUS_AGAIN;
-    if (status != STATUS_OK || !journal)
-        return status;
-    if (change->kind == DELETE)
-        journal_delete(journal, key);
-    else
-        (change->kind == PUT ? journal_put : journal_touch)(journal, key, item);
-    return STATUS_OK;
+    note_removals(&worker->evictions, now_ns);
+    return status;
 }
 
 static enum status make_change(struct rig *rig, uint32_t key, int kind, struct rig_value value)
@@ -382,7 +421,7 @@ static enum status make_change(struct rig *rig, uint32_t key, int kind, struct r
 
     value.present = kind != DELETE;
     value.version = change.item.version;
-    remember(rig, key, value, worker->journal ? journal_mark(worker->journal) : 0);
+    remember(rig, key, value, partition_mark(worker->partition));
     return STATUS_OK;
 }
 

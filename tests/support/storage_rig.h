@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "daemon/partition/reader.h"
 #include "daemon/persist/storage.h"
 #include "tests/support/virtual_disk.h"
 
@@ -23,7 +24,7 @@ struct rig_value {
 
 struct rig_state {
     struct rig_value value;
-    uint64_t mark; /* journal_mark() after it */
+    uint64_t mark; /* partition_mark() after it */
     uint64_t made_ns;
 };
 
@@ -34,9 +35,11 @@ struct rig_key {
 };
 
 struct rig_worker {
+    struct change_cursor cursor;
+    struct change_reader evictions; /* a second reader beside the journal, which tells the model */
     struct rig *rig;
+    struct partition *partition;
     struct store *store;
-    struct journal *journal;
     struct counters counters;
     bool awake;
     bool writer_awake;

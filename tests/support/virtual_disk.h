@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "daemon/persist/disk.h"
+#include "daemon/persist/files/disk.h"
 
 enum { VIRTUAL_DISK_MAX_FILES = 256 };
 

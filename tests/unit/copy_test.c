@@ -7,16 +7,17 @@
 #include <cmocka.h>
 #include <stdlib.h>
 
-#include "daemon/serve/copy.h"
-#include "daemon/serve/lane.h"
+#include "daemon/bulk/copy.h"
+#include "daemon/bulk/holds.h"
 #include "daemon/serve/server.h"
+#include "daemon/serve/worker_private.h"
 #include "tests/support/test_gpu_driver.h"
 
 enum { SIZE = WIRE_MAX_MOVE, GOOD_KEY = 1, MOST_TURNS = 10000 };
 
 static struct server *server;
-static struct lane lane;
-static struct extent *extent;
+static struct holder holder;
+static uint32_t borrowed;
 static struct gpu *clients_gpu;
 static uint8_t clients_memory[SIZE];
 static uint64_t clients_address;
@@ -24,38 +25,47 @@ static struct move *move;
 static bool returned;
 static struct error err;
 
-static enum status borrow(struct lane *from, const struct piece *piece, struct region *memory)
+static enum status borrow(struct holder *from, const struct piece *piece, struct region *memory)
 {
     if (piece->key != GOOD_KEY)
         return STATUS_TRANSFER_FAILED;
     *memory = (struct region){clients_address + piece->address, piece->size, -1, clients_gpu};
-    from->borrowed++;
+    (void)from;
+    borrowed++;
     return STATUS_OK;
 }
 
-static void give_back(struct lane *from, const struct piece *piece)
+static void give_back(struct holder *from, const struct piece *piece)
 {
     (void)piece;
-    from->borrowed--;
+    (void)from;
+    borrowed--;
 }
 
-static void note_return(struct job *job)
+static void note_return(struct holder *from)
 {
-    (void)job;
-    assert_int_equal(lane.borrowed, 0);
+    (void)from;
+    assert_int_equal(borrowed, 0);
     returned = true;
+}
+
+static void note_start(struct move *started)
+{
+    move = started;
+    copy_start(started);
 }
 
 static int open_server(void **state)
 {
-    static const struct session_link link = {.borrow = borrow, .give_back = give_back};
-    struct server_config config = {.memory = 16 << 20, .workers = 1, .members.count = 1};
+    static const struct bulk_link link = {note_start, borrow, give_back, NULL};
+    struct server_config config = {
+        .memory = 16 << 20, .workers = 1, .members.count = 1, .sessions_memory = 1 << 20};
 
     (void)state;
     assert_int_equal(server_open(&config, &server, &err), STATUS_OK);
-    lane = (struct lane){.worker = server->workers[0], .link = &link};
-    assert_int_equal(store_reserve(lane.worker->store, SIZE, &extent), STATUS_OK);
-    move = malloc(sizeof *move + WIRE_MAX_PIECES * sizeof(struct piece));
+    holder = (struct holder){.bulk = worker_private(server->workers[0])->bulk,
+                             .link = &link,
+                             .move_returned = note_return};
     clients_address = address_of(clients_memory);
     clients_gpu = NULL;
     return 0;
@@ -64,12 +74,11 @@ static int open_server(void **state)
 static int close_server(void **state)
 {
     (void)state;
-    store_unpin(lane.worker->store, extent);
+    assert_true(holds_close(&holder));
     server_close(server);
     if (clients_gpu)
         gpu_free(clients_gpu, clients_address);
     gpu_close(clients_gpu);
-    free(move);
     return 0;
 }
 
@@ -83,17 +92,22 @@ static void move_client_to_gpu(void)
     assert_int_equal(gpu_alloc(clients_gpu, SIZE, &clients_address, &err), STATUS_OK);
 }
 
+static void start_move_with(uint32_t pieces, uint32_t last_key)
+{
+    static uint8_t list[WIRE_MAX_PIECES * PIECE_SIZE];
+    struct wire_op op = {.length = SIZE, .value = bytes_of(list, pieces * PIECE_SIZE)};
+
+    for (uint32_t i = 0; i < pieces; i++)
+        piece_encode(list + i * PIECE_SIZE, &(struct piece){i * (SIZE / pieces), SIZE / pieces,
+                                                            i + 1 < pieces ? GOOD_KEY : last_key});
+    returned = false;
+    assert_int_equal(holds_reserve(&holder, 0, SIZE), STATUS_OK);
+    assert_int_equal(holds_start_move(&holder, &op), STATUS_PENDING);
+}
+
 static void start_move(uint32_t pieces)
 {
-    *move = (struct move){.lane = &lane,
-                          .extent = extent,
-                          .size = SIZE,
-                          .return_job.run = note_return,
-                          .piece_count = pieces};
-    for (uint32_t i = 0; i < pieces; i++)
-        move->pieces[i] = (struct piece){i * (SIZE / pieces), SIZE / pieces, GOOD_KEY};
-    returned = false;
-    copy_start(move);
+    start_move_with(pieces, GOOD_KEY);
 }
 
 /* Returns the most bytes that any one turn took on. */
@@ -104,11 +118,11 @@ static uint32_t finish_move(void)
     for (int turn = 0; !returned; turn++) {
         uint32_t before = move->done;
 
-        assert_true(turn < MOST_TURNS && copy_step(lane.worker));
+        assert_true(turn < MOST_TURNS && bulk_step(holder.bulk));
         most = MAX(most, move->done - before);
-        loop_run_jobs(&lane.worker->loop);
+        loop_run_jobs(&server->workers[0]->loop);
     }
-    assert_false(copy_step(lane.worker));
+    assert_false(bulk_step(holder.bulk));
     return most;
 }
 
@@ -131,19 +145,18 @@ static void the_gpu_takes_a_whole_move_once_the_store_is_pinned(void **state)
 
     assert_true(loop_run_jobs(&server->slow));
     start_move(1);
-    copy_step(lane.worker);
-    loop_run_jobs(&lane.worker->loop);
+    bulk_step(holder.bulk);
+    loop_run_jobs(&server->workers[0]->loop);
     assert_int_equal(move->done, SIZE);
     assert_false(returned);
-    assert_true(lane.borrowed > 0);
+    assert_true(borrowed > 0);
     finish_move();
     assert_int_equal(move->status, STATUS_OK);
 }
 
 static void expect_a_bad_key_to_fail_the_move(void)
 {
-    start_move(WIRE_MAX_PIECES);
-    move->pieces[WIRE_MAX_PIECES - 1].key++;
+    start_move_with(WIRE_MAX_PIECES, GOOD_KEY + 1);
     finish_move();
     assert_int_equal(move->status, STATUS_TRANSFER_FAILED);
 }

@@ -13,6 +13,7 @@
 
 #include "daemon/link/in_process.h"
 #include "daemon/serve/server.h"
+#include "proto/link/packer.h"
 
 enum { WORKERS = 4, KEYS = 100, MOST_RANGES = 256, MOST_BYTES = 256 << 20 };
 
@@ -125,7 +126,7 @@ static void workers_write_no_line_in_common(void **state)
     for (uint32_t i = 0; i < WORKERS; i++) {
         struct lane *lane = session.lanes[i];
 
-        packer_init(&requests[i], &lane->rings.requests, lane->session_id, i, false);
+        packer_init(&requests[i], &lane->rings.requests, session.id, i, false);
         send_frame(&requests[i], i, 1);
         serve(server->workers[i]);
         send_frame(&requests[i], i, 2);

@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <stdio.h>
 
-#include "daemon/persist/manifest.h"
+#include "daemon/persist/files/manifest.h"
 #include "proto/base/clock.h"
 #include "tests/support/storage_rig.h"
 
@@ -73,11 +73,11 @@ static int set_up(void **state)
     for (uint32_t key = 0; key < KEYS; key++) {
         if (key % 3 == 0) {
             start = size_of(rig->disk, f->journal);
-            mark = journal_mark(rig->workers[0].journal);
+            mark = partition_mark(rig->workers[0].partition);
         }
         change_key(rig, key);
-        f->ends[key] = start + journal_mark(rig->workers[0].journal) - mark +
-                       record_data_bytes(rig_latest(rig, key).size);
+        f->ends[key] = start + partition_mark(rig->workers[0].partition) - mark +
+                       change_parts_bytes(rig_latest(rig, key).size);
         if (key % 3 == 2)
             rig_pass(rig, 0);
     }
@@ -196,7 +196,7 @@ static void any_flipped_byte_stops_the_start(void **state)
             uint8_t flip = at % 3 == 0 ? 0xff : 1 << rig_below(f->rig, 8);
 
             bytes[at] ^= flip;
-            assert_in_range(at - assert_damaged(f->rig, names[i]), 0, RECORD_MAX_CHANGE);
+            assert_in_range(at - assert_damaged(f->rig, names[i]), 0, CHANGE_MAX_SIZE);
             bytes[at] ^= flip;
         }
     }
@@ -207,7 +207,7 @@ static void flipped_size_in_an_unsynced_tail_is_no_cut(void **state)
     struct fixture *f = *state;
     size_t start = f->ends[KEYS - 3];
 
-    for (size_t at = start; at < start + RECORD_HEAD_SIZE; at++) {
+    for (size_t at = start; at < start + CHANGE_HEAD_SIZE; at++) {
         for (int bit = 0; bit < 8; bit++) {
             size_t size;
 

@@ -144,19 +144,22 @@ static void slow_disk_holds_writers_back(void **state)
     size_t accepted = 0;
 
     assert_reopens(rig);
-    struct journal *journal = rig->workers[0].journal;
-    for (; journal_reserve(journal, 1, sizeof bytes) == STATUS_OK; accepted += sizeof bytes) {
-        journal_put(journal, bytes_of("k", 1), &item);
+    struct partition *partition = rig->workers[0].partition;
+    struct lookup lookup;
+    store_prefetch_bucket(rig->workers[0].store, bytes_of("k", 1), &lookup);
+    for (; partition_put(partition, &lookup, (struct store_rules){0}, &item) == STATUS_OK;
+         accepted += sizeof bytes) {
+        item.value = bytes;
         assert_true(accepted < rig->config.buffer_size);
     }
-    assert_int_equal(journal_reserve(journal, 1, sizeof bytes), STATUS_AGAIN);
-    assert_true(journal_durable(journal) < journal_mark(journal));
+    assert_int_equal(partition_admit(partition, 1, sizeof bytes), STATUS_AGAIN);
+    assert_true(partition_settled(partition) < partition_mark(partition));
 
     rig_pass(rig, 0);
-    assert_int_equal(journal_durable(journal), journal_mark(journal));
+    assert_int_equal(partition_settled(partition), partition_mark(partition));
     assert_int_equal(RIG_COUNT(rig, journal_syncs), 1);
     assert_int_equal(RIG_COUNT(rig, journal_lag_bytes), 0);
-    assert_int_equal(journal_reserve(journal, 1, sizeof bytes), STATUS_OK);
+    assert_int_equal(partition_admit(partition, 1, sizeof bytes), STATUS_OK);
 }
 
 static void second_takes_no_write_while_a_sync_is_a_second_late(void **state)
@@ -167,15 +170,15 @@ static void second_takes_no_write_while_a_sync_is_a_second_late(void **state)
     assert_reopens(rig);
     assert_int_equal(put(rig, 0, 10), STATUS_OK);
 
-    struct journal *journal = rig->workers[0].journal;
+    struct partition *partition = rig->workers[0].partition;
     uint64_t start_ns = rig->config.now_ns();
-    journal_step(journal, start_ns + 900 * NS_PER_MS);
-    assert_int_equal(journal_reserve(journal, 1, 10), STATUS_OK);
-    journal_step(journal, start_ns + 1100 * NS_PER_MS);
-    assert_int_equal(journal_reserve(journal, 1, 10), STATUS_AGAIN);
+    partition_step(partition, start_ns + 900 * NS_PER_MS);
+    assert_int_equal(partition_admit(partition, 1, 10), STATUS_OK);
+    partition_step(partition, start_ns + 1100 * NS_PER_MS);
+    assert_int_equal(partition_admit(partition, 1, 10), STATUS_AGAIN);
     assert_int_equal(RIG_COUNT(rig, journal_lag_ms), 1100);
     rig_turn_writers(rig);
-    assert_int_equal(journal_reserve(journal, 1, 10), STATUS_OK);
+    assert_int_equal(partition_admit(partition, 1, 10), STATUS_OK);
 }
 
 static void pinned_values_are_bounded(void **state)
@@ -200,15 +203,15 @@ static void changes_before_a_long_value_do_not_wait_for_it(void **state)
     rig->config.memory = 128 << 20;
     assert_reopens(rig);
     /* Sets room aside, so that the writer meets both changes at once. */
-    assert_int_equal(journal_reserve(rig->workers[0].journal, 1, 80 << 20), STATUS_AGAIN);
+    assert_int_equal(partition_admit(rig->workers[0].partition, 1, 80 << 20), STATUS_AGAIN);
     rig_pass(rig, 0);
     assert_int_equal(put(rig, 0, 10), STATUS_OK);
-    uint64_t mark = journal_mark(rig->workers[0].journal);
+    uint64_t mark = partition_mark(rig->workers[0].partition);
     assert_int_equal(put(rig, 1, 70 << 20), STATUS_OK);
 
-    while (journal_durable(rig->workers[0].journal) == 0)
+    while (partition_settled(rig->workers[0].partition) == 0)
         assert_true(rig_turn_writers(rig));
-    assert_int_equal(journal_durable(rig->workers[0].journal), mark);
+    assert_int_equal(partition_settled(rig->workers[0].partition), mark);
     assert_survives_power_loss(rig);
 }
 
@@ -261,7 +264,7 @@ static void failed_sync_stops_the_writer_and_acknowledges_nothing(void **state)
     rig_pass(rig, 0);
     assert_true(rig->died);
     assert_non_null(strstr(rig->err.text, "cannot sync data/journal-"));
-    assert_int_equal(journal_durable(rig->workers[0].journal), 0);
+    assert_int_equal(partition_settled(rig->workers[0].partition), 0);
 }
 
 /* Overwrites with other sizes and deletes, so that the files hold far more than memory does. */

@@ -155,7 +155,7 @@ static void a_write_waits_for_memory_that_only_the_disk_holds(void **state __att
 
         rig_open(&rig, (struct rig_config){.size = 8 * MIB, .partitions = 2, .evict = evict});
         assert_int_equal(rig_write(&rig, 0, 1, (struct store_rules){0}, &item), STATUS_OK);
-        store_pin_for_disk(rig.stores[0], item.extent);
+        store_pin_for_reader(rig.stores[0], item.extent);
         store_pin(rig.stores[0], item.extent);
         assert_int_equal(rig_delete(&rig, 0), STATUS_OK);
         assert_int_equal(rig_reserve(&rig, 1, 5 * MIB, &extent), STATUS_FULL);
@@ -165,7 +165,7 @@ static void a_write_waits_for_memory_that_only_the_disk_holds(void **state __att
             assert_int_equal(store_reserve(rig.stores[1], 5 * MIB, &extent), STATUS_AGAIN);
             rig_step(&rig);
         }
-        store_unpin_for_disk(rig.stores[0], item.extent);
+        store_unpin_for_reader(rig.stores[0], item.extent);
         assert_int_equal(rig_put(&rig, 1, 5 * MIB), STATUS_OK);
         assert_int_equal(rig_put(&rig, 3, 9 * MIB), STATUS_FULL);
         rig_close(&rig);

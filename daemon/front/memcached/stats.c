@@ -153,7 +153,7 @@ static void visit(struct mc_errand *errand)
     struct mc_stats *stats = CONTAINER_OF(errand, struct mc_stats, errand);
     struct mc_home *home = errand->at;
 
-    worker_publish_stats(home->worker);
+    partition_publish_stats(home->worker->partition);
 #define AS_SUM(name) stats->sum.name += home->counts.name;
     MC_COUNTS(AS_SUM)
 #undef AS_SUM

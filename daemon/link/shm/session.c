@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/bulk/copy.h"
 #include "daemon/link/shm/shares.h"
-#include "daemon/serve/copy.h"
 #include "daemon/serve/lane.h"
 #include "proto/base/clock.h"
 #include "proto/link/shm.h"
@@ -126,8 +126,9 @@ static void wake_client(struct lane *lane)
     send_control(lane->session, bytes_of(&(uint8_t){SHM_WAKE}, 1));
 }
 
-static enum status borrow(struct lane *lane, const struct piece *piece, struct region *memory)
+static enum status borrow(struct holder *holder, const struct piece *piece, struct region *memory)
 {
+    struct lane *lane = lane_of(holder);
     struct shares *shares = atomic_load(&shm_of(lane->session)->shares);
     uint32_t claim = lane->borrowed > 0 ? CLAIM_COPYING : 0;
 
@@ -142,15 +143,19 @@ static enum status borrow(struct lane *lane, const struct piece *piece, struct r
     return STATUS_OK;
 }
 
-static void give_back(struct lane *lane, const struct piece *piece)
+static void give_back(struct holder *holder, const struct piece *piece)
 {
+    struct lane *lane = lane_of(holder);
+
     if (--lane->borrowed == 0)
         atomic_fetch_and(&lane->rings.signals->claim, ~(uint32_t)CLAIM_COPYING);
     shares_give_back(atomic_load(&shm_of(lane->session)->shares), piece);
 }
 
-static struct pinning *pinning_of(struct lane *lane, const struct piece *piece)
+static struct pinning *pinning_of(struct holder *holder, const struct piece *piece)
 {
+    struct lane *lane = lane_of(holder);
+
     return shares_pinning(atomic_load(&shm_of(lane->session)->shares), piece);
 }
 
@@ -163,10 +168,10 @@ static const struct session_link shm_link = {
     .stop = stop,
     .destroy = destroy,
     .wake_client = wake_client,
-    .start_move = copy_start,
-    .borrow = borrow,
-    .give_back = give_back,
-    .pinning_of = pinning_of,
+    .bulk.start_move = copy_start,
+    .bulk.borrow = borrow,
+    .bulk.give_back = give_back,
+    .bulk.pinning_of = pinning_of,
 };
 
 static void read_messages(struct watch *watch, uint32_t events)

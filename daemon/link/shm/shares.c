@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/serve/pinning.h"
+#include "daemon/bulk/pinning.h"
 #include "daemon/serve/server.h"
 #include "proto/link/shm.h"
 

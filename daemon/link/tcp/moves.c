@@ -1,5 +1,48 @@
 #include "daemon/link/tcp/moves.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+
+enum { PAIR_SIZE = 2 * STREAM_MAX_PUSH };
+
+/* Does nothing to a pair that is open. STATUS_LIMIT if sessions.memory has no room. */
+static enum status open_pair(struct slot_pair *pair, struct server *server)
+{
+    struct staging_config config = {.slots = 2,
+                                    .slot_size = STREAM_MAX_PUSH,
+                                    .gpu = server->device_memory.gpu,
+                                    .counters = &server->counters};
+    struct error err;
+
+    if (pair->staging.config.memory)
+        return STATUS_OK;
+    if (!server_charge(server, PAIR_SIZE))
+        return STATUS_LIMIT;
+    config.memory = aligned_alloc((size_t)sysconf(_SC_PAGESIZE), PAIR_SIZE);
+    if (config.memory && staging_open(&pair->staging, &config, &err) == STATUS_OK)
+        return STATUS_OK;
+
+    enum status status = config.memory ? STATUS_TRANSFER_FAILED : STATUS_LIMIT;
+    if (config.memory)
+        log_warning("%s", err.text);
+    free(config.memory);
+    server_refund(server, PAIR_SIZE);
+    return status;
+}
+
+static void close_pair(struct slot_pair *pair, struct server *server)
+{
+    uint8_t *memory = pair->staging.config.memory;
+
+    if (!memory)
+        return;
+    staging_close(&pair->staging);
+    free(memory);
+    server_refund(server, PAIR_SIZE);
+}
+
 void tcp_moves_init(struct tcp_moves *moves, struct server *server, struct stream *stream)
 {
     *moves = (struct tcp_moves){.server = server, .stream = stream};
@@ -27,8 +70,8 @@ static void fail_all(struct list *list)
 
 void tcp_moves_close(struct tcp_moves *moves)
 {
-    relay_close(&moves->in);
-    relay_close(&moves->out);
+    close_pair(&moves->in, moves->server);
+    close_pair(&moves->out, moves->server);
     fail_all(&moves->pushes);
     fail_all(&moves->unasked);
     fail_all(&moves->pulls);
@@ -38,11 +81,10 @@ static void fetch_next(struct tcp_moves *moves, struct move *move)
 {
     struct run run = move_next(move, STREAM_MAX_PUSH).local;
 
-    move->status = relay_open(&moves->out, moves->server);
+    move->status = open_pair(&moves->out, moves->server);
     if (move->status == STATUS_OK) {
-        relay_flip(&moves->out);
-        move->status =
-            relay_start(&moves->out, address_of(relay_half(&moves->out)), run.address, run.size);
+        moves->out.current ^= 1;
+        staging_fetch(&moves->out.staging, moves->out.current, &run);
     }
 }
 
@@ -56,10 +98,10 @@ static void push_next(struct tcp_moves *moves, struct move *move)
             fetch_next(moves, move);
         moves->fetched_ahead = false;
         if (move->status == STATUS_OK)
-            move->status = relay_wait(&moves->out);
+            move->status = staging_wait(&moves->out.staging);
         if (move->status != STATUS_OK)
             return;
-        from = relay_half(&moves->out);
+        from = staging_slot(&moves->out.staging, moves->out.current);
     }
     stream_push(moves->stream, &next.remote, from);
     move_advance(move, next.local.size);
@@ -109,14 +151,14 @@ enum status tcp_moves_take_push(struct tcp_moves *moves, struct bytes payload, s
     return FAIL(err, STATUS_PROTOCOL, "it pushed bytes that were not asked for");
 }
 
-/* The last copy has had the whole read to finish in, and its half is the next to be read into. */
-static void store_relayed(struct tcp_moves *moves, struct move *move, uint64_t to, size_t size)
+/* First waits for the copy from the other slot, since the socket's next bytes go there. */
+static void store_staged(struct slot_pair *pair, struct move *move, const struct run *to)
 {
     if (move->status == STATUS_OK)
-        move->status = relay_wait(&moves->in);
+        move->status = staging_wait(&pair->staging);
     if (move->status == STATUS_OK)
-        move->status = relay_start(&moves->in, to, address_of(relay_half(&moves->in)), size);
-    relay_flip(&moves->in);
+        staging_store(&pair->staging, pair->current, to);
+    pair->current ^= 1;
 }
 
 enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *err)
@@ -124,21 +166,23 @@ enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *e
     struct move *move = LIST_FIRST_OF(&moves->pulls, struct move, queued);
     struct run run = move_next(move, MIN(moves->arriving, (uint32_t)STREAM_MAX_PUSH)).local;
 
-    if (run.on_device && relay_open(&moves->in, moves->server) != STATUS_OK)
+    if (run.on_device && open_pair(&moves->in, moves->server) != STATUS_OK)
         return FAIL(err, STATUS_LIMIT,
                     "cannot stage a GPU value; raise sessions.memory, or run kvctl doctor");
-    uint8_t *to = run.on_device ? relay_half(&moves->in) : pointer_to(run.address);
+    uint8_t *to = run.on_device ? staging_slot(&moves->in.staging, moves->in.current)
+                                : pointer_to(run.address);
     enum status status = stream_read(moves->stream, to, run.size, got, err);
     if (status != STATUS_OK)
         return status;
 
+    run.size = (uint32_t)*got;
     if (run.on_device)
-        store_relayed(moves, move, run.address, *got);
+        store_staged(&moves->in, move, &run);
     moves->arriving -= (uint32_t)*got;
     move_advance(move, (uint32_t)*got);
     if (move->done == move->size) {
         moves->pull_count--;
-        finish(move, move->status == STATUS_OK ? relay_wait(&moves->in) : move->status);
+        finish(move, move->status == STATUS_OK ? staging_wait(&moves->in.staging) : move->status);
     }
     return STATUS_OK;
 }

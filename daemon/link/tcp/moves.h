@@ -1,9 +1,17 @@
 /* A TCP session's moves, straight between its socket and the store. Threads: its home worker. */
 #pragma once
 
-#include "daemon/link/tcp/relay.h"
-#include "daemon/serve/move.h"
+#include "daemon/bulk/move.h"
+#include "daemon/bulk/staging.h"
+#include "daemon/serve/server.h"
 #include "proto/link/stream.h"
+
+/* For values on the GPU, in one direction: the socket uses one slot while the GPU copies the other.
+ */
+struct slot_pair {
+    struct staging staging; /* opened at first use */
+    uint32_t current;
+};
 
 struct tcp_moves {
     struct server *server;
@@ -13,8 +21,8 @@ struct tcp_moves {
     struct list pulls;   /* the client answers in this order */
     uint32_t pull_count;
     uint32_t arriving; /* what is left of the push that is being read */
-    struct relay in;
-    struct relay out;
+    struct slot_pair in;
+    struct slot_pair out;
     bool fetched_ahead; /* the first push's next stretch is on its way into `out` */
 };
 

@@ -176,7 +176,7 @@ static void announce_reply(struct lane *lane, struct bytes frame)
 static void take_move(struct job *job)
 {
     struct move *move = CONTAINER_OF(job, struct move, job);
-    struct tcp_session *tcp = tcp_of(move->lane->session);
+    struct tcp_session *tcp = tcp_of(lane_of_move(move)->session);
 
     if (tcp->session.state == SESSION_ENDED) {
         move_finish(move, STATUS_TRANSFER_FAILED);
@@ -189,7 +189,7 @@ static void take_move(struct job *job)
 static void start_move(struct move *move)
 {
     move->job.run = take_move;
-    loop_post(move->lane->session->owner, &move->job);
+    loop_post(lane_of_move(move)->session->owner, &move->job);
 }
 
 static void stop(struct session *session)
@@ -216,7 +216,7 @@ static const struct session_link tcp_link = {
     .stop = stop,
     .destroy = destroy,
     .send_reply = announce_reply,
-    .start_move = start_move,
+    .bulk.start_move = start_move,
 };
 
 static void start_now(struct job *job)

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/bulk/move.h"
 #include "daemon/link/verbs/lanes.h"
 #include "daemon/link/verbs/setup.h"
 #include "daemon/serve/lane.h"
-#include "daemon/serve/move.h"
 #include "proto/base/clock.h"
 
 enum {
@@ -31,7 +31,7 @@ static void release_objects(struct offload *offload)
     struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
 
     /* The queue pairs go first: until then the client can write to its rings. */
-    bulk_close(&connection->bulk);
+    rail_close(&connection->rail);
     qp_close(&connection->requests);
     channel_close(&connection->channel, false);
     lanes_close(connection);
@@ -153,7 +153,7 @@ static void stop(struct session *session)
     connection_send(connection, &(struct verbs_message){.type = VERBS_GOODBYE});
     lanes_retire(connection);
     if (connection->has_bulk)
-        bulk_stop(&connection->bulk);
+        rail_stop(&connection->rail);
 }
 
 static void destroy(struct session *session)
@@ -166,7 +166,7 @@ static void destroy(struct session *session)
 
 static void start_move(struct move *move)
 {
-    bulk_submit(&connection_of(move->lane->session)->bulk, move);
+    rail_submit(&connection_of(lane_of_move(move)->session)->rail, move);
 }
 
 static const struct session_link verbs_link = {
@@ -179,7 +179,7 @@ static const struct session_link verbs_link = {
     .stop = stop,
     .destroy = destroy,
     .send_reply = lanes_send_reply,
-    .start_move = start_move,
+    .bulk.start_move = start_move,
 };
 
 static enum status find_path(struct connection *connection, struct error *err)
@@ -289,7 +289,7 @@ enum status connection_open(struct nic *nic, const struct arrival *arrival, stru
     connection->answer.fabric = arrival->fabric;
     connection->answer.request_kinds = nic->request_kinds;
     list_init(&connection->lanes);
-    bulk_init(&connection->bulk, nic, &connection->session, connection->helper);
+    rail_init(&connection->rail, nic, &connection->session, connection->helper);
     nic_join(nic, &connection->user);
     list_append(&server_link->connections, &connection->listed);
     server_link->without_session++;

@@ -6,8 +6,8 @@
 #pragma once
 
 #include "daemon/base/offload.h"
-#include "daemon/link/verbs/bulk.h"
 #include "daemon/link/verbs/nic.h"
+#include "daemon/link/verbs/rail.h"
 #include "daemon/serve/session.h"
 #include "proto/link/verbs/channel.h"
 
@@ -70,7 +70,7 @@ struct connection {
     struct region rings; /* room for a lane at every worker, touched as needed */
     struct list lanes;
     bool has_bulk;
-    struct bulk bulk;
+    struct rail rail;
 };
 
 static inline struct connection *connection_of(struct session *session)

@@ -3,6 +3,56 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "daemon/base/assert.h"
+
+enum {
+    LEAST_SLOT = 4 << 10,
+    MOST_SLOT = 256 << 10,
+    MEMLOCK_SHARE = 8 /* staging takes at most this part of the limit */
+};
+
+uint8_t mover_take_slot(struct mover *mover)
+{
+    return mover->free_count > 0 ? mover->free_slots[--mover->free_count] : MOVER_NO_SLOT;
+}
+
+void mover_give_back_slot(struct mover *mover, uint8_t slot)
+{
+    ASSERT(mover->free_count < MOVER_SLOTS);
+    mover->free_slots[mover->free_count++] = slot;
+}
+
+struct ibv_sge mover_slot_piece(const struct mover *mover, uint8_t slot, uint32_t size)
+{
+    return pinned_piece(&mover->slots, (size_t)slot * mover->staging.config.slot_size, size);
+}
+
+static enum status open_staging(struct mover *mover, struct error *err)
+{
+    struct server *server = mover->nic->server_link->server;
+    struct staging_config config = {.slots = MOVER_SLOTS,
+                                    .slot_size = MOST_SLOT,
+                                    .gpu = server->device_memory.gpu,
+                                    .counters = &server->counters};
+    size_t share = device_memlock_limit() / MEMLOCK_SHARE;
+    enum status status;
+
+    for (unsigned slot = 0; slot < MOVER_SLOTS; slot++)
+        mover_give_back_slot(mover, (uint8_t)slot);
+    while ((size_t)MOVER_SLOTS * config.slot_size > share && config.slot_size > LEAST_SLOT)
+        config.slot_size /= 2;
+    /* Sessions may have taken most of the limit by now. */
+    while ((status = pinned_open(&mover->slots, mover->nic->pd,
+                                 (size_t)MOVER_SLOTS * config.slot_size + CACHE_LINE,
+                                 "pin a staging buffer", err)) == STATUS_LIMIT &&
+           config.slot_size > LEAST_SLOT)
+        config.slot_size /= 2;
+    if (status != STATUS_OK)
+        return status;
+    config.memory = pinned_at(&mover->slots, 0);
+    return staging_open(&mover->staging, &config, err);
+}
+
 void mover_wait(struct mover *mover, struct mover_user *user)
 {
     if (list_is_empty(&user->waiting))
@@ -84,7 +134,7 @@ static enum status open_mover(struct nic *nic, struct error *err)
         chunks_open(&mover->host, nic, &server->memory, on_host_change, err) != STATUS_OK ||
         chunks_open(&mover->device, nic, &server->device_memory, on_device_change, err) !=
             STATUS_OK ||
-        staging_open(&mover->staging, nic->pd, server->device_memory.gpu, err) != STATUS_OK) {
+        open_staging(mover, err) != STATUS_OK) {
         mover_close(mover);
         return err->status;
     }
@@ -108,6 +158,7 @@ void mover_close(struct mover *mover)
     if (!mover)
         return;
     staging_close(&mover->staging);
+    pinned_close(&mover->slots, false);
     chunks_close(&mover->device);
     chunks_close(&mover->host);
     if (mover->events)

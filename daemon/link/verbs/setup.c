@@ -62,15 +62,15 @@ static void open_bulk(struct offload *offload)
     struct connection *connection = sender_of(offload);
     struct verbs_message *message = &connection->message;
 
-    message->refusal.status = bulk_open(&connection->bulk, &connection->port, &connection->path,
+    message->refusal.status = rail_open(&connection->rail, &connection->port, &connection->path,
                                         message, &message->refusal);
     message->type = VERBS_BULK_READY;
-    message->end = connection->bulk.queue.end;
+    message->end = connection->rail.queue.end;
 }
 
 static void adopt_bulk(struct offload *offload)
 {
-    bulk_adopt(&sender_of(offload)->bulk);
+    rail_adopt(&sender_of(offload)->rail);
 }
 
 static void bulk_opened(struct offload *offload)

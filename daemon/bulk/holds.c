@@ -1,0 +1,299 @@
+#include "daemon/bulk/holds.h"
+
+#include <stdlib.h>
+
+#include "daemon/bulk/private.h"
+#include "proto/base/clock.h"
+
+enum { EXPIRED_A_TURN = 64 };
+
+struct hold {
+    struct extent *extent; /* pinned; NULL while the hold is empty */
+    uint32_t size;
+    bool reserved;
+    /* A reserved extent holds others' old bytes until every one of its own has arrived. */
+    uint32_t requested;
+    uint32_t arrived;
+    uint64_t used_ns;
+};
+
+struct holds {
+    struct holder *holder;
+    struct list listed; /* among the worker's holders */
+    uint64_t checked_ns;
+    uint32_t moves_out;  /* with the link */
+    uint32_t moves_owed; /* those, and the ones in `returned` */
+    struct list returned;
+    struct hold holds[WIRE_HOLDS];
+};
+
+/* A move, with what its link has no need to see. */
+struct held_move {
+    struct move move;
+    struct job return_job;
+    struct hold *hold;
+    uint64_t id;
+    uint64_t started_ns;
+    size_t charge;
+    struct piece pieces[];
+};
+
+static uint64_t now_ns(const struct holder *holder)
+{
+    return *holder->bulk->config.now_ns;
+}
+
+static enum status open_holds(struct holder *holder)
+{
+    if (holder->holds)
+        return STATUS_OK;
+    if (!budget_take(holder->bulk->config.memory, sizeof *holder->holds))
+        return STATUS_LIMIT;
+    holder->holds = calloc(1, sizeof *holder->holds);
+    if (!holder->holds) {
+        budget_return(holder->bulk->config.memory, sizeof *holder->holds);
+        return STATUS_NO_MEMORY;
+    }
+    holder->holds->holder = holder;
+    holder->holds->checked_ns = now_ns(holder);
+    list_init(&holder->holds->returned);
+    list_append(&holder->bulk->holders, &holder->holds->listed);
+    return STATUS_OK;
+}
+
+void holds_release(struct holder *holder, uint32_t hold)
+{
+    if (!holder->holds || !holder->holds->holds[hold].extent)
+        return;
+    partition_unpin(holder->bulk->config.partition, holder->holds->holds[hold].extent);
+    holder->holds->holds[hold].extent = NULL;
+}
+
+enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item)
+{
+    enum status status = open_holds(holder);
+    if (status != STATUS_OK)
+        return status;
+
+    partition_pin(holder->bulk->config.partition, item->extent);
+    holds_release(holder, hold);
+    holder->holds->holds[hold] =
+        (struct hold){.extent = item->extent, .size = item->size, .used_ns = now_ns(holder)};
+    return STATUS_OK;
+}
+
+enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size)
+{
+    struct extent *extent;
+    enum status status = open_holds(holder);
+
+    holds_release(holder, hold);
+    if (status == STATUS_OK)
+        status = partition_reserve(holder->bulk->config.partition, size, &extent);
+    if (status == STATUS_OK)
+        holder->holds->holds[hold] = (struct hold){
+            .extent = extent, .size = size, .reserved = true, .used_ns = now_ns(holder)};
+    return status;
+}
+
+bool holds_filled(struct holder *holder, uint32_t index, struct item *item)
+{
+    struct hold *hold = holder->holds ? &holder->holds->holds[index] : NULL;
+
+    if (!hold || !hold->extent || !hold->reserved || hold->arrived != hold->size)
+        return false;
+    hold->used_ns = now_ns(holder);
+    item->extent = hold->extent;
+    item->size = hold->size;
+    return true;
+}
+
+static void free_move(struct held_move *held)
+{
+    struct holder *holder = held->move.holder;
+
+    holder->holds->moves_owed--;
+    budget_return(holder->bulk->config.memory, held->charge);
+    free(held);
+}
+
+static void take_back(struct job *job)
+{
+    struct held_move *held = CONTAINER_OF(job, struct held_move, return_job);
+    struct move *move = &held->move;
+    struct holder *holder = move->holder;
+    struct counters *counters = holder->bulk->config.counters;
+
+    /* The move's own pin keeps this address from naming another extent. */
+    if (held->hold->extent == move->extent) {
+        held->hold->used_ns = now_ns(holder);
+        held->hold->arrived += move->status == STATUS_OK ? move->size : 0;
+    }
+    if (move->status == STATUS_OK)
+        counter_add(move->to_client ? &counters->bulk_bytes_out : &counters->bulk_bytes_in,
+                    move->size);
+    else
+        counter_add(&counters->bulk_failures, 1);
+    histogram_add(&counters->move_time, now_ns(holder) - held->started_ns);
+    partition_unpin(holder->bulk->config.partition, (struct extent *)move->extent);
+    list_append(&holder->holds->returned, &move->queued);
+    ASSERT(holder->holds->moves_out > 0);
+    holder->holds->moves_out--;
+    holder->move_returned(holder);
+}
+
+void move_finish(struct move *move, enum status status)
+{
+    move->status = status;
+    bool first_time = loop_post(move->holder->bulk->config.loop,
+                                &CONTAINER_OF(move, struct held_move, move)->return_job);
+    ASSERT(first_time);
+}
+
+/* Keeps the pieces that are not empty, up to the move's size. False if they fall short of it. */
+static bool take_pieces(struct held_move *held, struct bytes list)
+{
+    uint32_t left = held->move.size;
+
+    for (size_t at = 0; at < list.size && left > 0; at += PIECE_SIZE) {
+        struct piece piece = piece_decode(list.data + at);
+
+        piece.size = MIN(piece.size, left);
+        left -= piece.size;
+        if (piece.size > 0)
+            held->pieces[held->move.piece_count++] = piece;
+    }
+    return left == 0;
+}
+
+static enum status make_move(struct holder *holder, struct hold *hold, const struct wire_op *op,
+                             struct move **result)
+{
+    struct budget *memory = holder->bulk->config.memory;
+    size_t charge = sizeof(struct held_move) + op->value.size / PIECE_SIZE * sizeof(struct piece);
+
+    if (holder->holds->moves_owed == WIRE_MOVES || !budget_take(memory, charge))
+        return STATUS_LIMIT;
+    struct held_move *held = malloc(charge);
+    if (!held) {
+        budget_return(memory, charge);
+        return STATUS_NO_MEMORY;
+    }
+    *held = (struct held_move){.move = {.holder = holder,
+                                        .extent = hold->extent,
+                                        .to_client = !hold->reserved,
+                                        .offset = op->offset,
+                                        .size = MIN(op->length, hold->size - op->offset),
+                                        .pieces = held->pieces},
+                               .return_job.run = take_back,
+                               .hold = hold,
+                               .id = op->number,
+                               .started_ns = now_ns(holder),
+                               .charge = charge};
+    holder->holds->moves_owed++;
+    if (!take_pieces(held, op->value)) {
+        free_move(held);
+        return STATUS_INVALID;
+    }
+    *result = &held->move;
+    return STATUS_OK;
+}
+
+static enum status start_move(struct holder *holder, struct hold *hold, const struct wire_op *op)
+{
+    struct move *move;
+
+    if (op->length == 0 || op->length > WIRE_MAX_MOVE || op->offset >= hold->size ||
+        op->value.size % PIECE_SIZE != 0 || op->value.size / PIECE_SIZE > WIRE_MAX_PIECES ||
+        (hold->reserved && op->offset != hold->requested))
+        return STATUS_INVALID;
+    enum status status = make_move(holder, hold, op, &move);
+    if (status != STATUS_OK)
+        return status;
+
+    hold->requested += move->size;
+    hold->used_ns = now_ns(holder);
+    partition_pin(holder->bulk->config.partition, hold->extent);
+    holder->holds->moves_out++;
+    holder->link->start_move(move);
+    return STATUS_PENDING;
+}
+
+enum status holds_start_move(struct holder *holder, const struct wire_op *op)
+{
+    struct hold *hold = holder->holds ? &holder->holds->holds[op->hold] : NULL;
+    if (!hold || !hold->extent)
+        return STATUS_NOT_FOUND;
+
+    enum status status = start_move(holder, hold, op);
+    if (op->options & OP_LAST)
+        holds_release(holder, op->hold);
+    return status;
+}
+
+bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t ack)
+{
+    LIST_EACH (node, &holder->holds->returned) {
+        struct held_move *held = CONTAINER_OF(node, struct held_move, move.queued);
+        struct wire_reply reply = {
+            .status = held->move.status, .fields = REPLY_MOVED | REPLY_NUMBER, .number = held->id};
+
+        if (!packer_append_reply(replies, &reply, ack))
+            return false;
+        list_remove(node);
+        free_move(held);
+    }
+    return true;
+}
+
+bool holds_close(struct holder *holder)
+{
+    struct holds *holds = holder->holds;
+
+    if (!holds)
+        return true;
+    for (uint32_t i = 0; i < WIRE_HOLDS; i++)
+        holds_release(holder, i);
+    if (holds->moves_out > 0)
+        return false;
+    LIST_EACH (node, &holds->returned)
+        free_move(CONTAINER_OF(node, struct held_move, move.queued));
+    list_remove(&holds->listed);
+    budget_return(holder->bulk->config.memory, sizeof *holds);
+    free(holds);
+    holder->holds = NULL;
+    return true;
+}
+
+/* Returns whether the lane still has a use for its holds. */
+static bool expire_lane(struct holds *holds)
+{
+    bool in_use = holds->moves_owed > 0;
+
+    for (uint32_t i = 0; i < WIRE_HOLDS; i++) {
+        if (now_ns(holds->holder) - holds->holds[i].used_ns > HOLD_LIFE_S * NS_PER_S)
+            holds_release(holds->holder, i);
+        in_use |= holds->holds[i].extent != NULL;
+    }
+    return in_use;
+}
+
+void bulk_expire_holds(struct bulk *bulk)
+{
+    for (int i = 0; i < EXPIRED_A_TURN && !list_is_empty(&bulk->holders); i++) {
+        struct holds *holds = LIST_FIRST_OF(&bulk->holders, struct holds, listed);
+
+        if (*bulk->config.now_ns - holds->checked_ns < NS_PER_S)
+            return;
+        holds->checked_ns = *bulk->config.now_ns;
+        list_remove(&holds->listed);
+        list_append(&bulk->holders, &holds->listed);
+        if (!expire_lane(holds))
+            holds_close(holds->holder);
+    }
+}
+
+uint64_t bulk_next_duty_ns(const struct bulk *bulk)
+{
+    return list_is_empty(&bulk->holders) ? NEVER : *bulk->config.now_ns + NS_PER_S;
+}

@@ -1,0 +1,31 @@
+/*
+ * The large values that a lane holds, to read or to fill, and the moves that work on them.
+ * `hold` is below WIRE_HOLDS. Threads: the lane's worker.
+ */
+#pragma once
+
+#include "daemon/bulk/move.h"
+#include "proto/link/packer.h"
+
+enum { HOLD_LIFE_S = 60 }; /* how long a hold lasts unused */
+
+/* Pins a value for the client to read. */
+enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item);
+
+/* Makes room for the client to fill, from the start and in order. */
+enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size);
+
+/* Sets item's extent and size, if the hold was reserved and every byte of it has arrived. */
+bool holds_filled(struct holder *holder, uint32_t hold, struct item *item);
+
+/* Does nothing to an empty hold. */
+void holds_release(struct holder *holder, uint32_t hold);
+
+/* STATUS_PENDING: the move has begun, and holds_report_moves() will reply to it. */
+enum status holds_start_move(struct holder *holder, const struct wire_op *op);
+
+/* Replies to the moves that have returned. False if there was no room for all of the replies. */
+bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t ack);
+
+/* Releases every hold. False if a move is still out: call again when it has returned. */
+bool holds_close(struct holder *holder);

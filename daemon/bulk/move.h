@@ -1,0 +1,73 @@
+/*
+ * A move is one step of a bulk transfer: bytes between a pinned extent and a client's pieces. A
+ * lane's holds make it, and the lane's link carries it out.
+ */
+#pragma once
+
+#include "daemon/base/loop.h"
+#include "daemon/store/store.h"
+#include "proto/memory/region.h"
+#include "proto/wire/op.h"
+
+struct holder;
+struct move;
+
+/* What a link does for the bulk path. Each is called on the lane's worker. */
+struct bulk_link {
+    /* Takes a move, and gives it to move_finish() exactly once, from any thread. */
+    void (*start_move)(struct move *move);
+
+    /*
+     * For a link whose start_move is copy_start(): makes a piece safe to touch until give_back(),
+     * which may be NULL. A lane may have several at once.
+     */
+    enum status (*borrow)(struct holder *holder, const struct piece *piece, struct region *memory);
+    void (*give_back)(struct holder *holder, const struct piece *piece);
+
+    /* What pins a borrowed piece of host memory for the GPU. May be NULL, and may return it. */
+    struct pinning *(*pinning_of)(struct holder *holder, const struct piece *piece);
+};
+
+/* A lane, as the bulk path knows it. The lane embeds it, and sets all but the last field. */
+struct holder {
+    struct bulk *bulk;
+    const struct bulk_link *link;
+    void (*move_returned)(struct holder *holder); /* it may free the holder */
+    bool ended;                                   /* so its client's memory is out of bounds */
+    struct holds *holds;                          /* NULL while it has none */
+};
+
+struct move {
+    struct holder *holder; /* it, its lane and its session outlive the move */
+    const struct extent *extent;
+    bool to_client;
+    uint32_t offset; /* in the extent */
+    uint32_t size;   /* above 0; the pieces add up to exactly this, and none is empty */
+    uint32_t piece_count;
+    const struct piece *pieces; /* as the client sent them: the link checks address and key */
+
+    /* The link's, while it has the move. Zero at first. */
+    struct job job;
+    struct list queued;
+    uint32_t done;         /* move_advance() keeps these three */
+    uint32_t piece;        /* the piece that holds byte `done` */
+    uint32_t piece_offset; /* and where in it */
+    uint32_t outstanding;
+    enum status status;
+};
+
+/* Bytes that are contiguous at both ends. */
+struct stretch {
+    struct run local;
+    struct piece remote; /* of the same size */
+};
+
+/* The next stretch, of at most `most` bytes, while done is below size. */
+struct stretch move_next(const struct move *move, uint32_t most);
+void move_advance(struct move *move, uint32_t size);
+
+/*
+ * Hands the move back to its worker, from any thread. Nothing may touch its bytes any more, and
+ * on STATUS_OK they are in place, where the client's or the store's CPU or GPU will see them.
+ */
+void move_finish(struct move *move, enum status status);

@@ -1,0 +1,96 @@
+/* The calls that become part of the worker's pipeline. Include partition.h, not this. */
+#pragma once
+
+#include "daemon/partition/partition.h"
+
+/* The first member of struct partition. */
+struct partition_hot {
+    struct store *store;
+    struct counters *counters;
+    bool owns_every_key;
+    bool has_readers;
+};
+
+enum key_use { KEY_FOUND, KEY_MISSED, KEY_TO_CHANGE };
+
+bool partition_owns(const struct partition *partition, struct bytes key);
+enum status partition_admit(struct partition *partition, size_t key_size, size_t value_size);
+void partition_add_value(struct partition *partition, struct bytes key, const struct item *item);
+
+/* Counts a refusal, and passes any status on. */
+enum status partition_refused(struct partition *partition, enum status status);
+
+STORE_INLINE const struct partition_hot *partition_hot(const struct partition *partition)
+{
+    return (const struct partition_hot *)partition;
+}
+
+STORE_INLINE const struct store *partition_store(const struct partition *partition)
+{
+    return partition_hot(partition)->store;
+}
+
+/* The rules that every operation on a key must pass. */
+STORE_INLINE enum status partition_allows(const struct partition *partition, struct bytes key,
+                                          enum key_use use)
+{
+    /* A key got into the store only by passing these checks. */
+    if (use == KEY_FOUND)
+        return STATUS_OK;
+    if (UNLIKELY(key.size - 1 >= WIRE_MAX_KEY))
+        return key.size == 0 ? STATUS_INVALID : STATUS_TOO_LARGE;
+    /* The client chose this worker, but its word is not what decides where a key lives. */
+    if (partition_hot(partition)->owns_every_key || partition_owns(partition, key))
+        return STATUS_OK;
+    return STATUS_WRONG_OWNER;
+}
+
+/* The status of a read, given whether the store had the key. */
+STORE_INLINE enum status partition_judge_read(const struct partition *partition, struct bytes key,
+                                              bool found)
+{
+    if (LIKELY(found))
+        return partition_allows(partition, key, KEY_FOUND);
+    enum status status = partition_allows(partition, key, KEY_MISSED);
+    return status == STATUS_OK ? STATUS_NOT_FOUND : status;
+}
+
+STORE_INLINE enum status partition_get(struct partition *partition, const struct lookup *lookup,
+                                       struct item *item)
+{
+    return partition_judge_read(partition, lookup->key,
+                                store_get(partition_hot(partition)->store, lookup, item));
+}
+
+/* What comes before any change: the rules, and room with every reader. */
+STORE_INLINE enum status partition_prepare(struct partition *partition, struct bytes key,
+                                           size_t value_size)
+{
+    enum status status = partition_allows(partition, key, KEY_TO_CHANGE);
+
+    if (LIKELY(status == STATUS_OK) && partition_hot(partition)->has_readers)
+        status = partition_admit(partition, key.size, value_size);
+    return status;
+}
+
+/* What comes after an attempt to store a value. */
+STORE_INLINE enum status partition_stored(struct partition *partition, enum status status,
+                                          struct bytes key, const struct item *item)
+{
+    if (UNLIKELY(status != STATUS_OK))
+        return partition_refused(partition, status);
+    if (partition_hot(partition)->has_readers)
+        partition_add_value(partition, key, item);
+    counter_add(&partition_hot(partition)->counters->puts, 1);
+    return STATUS_OK;
+}
+
+STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
+                                       struct store_rules rules, struct item *item)
+{
+    enum status status = partition_prepare(partition, lookup->key, item->size);
+
+    if (LIKELY(status == STATUS_OK))
+        status = store_put(partition_hot(partition)->store, lookup, rules, item);
+    return partition_stored(partition, status, lookup->key, item);
+}

@@ -1,0 +1,90 @@
+/* The operations on keys that hot.h leaves. */
+#include "daemon/partition/private.h"
+
+bool partition_owns(const struct partition *partition, struct bytes key)
+{
+    const struct partition_config *config = &partition->config;
+    uint64_t hash = placement_hash(key);
+
+    return placement_worker(hash, config->workers) == config->worker &&
+           (config->members->count == 1 || placement_node(config->members, hash) == config->node);
+}
+
+enum status partition_refused(struct partition *partition, enum status status)
+{
+    if (status == STATUS_FULL)
+        counter_add(&partition->hot.counters->rejected_full, 1);
+    if (status == STATUS_STORAGE)
+        counter_add(&partition->hot.counters->rejected_disk, 1);
+    return status;
+}
+
+enum status partition_peek(struct partition *partition, const struct lookup *lookup,
+                           struct item *item)
+{
+    return partition_judge_read(partition, lookup->key,
+                                store_peek(partition->hot.store, lookup, item));
+}
+
+enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,
+                           int64_t *sum, struct item *item)
+{
+    enum status status = partition_prepare(partition, lookup->key, sizeof "-9223372036854775808");
+
+    if (status == STATUS_OK)
+        status = store_incr(partition->hot.store, lookup, by, sum, item);
+    return partition_stored(partition, status, lookup->key, item);
+}
+
+enum status partition_touch(struct partition *partition, const struct lookup *lookup,
+                            struct store_rules rules, struct item *item)
+{
+    enum status status = partition_prepare(partition, lookup->key, 0);
+
+    if (status == STATUS_OK)
+        status = store_touch(partition->hot.store, lookup, rules, item);
+    if (status == STATUS_OK)
+        readers_add_change(partition, CHANGE_TOUCH, lookup->key, item);
+    return partition_refused(partition, status);
+}
+
+enum status partition_delete(struct partition *partition, const struct lookup *lookup,
+                             struct store_rules rules)
+{
+    enum status status = partition_prepare(partition, lookup->key, 0);
+
+    if (status == STATUS_OK)
+        status = store_delete(partition->hot.store, lookup, rules);
+    if (status != STATUS_OK)
+        return partition_refused(partition, status);
+    readers_add_change(partition, CHANGE_DELETE, lookup->key, &(struct item){0});
+    counter_add(&partition->hot.counters->deletes, 1);
+    return STATUS_OK;
+}
+
+bool partition_scan(struct partition *partition, uint64_t *cursor, uint32_t buckets,
+                    store_visitor *visit, void *context)
+{
+    return store_scan(partition->hot.store, cursor, buckets, visit, context);
+}
+
+enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent)
+{
+    enum status status = store_reserve(partition->hot.store, size, extent);
+
+    /* Evictions need room with the readers, so on a full disk this would wait for good. */
+    if (status == STATUS_AGAIN && partition->readers &&
+        partition_admit(partition, WIRE_MAX_KEY, 0) == STATUS_STORAGE)
+        status = STATUS_STORAGE;
+    return partition_refused(partition, status);
+}
+
+void partition_pin(struct partition *partition, struct extent *extent)
+{
+    store_pin(partition->hot.store, extent);
+}
+
+void partition_unpin(struct partition *partition, struct extent *extent)
+{
+    store_unpin(partition->hot.store, extent);
+}

@@ -1,0 +1,85 @@
+/*
+ * One worker's share of the keys: a store, the knowledge of which keys belong in it, and the
+ * readers of its changes. It is the only way to read or change a key. Every operation passes
+ * partition_allows(), so a new rule is written once, there. A change is then admitted by each
+ * reader, applied to the store, added to the queue of changes, and counted.
+ *
+ * STATUS_AGAIN from any call means that the store or a reader is making room.
+ *
+ * Threads: only the worker that owns it. No call blocks.
+ */
+#pragma once
+
+#include "daemon/base/counters.h"
+#include "daemon/changes/change.h"
+#include "proto/placement/placement.h"
+
+struct partition;
+
+struct partition_config {
+    struct pool *pool;
+    struct counters *counters; /* the worker's; it must outlive the partition, as must members */
+    const struct members *members;
+    uint32_t node; /* our place in members */
+    uint32_t worker;
+    uint32_t workers;
+    bool evict;
+    uint64_t hash_seed;
+    uint64_t first_version;
+    uint64_t unix_ms;
+};
+
+enum status partition_open(const struct partition_config *config, struct partition **opened,
+                           struct error *err);
+
+/* Its readers must be gone. Takes NULL too. */
+void partition_close(struct partition *partition);
+
+void partition_set_time(struct partition *partition, uint64_t unix_ms);
+void partition_set_evict(struct partition *partition, bool evict);
+
+/* A few microseconds of upkeep, the readers' too. Returns whether more is waiting. */
+bool partition_step(struct partition *partition, uint64_t now_ns);
+
+/* When partition_step() next has work if nothing else happens, given the time on both clocks. */
+uint64_t partition_next_step_ns(const struct partition *partition, uint64_t now_ns,
+                                uint64_t unix_ms);
+
+/* Copies the store's figures to the counters. */
+void partition_publish_stats(struct partition *partition);
+
+/* For the stages of a lookup, and for figures. */
+STORE_INLINE const struct store *partition_store(const struct partition *partition);
+
+/* For recovery, which fills the store before there is a reader to miss a change. */
+struct store *partition_store_to_fill(struct partition *partition);
+
+/* These are as the store's calls of the same names. A get or peek that misses is STATUS_NOT_FOUND.
+ */
+STORE_INLINE enum status partition_get(struct partition *partition, const struct lookup *lookup,
+                                       struct item *item);
+enum status partition_peek(struct partition *partition, const struct lookup *lookup,
+                           struct item *item);
+STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
+                                       struct store_rules rules, struct item *item);
+enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,
+                           int64_t *sum, struct item *item);
+enum status partition_touch(struct partition *partition, const struct lookup *lookup,
+                            struct store_rules rules, struct item *item);
+enum status partition_delete(struct partition *partition, const struct lookup *lookup,
+                             struct store_rules rules);
+bool partition_scan(struct partition *partition, uint64_t *cursor, uint32_t buckets,
+                    store_visitor *visit, void *context);
+enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent);
+void partition_pin(struct partition *partition, struct extent *extent);
+void partition_unpin(struct partition *partition, struct extent *extent);
+
+/*
+ * A mark stands for all changes so far. A reply that has seen them may leave once
+ * partition_settled() has reached it, and the worker is woken when that moves. Both stay at 0
+ * unless replies wait for a reader.
+ */
+uint64_t partition_mark(const struct partition *partition);
+uint64_t partition_settled(const struct partition *partition);
+
+#include "daemon/partition/hot.h"

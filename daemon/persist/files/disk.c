@@ -1,0 +1,342 @@
+#include "daemon/persist/files/disk.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "proto/base/text.h"
+
+enum { LEAST_DIRECT_WRITE = 128 << 10, PATH_TEXT_SIZE = 256 };
+
+struct real_disk {
+    struct disk disk;
+    int fd;
+    char path[PATH_TEXT_SIZE];
+};
+
+struct disk_file {
+    int fd;
+    int direct_fd; /* the same file with O_DIRECT, or -1 */
+};
+
+static int directory_fd(struct disk *disk)
+{
+    return CONTAINER_OF(disk, struct real_disk, disk)->fd;
+}
+
+static int result_of(int returned)
+{
+    return returned < 0 ? errno : 0;
+}
+
+/* What root makes, as in a salvage under sudo, must stay usable by the directory's owner. */
+static void inherit_owner(struct disk *disk, int fd)
+{
+    struct stat about;
+
+    if (geteuid() == 0 && fstat(directory_fd(disk), &about) == 0 && about.st_uid != 0)
+        (void)!fchown(fd, about.st_uid, about.st_gid);
+}
+
+static int open_file(struct disk *disk, const char *name, enum disk_mode mode,
+                     struct disk_file **opened)
+{
+    static const int flags[] = {
+        [DISK_READ] = O_RDONLY, [DISK_UPDATE] = O_RDWR, [DISK_CREATE] = O_RDWR | O_CREAT | O_EXCL};
+
+    /* Never empty a file in place: a backup may hold another name for it. */
+    if (mode == DISK_CREATE && unlinkat(directory_fd(disk), name, 0) < 0 && errno != ENOENT)
+        return errno;
+
+    int fd = openat(directory_fd(disk), name, flags[mode] | O_CLOEXEC, 0600);
+    if (fd < 0)
+        return errno;
+    struct disk_file *file = malloc(sizeof *file);
+    if (!file) {
+        close(fd);
+        return ENOMEM;
+    }
+    *file = (struct disk_file){.fd = fd, .direct_fd = -1};
+    if (mode == DISK_CREATE)
+        inherit_owner(disk, fd);
+    if (mode == DISK_READ)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
+    else
+        file->direct_fd = openat(directory_fd(disk), name, O_WRONLY | O_DIRECT | O_CLOEXEC);
+    *opened = file;
+    return 0;
+}
+
+static void close_file(struct disk_file *file)
+{
+    if (file->direct_fd >= 0)
+        close(file->direct_fd);
+    close(file->fd);
+    free(file);
+}
+
+static int file_size(struct disk_file *file, uint64_t *size)
+{
+    struct stat about;
+
+    if (fstat(file->fd, &about) < 0)
+        return errno;
+    *size = (uint64_t)about.st_size;
+    return 0;
+}
+
+static int read_file(struct disk_file *file, uint64_t offset, void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pread(file->fd, (uint8_t *)data + done, size - done, (off_t)(offset + done));
+
+        if (n > 0)
+            done += (size_t)n;
+        else if (n == 0 || errno != EINTR)
+            return n == 0 ? EIO : errno;
+    }
+    return 0;
+}
+
+static int write_all(int fd, uint64_t offset, const uint8_t *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t n = pwrite(fd, data + done, size - done, (off_t)(offset + done));
+
+        if (n > 0)
+            done += (size_t)n;
+        else if (n == 0 || errno != EINTR)
+            return n == 0 ? EIO : errno;
+    }
+    return 0;
+}
+
+/* The page cache would cost a copy and an allocation for each page, on the workers' CPUs. */
+static int write_file(struct disk_file *file, uint64_t offset, const void *data, size_t size)
+{
+    const uint8_t *bytes = data;
+
+    if (file->direct_fd < 0 || size < LEAST_DIRECT_WRITE ||
+        ((uintptr_t)data - offset) % DISK_ALIGNMENT != 0)
+        return write_all(file->fd, offset, bytes, size);
+
+    size_t start = ROUND_UP(offset, DISK_ALIGNMENT) - offset;
+    size_t end = size - (offset + size) % DISK_ALIGNMENT;
+    int result = write_all(file->fd, offset, bytes, start);
+
+    if (result == 0)
+        result = write_all(file->direct_fd, offset + start, bytes + start, end - start);
+    if (result == EINVAL) { /* the file system wants another alignment */
+        close(file->direct_fd);
+        file->direct_fd = -1;
+        return write_all(file->fd, offset, bytes, size);
+    }
+    return result != 0 ? result : write_all(file->fd, offset + end, bytes + end, size - end);
+}
+
+static int allocate(struct disk_file *file, uint64_t offset, uint64_t size)
+{
+    int result;
+
+    do
+        result = result_of(fallocate(file->fd, FALLOC_FL_KEEP_SIZE, (off_t)offset, (off_t)size));
+    while (result == EINTR);
+    return result == EOPNOTSUPP || result == ENOSYS ? 0 : result;
+}
+
+static int truncate_file(struct disk_file *file, uint64_t size)
+{
+    return result_of(ftruncate(file->fd, (off_t)size));
+}
+
+static int sync_file(struct disk_file *file)
+{
+    return result_of(fdatasync(file->fd));
+}
+
+static int list(struct disk *disk, void (*visit)(void *context, const char *name), void *context)
+{
+    struct dirent **entries;
+    int count = scandirat(directory_fd(disk), ".", &entries, NULL, NULL);
+
+    if (count < 0)
+        return errno;
+    for (int i = 0; i < count; i++) {
+        visit(context, entries[i]->d_name);
+        free(entries[i]);
+    }
+    free(entries);
+    return 0;
+}
+
+static int rename_file(struct disk *disk, const char *from, const char *to)
+{
+    return result_of(renameat(directory_fd(disk), from, directory_fd(disk), to));
+}
+
+static int remove_file(struct disk *disk, const char *name)
+{
+    return result_of(unlinkat(directory_fd(disk), name, 0));
+}
+
+static int sync_names(struct disk *disk)
+{
+    return result_of(fsync(directory_fd(disk)));
+}
+
+static int set_aside(struct disk *disk, const char *name, const char *folder)
+{
+    if (mkdirat(directory_fd(disk), folder, 0700) < 0 && errno != EEXIST)
+        return errno;
+
+    int fd = openat(directory_fd(disk), folder, O_RDONLY | O_NOFOLLOW | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return errno;
+    inherit_owner(disk, fd);
+    int result = result_of(linkat(directory_fd(disk), name, fd, name, 0));
+    if (result == 0)
+        result = result_of(fsync(fd));
+    close(fd);
+    return result != 0 ? result : sync_names(disk);
+}
+
+static int free_bytes(struct disk *disk, uint64_t *size)
+{
+    struct statvfs about;
+
+    if (fstatvfs(directory_fd(disk), &about) < 0)
+        return errno;
+    /* A file system with no limit reports no blocks at all. */
+    *size = about.f_blocks == 0 ? UINT64_MAX : (uint64_t)about.f_bavail * about.f_frsize;
+    return 0;
+}
+
+static const struct disk real_functions = {
+    .open = open_file,
+    .close = close_file,
+    .size = file_size,
+    .read = read_file,
+    .write = write_file,
+    .allocate = allocate,
+    .truncate = truncate_file,
+    .sync = sync_file,
+    .list = list,
+    .rename = rename_file,
+    .remove = remove_file,
+    .set_aside = set_aside,
+    .sync_names = sync_names,
+    .free_bytes = free_bytes,
+};
+
+/* Makes one directory, and syncs its parent so that it is there after a power loss. */
+static int make_directory(const char *path)
+{
+    char parent[PATH_MAX + sizeof "/.."];
+
+    if (mkdir(path, 0700) < 0)
+        return errno == EEXIST ? 0 : errno;
+    snprintf(parent, sizeof parent, "%s/..", path);
+
+    int fd = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return errno;
+    int result = result_of(fsync(fd));
+    close(fd);
+    return result;
+}
+
+static int open_directory(const char *path, int *fd)
+{
+    char part[PATH_MAX];
+
+    for (size_t size = 1; size <= strlen(path) && size < sizeof part; size++) {
+        if (path[size] != '/' && path[size] != '\0')
+            continue;
+        snprintf(part, size + 1, "%s", path);
+
+        int result = access(part, F_OK) == 0 ? 0 : make_directory(part);
+        if (result != 0)
+            return result;
+    }
+    *fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return result_of(*fd);
+}
+
+enum status disk_open(const char *path, struct disk **disk, struct error *err)
+{
+    struct real_disk real = {.disk = real_functions, .fd = -1};
+    enum status status;
+
+    text_escape(real.path, sizeof real.path, path, strlen(path));
+    errno = open_directory(path, &real.fd);
+    if (errno != 0)
+        return FAIL(err, STATUS_SYSTEM,
+                    "cannot open storage.dir %s: %m; name a directory that this user may write to",
+                    real.path);
+
+    if (flock(real.fd, LOCK_EX | LOCK_NB) < 0) {
+        status = errno == EWOULDBLOCK
+                     ? FAIL(err, STATUS_UNAVAILABLE,
+                            "storage.dir %s is locked, in use by another kvd; stop that one, or "
+                            "name another directory",
+                            real.path)
+                     : FAIL(err, STATUS_SYSTEM,
+                            "cannot lock storage.dir %s: %m; use a local file system", real.path);
+        goto close_directory;
+    }
+
+    struct real_disk *opened = malloc(sizeof *opened);
+    if (!opened) {
+        status = FAIL(err, STATUS_NO_MEMORY, "no memory to open storage.dir; free some");
+        goto close_directory;
+    }
+    *opened = real;
+    opened->disk.path = opened->path;
+    *disk = &opened->disk;
+    return STATUS_OK;
+
+close_directory:
+    close(real.fd);
+    return status;
+}
+
+void disk_close(struct disk *disk)
+{
+    close(directory_fd(disk));
+    free(CONTAINER_OF(disk, struct real_disk, disk));
+}
+
+enum status disk_check(const struct disk *disk, int result, const char *verb, const char *name,
+                       struct error *err)
+{
+    const char *remedy = "check the disk and the kernel's log";
+    bool full = result == ENOSPC || result == EDQUOT || result == EFBIG;
+
+    if (result == 0)
+        return STATUS_OK;
+    if (full)
+        remedy = "make room on that disk";
+    else if (result == EACCES || result == EPERM || result == EROFS)
+        remedy = "let kvd's user read and write storage.dir and its files";
+    else if (result == EMFILE || result == ENFILE)
+        remedy = "raise ulimit -n or the unit's LimitNOFILE";
+    errno = result;
+    return FAIL(err, full ? STATUS_STORAGE : STATUS_SYSTEM, "cannot %s %s/%s: %m; %s", verb,
+                disk->path, name, remedy);
+}
+
+enum status disk_check_sync(const struct disk *disk, int result, const char *name,
+                            struct error *err)
+{
+    if (disk_check(disk, result, "sync", name, err) == STATUS_OK)
+        return STATUS_OK;
+    err->status = STATUS_SYSTEM;
+    return STATUS_SYSTEM;
+}

@@ -1,0 +1,234 @@
+#include "daemon/persist/service.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/persist/task_threads.h"
+#include "proto/base/clock.h"
+
+struct persist;
+
+struct writer_thread {
+    struct loop loop;
+    struct job job;
+    struct timer timer;
+    struct persist *persist;
+    uint32_t worker;
+};
+
+struct persist {
+    struct server *server;
+    struct disk *disk;
+    struct storage *storage;
+    struct storage_worker workers[WIRE_MAX_WORKERS];
+    struct writer_thread *threads;
+    uint32_t thread_count;
+    struct timer renewal; /* on the server's slow loop */
+    bool stopping;
+};
+
+/* What is in memory may be ahead of the disk for good, so none of it may be served or saved. */
+static _Noreturn void die(const struct error *err)
+{
+    log_error("%s; stopping, since the disk can no longer be trusted with writes", err->text);
+    _exit(EXIT_FAILURE);
+}
+
+static void write_step(struct job *job)
+{
+    struct writer_thread *thread = CONTAINER_OF(job, struct writer_thread, job);
+    struct storage *storage = thread->persist->storage;
+    bool worked;
+    struct error err;
+
+    if (!storage)
+        return;
+    if (storage_write_step(storage, thread->worker, clock_now_ns(), &worked, &err) != STATUS_OK)
+        die(&err);
+
+    uint64_t next_ns = storage_next_write_ns(storage, thread->worker);
+    if (worked)
+        loop_post(&thread->loop, job);
+    else if (next_ns != NEVER)
+        loop_set_timer(&thread->loop, &thread->timer, next_ns);
+}
+
+static void write_on_time(struct timer *timer)
+{
+    write_step(&CONTAINER_OF(timer, struct writer_thread, timer)->job);
+}
+
+static void renew(struct timer *timer)
+{
+    struct persist *persist = CONTAINER_OF(timer, struct persist, renewal);
+    uint64_t now_ns = clock_now_ns();
+    struct error err;
+
+    if (storage_renew(persist->storage, now_ns, &err) != STATUS_OK)
+        die(&err);
+    loop_set_timer(&persist->server->slow, timer, now_ns + STORAGE_RENEW_NS);
+}
+
+static void wake_worker(void *context, uint32_t worker)
+{
+    loop_wake(&((struct persist *)context)->server->workers[worker]->loop);
+}
+
+static void wake_writer(void *context, uint32_t worker)
+{
+    struct writer_thread *thread = &((struct persist *)context)->threads[worker];
+
+    loop_post(&thread->loop, &thread->job);
+}
+
+static enum status run_task(void *context, struct task *task, struct error *err)
+{
+    const struct persist *persist = context;
+
+    return task_threads_run(persist->server, task, !persist->stopping, err);
+}
+
+static enum status open_storage(struct persist *persist, enum storage_mode mode, struct error *err)
+{
+    struct server *server = persist->server;
+    struct storage_config config = {.disk = persist->disk,
+                                    .mode = mode,
+                                    .pool = server->pool,
+                                    .workers = persist->workers,
+                                    .worker_count = server->config.workers,
+                                    .gpu = server->device_memory.gpu,
+                                    .memory = server->config.memory,
+                                    .evict = server->config.evict,
+                                    .members = &server->config.members,
+                                    .node = server->config.node,
+                                    .unix_ms = clock_unix_ms(),
+                                    .now_ns = clock_now_ns,
+                                    .wake_worker = wake_worker,
+                                    .wake_writer = wake_writer,
+                                    .run = run_task,
+                                    .context = persist};
+
+    for (uint32_t i = 0; i < config.worker_count; i++)
+        persist->workers[i] =
+            (struct storage_worker){server->workers[i]->partition, &server->workers[i]->counters};
+    if (!server->config.random(&config.random, sizeof config.random))
+        return FAIL(err, STATUS_SYSTEM, "cannot get random bytes from the kernel");
+    return storage_open(&config, &persist->storage, err);
+}
+
+static enum status start_writers(struct persist *persist, struct error *err)
+{
+    uint32_t count = persist->server->config.workers;
+
+    persist->threads = aligned_alloc(CACHE_LINE, count * sizeof *persist->threads);
+    if (!persist->threads)
+        return FAIL(err, STATUS_NO_MEMORY, "no memory for the journal's writers; free some");
+    for (uint32_t i = 0; i < count; i++) {
+        struct writer_thread *thread = &persist->threads[i];
+
+        *thread = (struct writer_thread){
+            .job.run = write_step, .timer.fire = write_on_time, .persist = persist, .worker = i};
+        enum status status = loop_open(&thread->loop, err);
+        if (status != STATUS_OK)
+            return status;
+        persist->thread_count++;
+        loop_post(&thread->loop, &thread->job);
+        status = loop_start(&thread->loop, "journal", err);
+        if (status != STATUS_OK)
+            return status;
+    }
+    return STATUS_OK;
+}
+
+static void stop_writers(struct persist *persist)
+{
+    for (uint32_t i = 0; i < persist->thread_count; i++)
+        loop_stop(&persist->threads[i].loop);
+}
+
+static void destroy(struct persist *persist)
+{
+    stop_writers(persist);
+    if (persist->storage)
+        storage_close(persist->storage);
+    persist->storage = NULL;
+    for (uint32_t i = 0; i < persist->thread_count; i++)
+        loop_close(&persist->threads[i].loop);
+    if (persist->disk)
+        disk_close(persist->disk);
+    free(persist->threads);
+    free(persist);
+}
+
+static enum status create(struct service_host *host, enum storage_mode mode,
+                          struct persist **created, struct error *err)
+{
+    struct persist *persist = calloc(1, sizeof *persist);
+
+    if (!persist)
+        return FAIL(err, STATUS_NO_MEMORY, "no memory to open storage.dir; free some");
+    persist->server = host->server;
+    persist->renewal.fire = renew;
+
+    enum status status = disk_open(host->settings->storage_dir, &persist->disk, err);
+    if (status == STATUS_OK)
+        status = open_storage(persist, mode, err);
+    if (status == STATUS_OK && (mode == STORAGE_ALWAYS || mode == STORAGE_SECOND))
+        status = start_writers(persist, err);
+    if (status != STATUS_OK) {
+        destroy(persist);
+        return status;
+    }
+    *created = persist;
+    return STATUS_OK;
+}
+
+static enum status persist_open(struct service_host *host, void **state, struct error *err)
+{
+    static const enum storage_mode modes[] = {[STORAGE_SYNC_ALWAYS] = STORAGE_ALWAYS,
+                                              [STORAGE_SYNC_SECOND] = STORAGE_SECOND,
+                                              [STORAGE_SYNC_SHUTDOWN] = STORAGE_SHUTDOWN};
+    struct persist *persist;
+
+    if (host->settings->storage_dir[0] == '\0')
+        return STATUS_OK;
+
+    enum status status = create(host, modes[host->settings->storage_sync], &persist, err);
+    if (status != STATUS_OK)
+        return status;
+    loop_set_timer(&host->server->slow, &persist->renewal, clock_now_ns() + STORAGE_RENEW_NS);
+    *state = persist;
+    return STATUS_OK;
+}
+
+static enum status persist_close(void *state, struct error *err)
+{
+    struct persist *persist = state;
+
+    persist->stopping = true;
+    loop_cancel_timer(&persist->renewal);
+    stop_writers(persist);
+
+    enum status status = storage_stop(persist->storage, err);
+    if (status != STATUS_OK)
+        error_prefix(err, "the latest changes are not saved");
+    destroy(persist);
+    return status;
+}
+
+static enum status persist_salvage(struct service_host *host, struct error *err)
+{
+    struct persist *persist;
+
+    if (host->settings->storage_dir[0] == '\0')
+        return FAIL(err, STATUS_INVALID, "there is nothing to salvage; set storage.dir");
+
+    enum status status = create(host, STORAGE_SALVAGE, &persist, err);
+    if (status == STATUS_OK)
+        destroy(persist);
+    return status;
+}
+
+const struct service persist_service = {
+    .open = persist_open, .close = persist_close, .salvage = persist_salvage};

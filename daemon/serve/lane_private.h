@@ -1,0 +1,71 @@
+/* A lane's state. Threads: the lane's worker, except where noted. */
+#pragma once
+
+#include "daemon/serve/lane.h"
+#include "daemon/serve/worker_private.h"
+#include "proto/link/packer.h"
+
+/* Why a lane's next operation cannot run yet. */
+enum stall {
+    STALL_NONE,
+    STALL_CLIENT, /* the reply ring is full */
+    STALL_STORE   /* the partition is making room */
+};
+
+struct lane_private {
+    struct lane base;
+
+    const struct session_link *link;
+    struct worker_private *worker;
+    struct list polled;
+    uint64_t session_id;
+    uint64_t active_ns;
+    uint32_t executed;  /* the last request frame that has run whole */
+    uint32_t resume_at; /* how much of the next group has run */
+    uint32_t cleared;   /* the keys that a stalled clear has deleted so far */
+    enum stall stall;
+    bool listed; /* it has had its one scan or clear of this turn */
+    bool broken;
+    bool closing;
+    bool parked;
+
+    struct packer replies;
+    uint32_t published;
+    uint32_t waiting_seq; /* reply frames up to this leave once waiting_mark has settled */
+    uint64_t waiting_mark;
+
+    uint32_t woken_sleep; /* the client's sleep that we have ended */
+    uint32_t parks;
+    struct lane_private *same_bucket;
+
+    /* The session's owner sets or posts these. */
+    bool ready;
+    size_t charge;
+    struct job attach_job;
+    struct job wake_job;
+    struct job close_job;
+};
+
+static inline struct lane_private *lane_private(struct lane *lane)
+{
+    return CONTAINER_OF(lane, struct lane_private, base);
+}
+
+/* From the session's owner. A lane that was attached gives its reference back once closed. */
+void lane_attach(struct lane_private *lane);
+void lane_close(struct lane_private *lane);
+
+/* Notes work on the lane, and polls it for the whole park time. */
+void lane_activate(struct lane_private *lane);
+
+/* Ends the session of a client that broke the protocol. */
+void lane_break(struct lane_private *lane, const char *reason);
+
+/* Takes the client's word for the reply frames that it is done with. */
+void lane_take_ack(struct lane_private *lane, uint32_t ack);
+
+/* Seals the open reply frame, and lets go all that may leave. */
+void lane_flush(struct lane_private *lane);
+
+/* Ends a lane's turn, and may park it. Returns whether it needs the worker to keep polling. */
+bool lane_end_turn(struct lane_private *lane);

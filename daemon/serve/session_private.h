@@ -1,0 +1,26 @@
+/* A session's state. Threads: its owner, except where noted. */
+#pragma once
+
+#include "daemon/serve/session.h"
+
+struct session_private {
+    struct session *session;
+    bool trusted;
+    bool admitted;
+    size_t owed; /* unfinished handshakes have their own bound, so this is charged afterwards */
+    size_t charge;
+    struct hello hello;
+    struct challenge challenge;
+    struct timer deadline;
+
+    /* Under the server's sessions_lock. */
+    struct list listed;
+    bool shaking_hands;
+
+    /* Any thread. */
+    struct job end_job;
+    struct job destroy_job;
+    atomic_uint references;
+
+    struct lane *lanes[];
+};

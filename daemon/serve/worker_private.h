@@ -1,0 +1,34 @@
+/* A worker's state, and its life as the server drives it. */
+#pragma once
+
+#include "daemon/bulk/bulk.h"
+#include "daemon/serve/worker.h"
+#include "proto/base/spin.h"
+
+enum { WORKER_LANE_BUCKETS = 1024 };
+
+struct worker_private {
+    struct worker base;
+
+    struct bulk *bulk;
+    struct pipeline *pipeline;
+    struct list polled;
+    struct list pollers;
+    bool polling;     /* some lane is within its park time */
+    bool upkeep_left; /* the last step said that more is waiting */
+    struct spin spin;
+    uint64_t next_tick_ns;
+    _Atomic uint64_t turns;
+    struct lane_private *lanes[WORKER_LANE_BUCKETS]; /* by the session's id */
+};
+
+static inline struct worker_private *worker_private(const struct worker *worker)
+{
+    return CONTAINER_OF(worker, struct worker_private, base);
+}
+
+/* Sets *result even if it fails, and the caller then closes it, its partition first. */
+enum status worker_open(struct server *server, uint32_t index, int cpu, uint32_t numa_node,
+                        struct worker **result, struct error *err);
+void worker_close(struct worker *worker);
+enum status worker_start(struct worker *worker, struct error *err);
