@@ -5,7 +5,8 @@
 #include "proto/memory/region.h"
 #include "tests/sim/sim.h"
 
-enum { SLOTS = 24, SLOT_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256, BALLAST_SIZE = 96 << 10 };
+enum { SLOTS = 24, SLOT_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
+enum { BALLAST_SIZE = 96 << 10, BALLAST_KEYS = 2048 * SIM_NODES };
 
 struct slot {
     kvd_op op;
@@ -26,9 +27,7 @@ struct client {
 
 static struct client clients[SIM_CLIENTS];
 static _Alignas(8) uint8_t arenas[SIM_CLIENTS][SLOTS][SLOT_SIZE];
-static char keys[SIM_KEYS][KVD_MAX_KEY_SIZE + 1];
 static uint32_t largest;
-static uint32_t key_count;
 static uint32_t ballast_count;
 static bool all_must_work;
 
@@ -86,7 +85,7 @@ static void write_value(uint8_t *memory, const struct event *event)
 
 static uint32_t read_value(const uint8_t *memory, size_t size, uint32_t key)
 {
-    const struct event *write = size >= 8 ? history_find(load_u64(memory)) : NULL;
+    const struct event *write = size >= 8 ? events_find(load_u64(memory)) : NULL;
     uint8_t last[8];
 
     if (!write || write->key != key || write->size != size)
@@ -117,7 +116,7 @@ static void take_result(struct client *client, struct slot *slot)
     kvd_op *op = &slot->op;
 
     SIM_CHECK(event && op->status != KVD_PENDING);
-    history_end(event, op->status);
+    events_end(event, op->status);
     event->version = op->version;
     if (op->status == KVD_OK && event->action == ACT_INCR)
         event->value = (uint32_t)op->number;
@@ -170,17 +169,17 @@ static void scatter(struct slot *slot)
 
 static void prepare(struct client *client, struct slot *slot, uint32_t key, enum action action)
 {
-    static const uint16_t types[] = {KVD_GET, KVD_EXISTS_OP, KVD_PUT, KVD_PUT,
-                                     KVD_PUT, KVD_DELETE,    KVD_INCR};
+    static const uint16_t types[] = {KVD_GET, KVD_EXISTS_OP, KVD_PUT,    KVD_PUT,
+                                     KVD_PUT, KVD_TOUCH,     KVD_DELETE, KVD_INCR};
     const struct event *read = client->last_read[key];
     kvd_op *op = &slot->op;
 
     check_untouched(slot);
     action = action == ACT_SWAP && !read ? ACT_GET : action;
-    struct event *event = slot->event = history_begin(client->index, key, action);
+    struct event *event = slot->event = events_begin(client->index, key, action);
     *op = (kvd_op){.type = types[action],
-                   .key = keys[key],
-                   .key_size = strlen(keys[key]),
+                   .key = key_bytes(key).data,
+                   .key_size = key_bytes(key).size,
                    .value = slot->memory,
                    .size = largest,
                    .number = 1,
@@ -190,6 +189,8 @@ static void prepare(struct client *client, struct slot *slot, uint32_t key, enum
         op->ttl_ms = event->ttl_ms = sim_below(8) ? 0 : 1 + sim_below(50);
         write_value(slot->memory, event);
     }
+    if (action == ACT_TOUCH)
+        op->ttl_ms = event->ttl_ms = sim_below(3) ? 1 + sim_below(50) : 0;
     if (action == ACT_ADD)
         op->flags = KVD_IF_ABSENT;
     if (action == ACT_SWAP) {
@@ -207,15 +208,15 @@ static void prepare(struct client *client, struct slot *slot, uint32_t key, enum
 
 static void submit_some(struct client *client)
 {
-    static const enum action actions[] = {ACT_GET,  ACT_GET,    ACT_GET,   ACT_GET,
-                                          ACT_PUT,  ACT_PUT,    ACT_PUT,   ACT_ADD,
-                                          ACT_SWAP, ACT_DELETE, ACT_EXISTS};
+    static const enum action actions[] = {ACT_GET,  ACT_GET,    ACT_GET,    ACT_GET,
+                                          ACT_PUT,  ACT_PUT,    ACT_PUT,    ACT_ADD,
+                                          ACT_SWAP, ACT_DELETE, ACT_EXISTS, ACT_TOUCH};
     kvd_op *ops[SLOTS];
     size_t count = 0;
 
     for (uint64_t tries = 1 + sim_below(sim_below(4) ? 4 : 2 * SLOTS); tries > 0; tries--) {
         struct slot *slot = &client->slots[sim_below(SLOTS)];
-        uint32_t key = (uint32_t)sim_below(key_count);
+        uint32_t key = (uint32_t)sim_below(sim.key_count);
         if (slot->event)
             continue;
         prepare(client, slot, key,
@@ -244,6 +245,10 @@ void clients_act(void)
         return;
     if (sim_below(3))
         submit_some(client);
+    if (sim_below(24) == 0)
+        listing_scan_some(client->handle);
+    else if (sim_below(100) == 0)
+        listing_clear(client->handle);
     if (sim_below(4) == 0)
         kvd_flush(client->handle);
     else if (sim_below(4))
@@ -262,12 +267,13 @@ static void close_client(struct client *client)
 {
     if (client->handle)
         kvd_client_stats(client->handle, count_retransmits, NULL);
+    listing_forget(client->handle);
     kvd_close(client->handle);
     client->handle = NULL;
     for (struct slot *slot = client->slots; slot < client->slots + SLOTS; slot++) {
         if (!slot->event)
             continue;
-        history_end(slot->event, KVD_OUTCOME_UNKNOWN);
+        events_end(slot->event, KVD_OUTCOME_UNKNOWN);
         release(slot);
     }
 }
@@ -286,8 +292,9 @@ void clients_add_ballast(void)
     kvd_status status = handle ? KVD_OK : KVD_UNAVAILABLE;
     bool small = sim_below(2);
 
-    for (size_t added = 0, size; added < sim.memory && status == KVD_OK; added += size) {
-        uint32_t key = ballast_count++ % 2048;
+    for (size_t added = 0, size; added < sim.memory * sim.members.count && status == KVD_OK;
+         added += size) {
+        uint32_t key = ballast_count++ % BALLAST_KEYS;
         size = small ? WIRE_MAX_INLINE - sim_below(64) : sim_below(BALLAST_SIZE);
         status = kvd_put(handle, &key, sizeof key, value, size, NULL);
     }
@@ -302,7 +309,7 @@ void clients_drain(void)
 
 static void read_every_key(struct client *client)
 {
-    for (uint32_t key = 0; key < key_count; key++) {
+    for (uint32_t key = 0; key < sim.key_count; key++) {
         prepare(client, &client->slots[0], key, ACT_GET);
         kvd_batch(client->handle, &client->slots[0].op, 1);
         take_result(client, &client->slots[0]);
@@ -313,13 +320,15 @@ void clients_check_all_works(void)
 {
     /* A session that died in silence costs one failed call. */
     for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
-        bool connected = connect_client(client);
-        if (connected)
-            kvd_ping(client->handle, 0);
-        if (!connected || kvd_ping(client->handle, 0) != KVD_OK)
-            sim_fail("a client cannot reach the server: %s", kvd_last_error());
+        if (!connect_client(client))
+            sim_fail("a client cannot connect: %s", kvd_last_error());
+        for (uint32_t node = 0; node < sim.members.count; node++) {
+            kvd_ping(client->handle, node);
+            if (kvd_ping(client->handle, node) != KVD_OK)
+                sim_fail("a client cannot reach node %u: %s", node, kvd_last_error());
+        }
     }
-    for (uint32_t key = 0; key < MIN(ballast_count, 2048); key++)
+    for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++)
         if (kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND)
             sim_fail("a delete failed: %s", kvd_last_error());
     ballast_count = 0;
@@ -340,11 +349,8 @@ void clients_begin(void)
                                      12000, 40000,           SLOT_SIZE - 8};
 
     largest = sizes[sim_below(COUNT_OF(sizes))];
-    key_count =
-        SIM_COUNTERS + 1 + (uint32_t)sim_below(largest > 40000 ? 3 : SIM_KEYS - SIM_COUNTERS);
-    for (uint32_t key = 0; key < key_count; key++)
-        snprintf(keys[key], sizeof keys[key], "k%0*u",
-                 sim_below(8) ? 4 + (int)sim_below(30) : (int)sim_below(511), key);
+    keys_begin(SIM_COUNTERS + 1 +
+               (uint32_t)sim_below(largest > 40000 ? 3 : SIM_KEYS - SIM_COUNTERS));
     for (uint32_t i = 0; i < SIM_CLIENTS; i++) {
         clients[i] = (struct client){.environment = {read_clock, fill, sleep_until, dial},
                                      .index = i,

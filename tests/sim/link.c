@@ -9,6 +9,7 @@ enum { MOST_SHARES = 8 };
 
 struct wire {
     struct wire *next;
+    struct sim_node *node;
     bool lossy;
     uint64_t ordered_ns[2];
 
@@ -175,13 +176,14 @@ static void land_write(struct wire *wire, const struct packet *packet)
     for (size_t at = 0; at < packet->size; at += 8)
         if (packet->words >> (at / 8 % 64) & 1)
             memcpy(slot + at, packet->data + at, MIN(packet->size - at, 8));
-    node_sim_poke(header.worker, false);
+    threads_poke_worker(wire->node, header.worker, false);
 }
 
 static void arrive_at_server(struct wire *wire, const struct packet *packet)
 {
     struct frame_header header;
 
+    sim.running = wire->node;
     switch (packet->kind) {
     case PACKET_CONTROL_UP:
         session_receive(&wire->session, bytes_of(packet->data, packet->size));
@@ -194,8 +196,8 @@ static void arrive_at_server(struct wire *wire, const struct packet *packet)
         break;
     case PACKET_NUDGE:
         header = frame_read_header(packet->data);
-        lane_take_nudge(sim.server->workers[header.worker], &header);
-        node_sim_poke(header.worker, true);
+        lane_take_nudge(wire->node->server->workers[header.worker], &header);
+        threads_poke_worker(wire->node, header.worker, true);
         break;
     case PACKET_WRITE:
         land_write(wire, packet);
@@ -384,21 +386,23 @@ uint64_t *wire_ordered_ns(struct wire *wire, bool up)
     return &wire->ordered_ns[up];
 }
 
-enum status wire_dial(bool lossy, bool *news, struct link **link, struct error *err)
+enum status wire_dial(struct sim_node *node, bool lossy, bool *news, struct link **link,
+                      struct error *err)
 {
-    if (!sim.server)
+    if (!node->server)
         return FAIL(err, STATUS_UNAVAILABLE, "nothing listens");
 
     struct wire *wire = sim_alloc(sizeof *wire);
     struct session_config config = {.link = lossy ? &lossy_server : &shared_server,
-                                    .owner = &sim.server->control,
+                                    .owner = &node->server->control,
                                     .frame_size = sim.frame_size,
                                     .peer = "a client"};
     wire->next = wires;
     wires = wire;
+    wire->node = sim.running = node;
     wire->lossy = lossy;
     list_init(&wire->moves);
-    if (session_start(&wire->session, sim.server, &config, err) != STATUS_OK)
+    if (session_start(&wire->session, node->server, &config, err) != STATUS_OK)
         return err->status;
     wire->serving = true;
     wire->news = news;
@@ -409,9 +413,11 @@ enum status wire_dial(bool lossy, bool *news, struct link **link, struct error *
     return STATUS_OK;
 }
 
-void wires_cut(void)
+void wires_cut(const struct sim_node *node)
 {
     for (struct wire *wire = wires; wire; wire = wire->next) {
+        if (wire->node != node)
+            continue;
         /* A host on a fabric can vanish without a word. */
         if (wire->serving && (!wire->lossy || sim_below(2)))
             send_down(wire, PACKET_HANG_DOWN, bytes_of(NULL, 0));

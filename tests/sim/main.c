@@ -60,10 +60,13 @@ static uint32_t rate_up_to(uint32_t most)
 static void choose_world(void)
 {
     static const enum storage_mode modes[] = {STORAGE_ALWAYS, STORAGE_ALWAYS, STORAGE_ALWAYS,
-                                              STORAGE_SECOND, STORAGE_SHUTDOWN};
+                                              STORAGE_SECOND, STORAGE_SECOND, STORAGE_SHUTDOWN};
+    struct error err;
 
     sim.now_ns = NS_PER_S;
-    sim.stalled_until_ns = 0;
+    sim.members.count = 0;
+    for (uint64_t i = 0, count = sim_below(2) ? 1 : 2 + sim_below(SIM_NODES - 1); i < count; i++)
+        members_add(&sim.members, (char[]){(char)('a' + i), '\0'}, &err);
     sim.memory = 4 << 20;
     sim.evict = sim_below(4) == 0;
     sim.persistent = sim_below(2);
@@ -79,37 +82,42 @@ static void choose_world(void)
 
 static void cause_trouble(void)
 {
-    switch (sim_below(8)) {
+    struct sim_node *node = &sim.nodes[sim_below(sim.members.count)];
+
+    switch (sim_below(9)) {
     case 0:
         clients_kill_one();
         break;
     case 1:
-        sim.tallies.stalls++;
-        sim.stalled_until_ns = sim.now_ns + sim_below(2 * NS_PER_MS * SIM_TIMEOUT_MS);
+        node_pause(node, sim.now_ns + sim_below(2 * NS_PER_MS * SIM_TIMEOUT_MS));
         break;
     case 2:
-        node_sim_trouble_disk();
+        node_trouble_disk(node);
         break;
     case 3:
-        node_sim_mend_disk();
+        node_mend_disk(node);
         break;
     case 4:
         sim_run(sim.now_ns + (NS_PER_MS << sim_below(18)), NULL);
         break;
+    case 5:
+        sim.tallies.clock_steps++;
+        clock_step(&node->clock, (int64_t)(sim_below(2) ? 1 : -1) * (1 << sim_below(22)));
+        break;
     default:
-        /* Only "always" promises anything of a crash. */
-        if (sim.server && sim.persistent)
-            node_sim_stop(sim.mode != STORAGE_ALWAYS || sim_below(4) == 0);
+        if (node->server)
+            node_stop(node, sim_below(4) == 0);
     }
 }
 
 static void calm_down(void)
 {
     sim.faults = (struct faults){0};
-    sim.stalled_until_ns = 0;
-    if (sim.server && sim.persistent && sim.mode == STORAGE_ALWAYS && sim_below(2))
-        node_sim_stop(false);
-    node_sim_settle();
+    EACH_NODE (node) {
+        if (node->server && node->disk && sim_below(2))
+            node_stop(node, false);
+        node_settle(node);
+    }
     clients_drain();
     sim_run(sim.now_ns + 3 * NS_PER_S, NULL);
 }
@@ -126,7 +134,7 @@ static int open_descriptors(void)
 {
     int count = 0;
 
-    for (int fd = 0; fd < 32; fd++)
+    for (int fd = 0; fd < 64; fd++)
         count += fcntl(fd, F_GETFD) >= 0;
     return count;
 }
@@ -141,14 +149,16 @@ static void run_seed(uint64_t seed)
     alarm(LONGEST_SEED_S);
     sim.seed = sim.random = seed;
     choose_world();
-    node_sim_begin();
+    EACH_NODE (node)
+        node_begin(node);
     clients_begin();
 
     uint64_t ballast_step = sim_below(8) ? STEPS : sim_below(STEPS / 2);
     uint32_t trouble = rate_up_to(100) + 10;
     for (uint64_t step = 0; step < STEPS; step++) {
-        if (!sim.server && (step == 0 || sim_below(3) == 0))
-            node_sim_start();
+        EACH_NODE (node)
+            if (!node->server && (step == 0 || sim_below(3) == 0))
+                node_start(node);
         if (step == ballast_step)
             clients_add_ballast();
         clients_act();
@@ -162,12 +172,14 @@ static void run_seed(uint64_t seed)
     check_loss_is_mended();
     clients_end();
     sim_run(sim.now_ns + 20 * NS_PER_MS, NULL);
-    node_sim_check_idle();
-    node_sim_stop(true);
+    EACH_NODE (node) {
+        node_check_idle(node);
+        node_stop(node, true);
+        node_end(node);
+    }
     network_clear();
     wires_free();
-    node_sim_end();
-    history_check();
+    events_check();
     SIM_CHECK(sim_live_allocations() == allocations);
     SIM_CHECK(open_descriptors() == descriptors);
 }

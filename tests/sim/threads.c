@@ -1,0 +1,113 @@
+/* The nodes' threads take turns in a random order, and sleep when they really would. */
+#include "tests/sim/sim.h"
+
+enum { MOST_STEPS = 10000000 };
+
+struct thread {
+    struct sim_node *node;
+    void (*run)(struct sim_node *node, uint32_t index);
+    uint32_t index;
+    uint64_t due_ns;
+};
+
+void threads_start(struct sim_node *node)
+{
+    for (int i = 0; i < SIM_WORKERS; i++)
+        node->turn_ns[i] = node->write_ns[i] = sim.now_ns;
+}
+
+void threads_wake_writer(struct sim_node *node, uint32_t worker)
+{
+    uint64_t due_ns = sim.now_ns + sim_below(node->disk_slowness_ns);
+
+    node->write_ns[worker] = MIN(node->write_ns[worker], due_ns);
+}
+
+void threads_poke_worker(struct sim_node *node, uint32_t worker, bool wakes)
+{
+    uint64_t soon_ns = sim.now_ns + sim_below(10 * NS_PER_US);
+
+    if (wakes || worker_is_polling(node->server->workers[worker]))
+        node->turn_ns[worker] = MIN(node->turn_ns[worker], soon_ns);
+}
+
+static void run_worker(struct sim_node *node, uint32_t index)
+{
+    struct worker *worker = node->server->workers[index];
+    uint64_t *next_ns = &node->turn_ns[index];
+
+    worker->loop.woken = false;
+    if (worker_turn(worker, clock_local_ns(&node->clock), clock_wall_ms(&node->clock)))
+        *next_ns = sim.now_ns + 1 + sim_below(10 * NS_PER_US);
+    else if (worker_is_polling(worker))
+        *next_ns = sim.now_ns + 1 + sim_below(500 * NS_PER_US);
+    else
+        *next_ns =
+            MAX(clock_true_ns(&node->clock, worker_next_duty_ns(worker)), sim.now_ns + NS_PER_US);
+}
+
+static void run_writer(struct sim_node *node, uint32_t index)
+{
+    bool worked;
+    struct error err;
+
+    node->write_ns[index] = NEVER;
+    if (storage_write_step(node->storage, index, clock_local_ns(&node->clock), &worked, &err)) {
+        if (!node->disk->failing)
+            sim_fail("a writer died on a sound disk: %s", err.text);
+        node_stop(node, false);
+    } else if (worked) {
+        threads_wake_writer(node, index);
+    } else {
+        uint64_t due_ns = clock_true_ns(&node->clock, storage_next_write_ns(node->storage, index));
+
+        node->write_ns[index] = MIN(node->write_ns[index], MAX(due_ns, sim.now_ns + 1));
+    }
+}
+
+static void consider(struct thread *soonest, struct thread thread)
+{
+    thread.due_ns = MAX(thread.due_ns, thread.node->paused_until_ns);
+    if (thread.due_ns < soonest->due_ns)
+        *soonest = thread;
+}
+
+static void consider_node(struct thread *soonest, struct sim_node *node)
+{
+    sim.running = node;
+    loop_run_jobs(&node->server->control);
+    loop_run_timers(&node->server->control, clock_local_ns(&node->clock));
+    for (uint32_t i = 0; i < node->server->config.workers; i++) {
+        const struct loop *loop = &node->server->workers[i]->loop;
+
+        if (loop->inbox || loop->woken)
+            threads_poke_worker(node, i, true);
+        consider(soonest, (struct thread){node, run_worker, i, node->turn_ns[i]});
+        if (node->storage && sim.mode != STORAGE_SHUTDOWN)
+            consider(soonest, (struct thread){node, run_writer, i, node->write_ns[i]});
+    }
+}
+
+void sim_run(uint64_t until_ns, const bool *interrupt)
+{
+    for (uint64_t steps = 0; !interrupt || !*interrupt; steps++) {
+        struct thread soonest = {.due_ns = NEVER};
+
+        if (steps > MOST_STEPS)
+            sim_fail("the nodes never come to rest");
+        EACH_NODE (node)
+            if (node->server)
+                consider_node(&soonest, node);
+        uint64_t packet_ns = network_next_ns();
+        uint64_t next_ns = MIN(until_ns, MIN(soonest.due_ns, packet_ns));
+        sim.now_ns = MAX(sim.now_ns, next_ns);
+        if (next_ns == until_ns)
+            return;
+        if (packet_ns <= soonest.due_ns) {
+            network_deliver_next();
+        } else {
+            sim.running = soonest.node;
+            soonest.run(soonest.node, soonest.index);
+        }
+    }
+}
