@@ -71,7 +71,7 @@ uninstall: ## Remove what install put there, but for the data and a changed kvd.
 	@rmdir $(foreach dir,$(DOCDIR)/docs $(DOCDIR)/conf $(DOCDIR) $(SYSCONFDIR)/kvd,'$(DESTDIR)$(dir)') 2>/dev/null || true
 	$(refresh_libraries)
 
-# From a copy, because dpkg-buildpackage cleans its tree and writes beside it.
+# This builds in a copy of the tree, because dpkg-buildpackage cleans its tree and writes beside it.
 deb: ## Build the Debian packages into build/deb
 	@$(DEPS) build install deb
 	@rm -rf build/deb && mkdir -p build/deb/kvd

@@ -29,14 +29,17 @@ static double band_weight(struct band band, double theta)
             sum += pow(band.first + i, -theta);
         return sum;
     }
-    /* This far out the integral equals the sum to seven digits. */
+    /* At ranks this high, the integral equals the sum of the weights to seven digits. */
     double from = band.first + 0.5;
     double span = log1p(band.count / from);
     double rise = 1 - theta;
     return rise == 0 ? span : pow(from, rise) * expm1(rise * span) / rise;
 }
 
-/* Each cell holds one unit of weight: a light band, topped up from a heavy one. */
+/*
+ * Builds the alias table. Every cell is equally likely, so a band with less than a cell's share of
+ * the weight gives the rest of its cell to a band with more.
+ */
 static void fill_cells(struct chooser *chooser, const struct band *bands, double *weights)
 {
     bool filled[CHOOSER_BANDS] = {0};

@@ -45,8 +45,8 @@ static inline uint64_t band_rank(struct band band, uint64_t word)
 }
 
 /*
- * A word that random_below() turns into the rank's key. That is a permutation, so that popular
- * keys were not stored side by side.
+ * Returns a word that random_below() turns into the rank's key. Each rank gets another key, and
+ * the popular ones are scattered, so that they do not lie side by side in the store.
  */
 static inline uint64_t chooser_scramble(const struct chooser *chooser, uint64_t rank)
 {

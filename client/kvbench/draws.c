@@ -2,7 +2,7 @@
 
 #include "client/kvbench/key.h"
 
-/* The clones are chosen before ThreadSanitizer has started, which crashes it. */
+/* The loader picks among target_clones before ThreadSanitizer has started, which crashes it. */
 #if defined(__x86_64__) && !defined(__clang__) && !defined(__SANITIZE_THREAD__) && __GNUC__ >= 12
 #define FOR_EACH_VECTOR_WIDTH __attribute__((target_clones("arch=x86-64-v4", "avx2", "default")))
 #else
@@ -17,7 +17,7 @@ void draws_refill(struct draws *restrict draws, uint64_t keys, const struct choo
 
     for (size_t i = 0; i < DRAWS; i++) {
         draws->numbers[i] = random_next(&counter);
-        /* One more stir makes the mix independent of the key. */
+        /* Hashing once more keeps the choice of GET or PUT independent of the key. */
         draws->reads[i] = (draws->numbers[i] ^ counter) * RANDOM_STEP >> 32 < read_below;
     }
     if (zipf) {

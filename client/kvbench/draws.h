@@ -12,7 +12,7 @@ enum { DRAWS = 64 };
 
 struct draws {
     uint64_t numbers[DRAWS];
-    uint64_t digits[DRAWS]; /* the last eight of each key, if the keys are at most KEY_HALF */
+    uint64_t digits[DRAWS]; /* each key's last eight digits, with up to KEY_HALF keys */
     uint64_t reads[DRAWS];  /* 1 for a GET, 0 for a PUT */
     uint64_t counter;       /* the seed, to begin with */
     size_t left;            /* the caller's count of those not used yet */

@@ -6,7 +6,7 @@
 #include "client/kvbench/random.h"
 #include "proto/base/bytes.h"
 
-/* Stamps are even, so that a floor of stamp + 1 means "that value is gone too". */
+/* Stamps are even, so that a floor of stamp + 1 can rule out that write and no later one. */
 enum { COUNT_BITS = 34, STAMP_STEP = 2, MAX_ENTRIES = 16 << 20, LOCKS = 256 };
 
 struct entry {

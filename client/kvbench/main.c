@@ -9,7 +9,7 @@ enum { SWEEP_FACTOR = 4, JSON_DIGITS = 9, KEY_OVERHEAD = 32 };
 
 struct bench {
     struct options options;
-    struct crew crew;
+    struct runner_pool pool;
     struct result total;
     struct result parts[2];
     json_t *extras; /* what the JSON has besides the total */
@@ -31,7 +31,7 @@ static enum status prepare(struct bench *b, enum phase phase, struct error *err)
 {
     struct result *result = &b->parts[0];
 
-    if (crew_run(&b->crew, phase, result, err) != STATUS_OK)
+    if (runner_pool_run(&b->pool, phase, result, err) != STATUS_OK)
         return err->status;
     if (result->errors == 0)
         return STATUS_OK;
@@ -45,7 +45,7 @@ static enum status prepare(struct bench *b, enum phase phase, struct error *err)
 static enum status measure(struct bench *b, struct result *result, struct error *err)
 {
     memset(result, 0, sizeof *result);
-    if (!crew_interrupted() && crew_run(&b->crew, PHASE_MEASURE, result, err) != STATUS_OK)
+    if (!was_interrupted() && runner_pool_run(&b->pool, PHASE_MEASURE, result, err) != STATUS_OK)
         return err->status;
     result_merge(&b->total, result);
     b->total.elapsed_ns += result->elapsed_ns;
@@ -59,15 +59,15 @@ static enum status run_once(struct bench *b, struct error *err)
         return err->status;
     if (measure(b, &b->parts[0], err) != STATUS_OK)
         return err->status;
-    json_object_set_new(b->extras, "settings", report_json_settings(&b->crew.plan.options));
+    json_object_set_new(b->extras, "settings", report_json_settings(&b->pool.plan.options));
     if (!b->options.json)
-        report_summary(&b->crew, &b->total);
+        report_summary(&b->pool, &b->total);
     return STATUS_OK;
 }
 
 static enum status run_sweep_step(struct bench *b, struct error *err)
 {
-    struct options *step = &b->crew.plan.options;
+    struct options *step = &b->pool.plan.options;
     struct result *get = &b->parts[0];
     struct result *put = &b->parts[1];
 
@@ -82,26 +82,26 @@ static enum status run_sweep_step(struct bench *b, struct error *err)
 
     json_t *rows = json_object_get(b->extras, "sweep");
     if (!b->options.json && json_array_size(rows) == 0)
-        report_sweep_heading(&b->crew);
+        report_sweep_heading(&b->pool);
     if (!b->options.json)
         report_sweep_row(step->value_max, get, put);
     json_array_append_new(
         rows, json_pack("{sI so so so}", "value_size", (json_int_t)step->value_max, "settings",
-                        report_json_settings(step), "get", report_json(b->crew.transport, get),
-                        "put", report_json(b->crew.transport, put)));
+                        report_json_settings(step), "get", report_json(b->pool.transport, get),
+                        "put", report_json(b->pool.transport, put)));
     /* The next size needs the room. */
     return prepare(b, PHASE_DELETE, err);
 }
 
-static enum status with_crew(struct bench *b, struct options options,
+static enum status with_pool(struct bench *b, struct options options,
                              enum status (*run)(struct bench *, struct error *), struct error *err)
 {
     if (options_fit(&options, err) != STATUS_OK)
         return err->status;
-    enum status status = crew_open(&b->crew, &options, err);
+    enum status status = runner_pool_open(&b->pool, &options, err);
     if (status == STATUS_OK)
         status = run(b, err);
-    crew_close(&b->crew);
+    runner_pool_close(&b->pool);
     return status;
 }
 
@@ -113,9 +113,9 @@ static enum status run_sweep(struct bench *b, struct error *err)
     json_object_set_new(b->extras, "sweep", json_array());
     for (;;) {
         step.value_min = step.value_max = size;
-        if (with_crew(b, step, run_sweep_step, err) != STATUS_OK)
+        if (with_pool(b, step, run_sweep_step, err) != STATUS_OK)
             return err->status;
-        if (size == b->options.value_max || crew_interrupted())
+        if (size == b->options.value_max || was_interrupted())
             return STATUS_OK;
         size = MIN(MAX(size * SWEEP_FACTOR, 1), b->options.value_max);
     }
@@ -123,7 +123,7 @@ static enum status run_sweep(struct bench *b, struct error *err)
 
 static void print_json(const struct bench *b)
 {
-    json_t *object = report_json(b->crew.transport, &b->total);
+    json_t *object = report_json(b->pool.transport, &b->total);
 
     json_object_update(object, b->extras);
     json_dumpf(object, stdout, JSON_REAL_PRECISION(JSON_DIGITS));
@@ -146,10 +146,10 @@ static int run(struct bench *b)
 {
     struct error err;
 
-    crew_catch_interrupts();
+    catch_interrupts();
     b->extras = json_object();
     enum status status =
-        b->options.sweep ? run_sweep(b, &err) : with_crew(b, b->options, run_once, &err);
+        b->options.sweep ? run_sweep(b, &err) : with_pool(b, b->options, run_once, &err);
     if (b->options.json && b->reportable)
         print_json(b);
     json_decref(b->extras);
@@ -159,7 +159,7 @@ static int run(struct bench *b)
 
     fprintf(stderr, "kvbench: %s\n", err.text);
     if (status == STATUS_FULL)
-        advise_on_full_store(&b->crew.plan.options);
+        advise_on_full_store(&b->pool.plan.options);
     return status == STATUS_INVALID ? EXIT_USAGE : EXIT_CANNOT_RUN;
 }
 

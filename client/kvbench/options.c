@@ -54,7 +54,7 @@ enum {
 #define AS_ENUM(id, ...) OPTION_##id,
 enum option_id { OPTIONS(AS_ENUM) OPTION_COUNT };
 
-/* Above every character, so that getopt's own answers stay apart. */
+/* Long options get codes above 255, which cannot be mistaken for a short option's letter. */
 enum { OPTION_BASE = 256 };
 
 #define AS_ROW(id, name, has_argument) {name, has_argument, NULL, OPTION_BASE + OPTION_##id},

@@ -1,4 +1,4 @@
-/* A cheap generator for the load. It keeps no secrets. */
+/* A fast generator of random numbers for the load. It is not fit for cryptography. */
 #pragma once
 
 #include <stdint.h>

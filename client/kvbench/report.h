@@ -3,11 +3,11 @@
 
 #include <jansson.h>
 
-#include "client/kvbench/crew.h"
+#include "client/kvbench/runner_pool.h"
 
-void report_summary(const struct crew *crew, const struct result *result);
+void report_summary(const struct runner_pool *pool, const struct result *result);
 
-void report_sweep_heading(const struct crew *crew);
+void report_sweep_heading(const struct runner_pool *pool);
 void report_sweep_row(uint64_t value_size, const struct result *get, const struct result *put);
 
 /* Each returns a new reference, or NULL if memory is short. */

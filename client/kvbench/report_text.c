@@ -26,11 +26,11 @@ static void print_workload(const struct options *o)
     putchar('\n');
 }
 
-static void print_client(const struct crew *crew)
+static void print_client(const struct runner_pool *pool)
 {
-    const struct options *o = &crew->plan.options;
+    const struct options *o = &pool->plan.options;
 
-    printf("client      %s, %" PRIu64 " thread%s, depth %" PRIu64, crew->transport, o->threads,
+    printf("client      %s, %" PRIu64 " thread%s, depth %" PRIu64, pool->transport, o->threads,
            o->threads == 1 ? "" : "s", o->depth);
     if (o->connections > 1)
         printf(" over %" PRIu64 " connections", o->connections);
@@ -63,12 +63,12 @@ static void print_histogram(const struct latency *latency)
     }
 }
 
-void report_summary(const struct crew *crew, const struct result *r)
+void report_summary(const struct runner_pool *pool, const struct result *r)
 {
     const struct latency *latency = &r->latency;
 
-    print_workload(&crew->plan.options);
-    print_client(crew);
+    print_workload(&pool->plan.options);
+    print_client(pool);
     if (latency->count == 0)
         return;
     printf("rate        %s operations a second, %.3f GB/s of values\n",
@@ -78,7 +78,7 @@ void report_summary(const struct crew *crew, const struct result *r)
     printf("outcome     %s misses (%.2f%% of GETs), %s errors, %s retransmits",
            COUNT_TEXT(r->misses), 100 * result_miss_ratio(r), COUNT_TEXT(r->errors),
            COUNT_TEXT(result_counter(r, "retransmits")));
-    if (crew->plan.options.verify)
+    if (pool->plan.options.verify)
         printf(", %s wrong", COUNT_TEXT(r->wrong));
     printf("\nlatency     p50 %s, p99 %s, p99.9 %s, max %s\n",
            TIME_TEXT(latency_quantile(latency, 0.5)), TIME_TEXT(latency_quantile(latency, 0.99)),
@@ -86,9 +86,9 @@ void report_summary(const struct crew *crew, const struct result *r)
     print_histogram(latency);
 }
 
-void report_sweep_heading(const struct crew *crew)
+void report_sweep_heading(const struct runner_pool *pool)
 {
-    printf("%-9s %10s %9s %9s   %10s %9s %9s\n", crew->transport, "GET op/s", "GB/s", "p50",
+    printf("%-9s %10s %9s %9s   %10s %9s %9s\n", pool->transport, "GET op/s", "GB/s", "p50",
            "PUT op/s", "GB/s", "p50");
 }
 

@@ -22,7 +22,7 @@ static void count_error(struct runner *runner, struct connection *c, const kvd_o
     struct error *first = &runner->result.first_error;
     char key[100];
 
-    /* A buffer that is still lent cannot be used again. */
+    /* Measuring goes on after an error, unless the daemon may still write to one of our buffers. */
     if (plan->phase != PHASE_MEASURE || op->status == KVD_BUFFER_LENT)
         atomic_store(&plan->stop, true);
     if (runner->result.errors++ > 0)
@@ -51,7 +51,10 @@ static void count_outcomes(struct runner *runner, struct connection *c, kvd_op *
         uint64_t get = op->type == KVD_GET;
 
         gets += get;
-        /* A mask, since a branch on a random mix would often be mispredicted. */
+        /*
+         * A GET moved value_size bytes, and a PUT moved size. A mask picks between them, since a
+         * branch on a random mix would often be mispredicted.
+         */
         if (LIKELY(op->status == KVD_OK))
             bytes += op->size ^ ((op->size ^ op->value_size) & -get);
         else if (op->status == KVD_NOT_FOUND)
@@ -127,7 +130,7 @@ static void finish(struct runner *runner, struct connection *c, size_t count, ui
     atomic_store_explicit(&runner->progress, runner->result.latency.count, memory_order_relaxed);
 }
 
-/* When the operation with this number is due. The threads take turns. */
+/* When this runner's operation with this number is due. begin_phase() staggers the runners. */
 static uint64_t due_ns(const struct runner *runner, uint64_t number)
 {
     return runner->first_due_ns +

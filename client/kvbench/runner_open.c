@@ -35,7 +35,7 @@ static uint8_t *allocate_values(const struct plan *plan, struct connection *c, s
         error_prefix(err, "cannot get buffers (they take --depth times --value-size)");
         return NULL;
     }
-    /* Touched now, so that no page fault is measured. */
+    /* Touching the pages now keeps their faults out of the measurement. */
     return large ? memset(values, 0, size) : values;
 }
 

@@ -66,7 +66,7 @@ static size_t read_line(struct trace *trace)
             size = length;
         if (size > sizeof trace->key)
             break;
-        /* Not on the first line alone: traces are often joined with cat. */
+        /* A byte order mark is dropped on any line, since traces are often joined with cat. */
         if (length == strlen(UTF8_MARK) && memcmp(trace->key, MARK(UTF8_MARK)) == 0)
             length = size = 0;
     }

@@ -72,7 +72,7 @@ void verify_end(struct runner *runner, struct connection *c, struct slot *slot)
     uint64_t seen = 0;
 
     if (op->status != KVD_OK && op->status != KVD_NOT_FOUND) {
-        /* A write of unknown outcome may land after later ones, so those are another writer's. */
+        /* This write may land after the handle's later ones, so those count as a new writer's. */
         if (op->status == KVD_TIMEOUT || op->status == KVD_OUTCOME_UNKNOWN)
             c->stamp = 0;
         return;
@@ -86,7 +86,7 @@ void verify_end(struct runner *runner, struct connection *c, struct slot *slot)
               "went back in time: operation %016" PRIx64 " found the value of write %016" PRIx64,
               slot->stamp, seen);
 
-    /* Else a GET that delivered nothing could pass on what the buffer held before. */
+    /* Wipe the buffer, or a later GET that delivers nothing would pass with these old bytes. */
     if (!runner->plan->gpu && op->size > 0)
         memset(op->value, 0,
                op->type == KVD_GET && op->status == KVD_OK ? op->value_size : op->size);

@@ -39,7 +39,7 @@ static void fill_drawn(struct runner *runner, kvd_op **ops, size_t count, uint64
 {
     const struct plan *plan = runner->plan;
     const struct options *o = &plan->options;
-    const bool short_way = o->keys <= KEY_HALF && !o->verify;
+    const bool only_last_digits_differ = o->keys <= KEY_HALF && !o->verify;
     struct draws *draws = &runner->draws;
     size_t left = draws->left;
 
@@ -53,7 +53,7 @@ static void fill_drawn(struct runner *runner, kvd_op **ops, size_t count, uint64
         left--;
         op->type = (uint16_t)(KVD_PUT - draws->reads[left]);
         op_set_started(op, now_ns);
-        if (LIKELY(short_way))
+        if (LIKELY(only_last_digits_differ))
             store_u64((uint8_t *)op->key + op->key_size - 8, draws->digits[left]);
         else
             set_key(op, draws->numbers[left]);

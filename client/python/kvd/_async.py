@@ -69,7 +69,8 @@ class AsyncClient(Connection):
     def _end_dial(self, dialing: "asyncio.Future[Handle]") -> None:
         self._dialing = None
         if not dialing.cancelled():
-            dialing.exception()  # Else asyncio logs a failure whose callers were all cancelled.
+            # Reading the exception keeps asyncio from logging it when every caller was cancelled.
+            dialing.exception()
 
     async def _start(self) -> Pump:
         loop = asyncio.get_running_loop()

@@ -99,7 +99,7 @@ def _failure(operation: Operation) -> Error:
 
 
 def check_none_lent(operations: Sequence[Operation]) -> None:
-    """After any other exception the caller would reuse its buffers, so this one goes first."""
+    """Raises BufferLent. Any other error would tell the caller that its buffers are free."""
     for operation in operations:
         if operation.status == BUFFER_LENT:
             raise _failure(operation)

@@ -51,7 +51,7 @@ class Buffer(Memory):
         try:
             self._handle.release(self)
         except Error:
-            pass  # It is still lent, and goes when the handle does.
+            pass  # The daemon may still use it. Closing the handle frees it.
         self._released()
 
 
@@ -106,7 +106,10 @@ class Connection:
             self._close()
 
     def _waker(self) -> Callable[[], None]:
-        """What to call, from any thread, after a call that may have used up a wake-up."""
+        """Returns a function that makes the event loop poll again, if there is one.
+
+        A blocking call of the library may consume the event that the loop is waiting for.
+        """
         return lambda: None
 
     @property
@@ -147,7 +150,7 @@ class Connection:
     def _buffer_is_back(self, buffer: Value, wait: float) -> bool:
         pieces = buffer if isinstance(buffer, (list, tuple)) else [buffer]
         try:
-            # A handle's loans all end together, so only one piece waits.
+            # The daemon lets go of all buffers at once, so the waits do not add up.
             for memory in map(memory_of, pieces):
                 if memory.size:
                     self._connect().wait_for(memory, int(min(wait * 1000, _MAX_WAIT_MS)))

@@ -32,7 +32,7 @@ class Pump:
             self.loop.add_reader(self._handle.fileno(), self._poll_soon)
         self._calls.update(dict.fromkeys(operations, call))
         self._handle.submit(*operations)
-        # Not at once, so that all that this turn of the loop submits shares frames.
+        # Polling sends the frames. Putting it off lets all calls of this turn share them.
         self._poll_soon()
         return call.done
 
@@ -41,7 +41,7 @@ class Pump:
             await asyncio.wait([call.done for call in self._calls.values()])
 
     def wake(self) -> None:
-        """From any thread."""
+        """Makes the loop poll again. Any thread may call this."""
         if self._calls and not self._handle.inherited():
             with contextlib.suppress(RuntimeError):  # The loop is closed.
                 self.loop.call_soon_threadsafe(self._poll_soon)
@@ -56,7 +56,7 @@ class Pump:
         if completed is None:
             return
         for operation in completed:
-            # An operation that a closed loop left behind has no call.
+            # Nobody waits for an operation that was submitted on a loop that has since closed.
             call = self._calls.pop(operation, None)
             if call:
                 call.count -= 1

@@ -61,7 +61,7 @@ def _piece(value: Any, streams: Streams) -> Any:
         return value
     if isinstance(value, str):
         raise TypeError("a value is bytes, not str; call encode() on it")
-    # Never imported here: whoever has a tensor has imported torch.
+    # We never import torch. If the value is a tensor, the caller already has.
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return _tensor_memory(torch, value, streams)

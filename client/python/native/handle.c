@@ -44,7 +44,10 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     return NULL;
 }
 
-/* A handle that another thread was calling at a fork never gets here: that call refers to it. */
+/*
+ * Taking the lock is safe in a forked child. If another thread held it at the fork, that thread's
+ * call still owns a reference to the handle, so the child never gets here.
+ */
 static void handle_dealloc(PyObject *object)
 {
     struct handle *self = (struct handle *)object;

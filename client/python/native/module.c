@@ -27,7 +27,7 @@ PyObject *text_object(const char *text)
 
 PyObject *raise_status(kvd_status status)
 {
-    /* First, since running Python code may make another call on this thread. */
+    /* Copy the text first: Python code that runs below may call the library and replace it. */
     PyObject *message = text_object(kvd_last_error());
     PyObject *errors = message ? PyImport_ImportModule("kvd._errors") : NULL;
     PyObject *error =

@@ -46,7 +46,7 @@ static void scan_dealloc(PyObject *object)
     Py_TYPE(object)->tp_free(object);
 }
 
-/* The key is valid only under the lock. */
+/* Another thread's call would replace the cursor's key, so it is copied under the lock. */
 static kvd_status copy_next(kvd_scan *cursor, char *copy, size_t *size)
 {
     kvd_key key;

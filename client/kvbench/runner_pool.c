@@ -1,4 +1,4 @@
-#include "client/kvbench/crew.h"
+#include "client/kvbench/runner_pool.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,7 +23,7 @@ static void on_interrupt(int signal_number)
     atomic_store(&interrupted, true);
 }
 
-void crew_catch_interrupts(void)
+void catch_interrupts(void)
 {
     struct sigaction action = {.sa_handler = on_interrupt,
                                .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
@@ -32,7 +32,7 @@ void crew_catch_interrupts(void)
     sigaction(SIGTERM, &action, NULL);
 }
 
-bool crew_interrupted(void)
+bool was_interrupted(void)
 {
     return atomic_load(&interrupted);
 }
@@ -93,35 +93,35 @@ static bool join_soon(pthread_t thread)
     return pthread_timedjoin_np(thread, NULL, &until) != ETIMEDOUT;
 }
 
-static uint64_t count_progress(const struct crew *crew)
+static uint64_t count_progress(const struct runner_pool *pool)
 {
     uint64_t sum = 0;
 
-    for (uint64_t i = 0; i < crew->plan.options.threads; i++)
-        sum += atomic_load_explicit(&crew->runners[i].progress, memory_order_relaxed);
+    for (uint64_t i = 0; i < pool->plan.options.threads; i++)
+        sum += atomic_load_explicit(&pool->runners[i].progress, memory_order_relaxed);
     return sum;
 }
 
 /* Runs body on a thread for each runner, and waits for them all. progress may be NULL. */
-static enum status on_all_threads(struct crew *crew, void *(*body)(void *),
+static enum status on_all_threads(struct runner_pool *pool, void *(*body)(void *),
                                   struct progress *progress, struct error *err)
 {
-    const uint64_t threads = crew->plan.options.threads;
+    const uint64_t threads = pool->plan.options.threads;
     uint64_t spawned = 0;
 
-    while (spawned < threads && spawn(&crew->runners[spawned], body) == STATUS_OK)
+    while (spawned < threads && spawn(&pool->runners[spawned], body) == STATUS_OK)
         spawned++;
     for (uint64_t joined = 0; joined < spawned;) {
-        if (spawned < threads || (crew_interrupted() && crew->plan.phase != PHASE_DELETE))
-            atomic_store(&crew->plan.stop, true);
-        if (join_soon(crew->runners[joined].thread))
+        if (spawned < threads || (was_interrupted() && pool->plan.phase != PHASE_DELETE))
+            atomic_store(&pool->plan.stop, true);
+        if (join_soon(pool->runners[joined].thread))
             joined++;
         else if (progress)
-            progress_show(progress, count_progress(crew));
+            progress_show(progress, count_progress(pool));
     }
     for (uint64_t i = 0; i < threads; i++) {
-        if (crew->runners[i].failure.status != STATUS_OK) {
-            *err = crew->runners[i].failure;
+        if (pool->runners[i].failure.status != STATUS_OK) {
+            *err = pool->runners[i].failure;
             return err->status;
         }
     }
@@ -129,19 +129,19 @@ static enum status on_all_threads(struct crew *crew, void *(*body)(void *),
 }
 
 /* Each idle session reads another key, so that they spread over the workers. */
-static enum status open_idle_session(struct crew *crew, struct error *err)
+static enum status open_idle_session(struct runner_pool *pool, struct error *err)
 {
-    const struct driver *driver = crew->plan.driver;
+    const struct driver *driver = pool->plan.driver;
     uint8_t key[KEY_DIGITS + 1] = {'-'};
     uint8_t value[1];
     kvd_op get = {.type = KVD_GET, .key = key, .key_size = sizeof key, .value = value};
     kvd_op *op = &get;
     void *handle;
 
-    key_format(key + sizeof key, crew->idle_count);
-    if (driver->connect(&crew->plan.options, &handle, err) != STATUS_OK)
+    key_format(key + sizeof key, pool->idle_count);
+    if (driver->connect(&pool->plan.options, &handle, err) != STATUS_OK)
         return err->status;
-    crew->idle_handles[crew->idle_count++] = handle;
+    pool->idle_handles[pool->idle_count++] = handle;
     driver->submit(handle, &op, 1);
     while (driver->poll(handle, &op, 1, true) == 0)
         ;
@@ -181,28 +181,28 @@ static enum status make_plan(struct plan *plan, struct error *err)
     return gpu_open((int)o->gpu_device, &plan->gpu, err);
 }
 
-enum status crew_open(struct crew *crew, const struct options *o, struct error *err)
+enum status runner_pool_open(struct runner_pool *pool, const struct options *o, struct error *err)
 {
-    struct plan *plan = &crew->plan;
+    struct plan *plan = &pool->plan;
 
-    *crew = (struct crew){.plan.options = *o};
+    *pool = (struct runner_pool){.plan.options = *o};
     allow_all_descriptors();
     if (make_plan(plan, err) != STATUS_OK)
         return err->status;
-    crew->runners = aligned_alloc(CACHE_LINE, o->threads * sizeof(struct runner));
-    for (uint64_t i = 0; crew->runners && i < o->threads; i++)
-        crew->runners[i] = (struct runner){.plan = plan, .index = i};
-    crew->idle_handles = (void **)calloc(o->idle_sessions + 1, sizeof(void *));
-    if (!crew->runners || !crew->idle_handles)
+    pool->runners = aligned_alloc(CACHE_LINE, o->threads * sizeof(struct runner));
+    for (uint64_t i = 0; pool->runners && i < o->threads; i++)
+        pool->runners[i] = (struct runner){.plan = plan, .index = i};
+    pool->idle_handles = (void **)calloc(o->idle_sessions + 1, sizeof(void *));
+    if (!pool->runners || !pool->idle_handles)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory; lower --threads");
 
-    /* On their own threads, so that their memory lies near their CPUs. */
-    if (on_all_threads(crew, open_thread, NULL, err) != STATUS_OK)
+    /* Each runner allocates on its own thread, so that its memory lies near its CPU. */
+    if (on_all_threads(pool, open_thread, NULL, err) != STATUS_OK)
         return err->status;
-    snprintf(crew->transport, sizeof crew->transport, "%s",
-             plan->driver->transport(crew->runners[0].connections[0].handle));
-    for (uint64_t i = 0; i < o->idle_sessions && !crew_interrupted(); i++) {
-        if (open_idle_session(crew, err) != STATUS_OK) {
+    snprintf(pool->transport, sizeof pool->transport, "%s",
+             plan->driver->transport(pool->runners[0].connections[0].handle));
+    for (uint64_t i = 0; i < o->idle_sessions && !was_interrupted(); i++) {
+        if (open_idle_session(pool, err) != STATUS_OK) {
             error_prefix(err, "idle session %" PRIu64, i + 1);
             return err->status;
         }
@@ -210,34 +210,35 @@ enum status crew_open(struct crew *crew, const struct options *o, struct error *
     return STATUS_OK;
 }
 
-void crew_close(struct crew *crew)
+void runner_pool_close(struct runner_pool *pool)
 {
-    for (size_t i = 0; i < crew->idle_count; i++)
-        crew->plan.driver->close(crew->idle_handles[i]);
-    for (uint64_t i = 0; crew->runners && i < crew->plan.options.threads; i++)
-        runner_close(&crew->runners[i]);
-    free((void *)crew->idle_handles);
-    free(crew->runners);
-    history_close(crew->plan.history);
-    gpu_close(crew->plan.gpu);
+    for (size_t i = 0; i < pool->idle_count; i++)
+        pool->plan.driver->close(pool->idle_handles[i]);
+    for (uint64_t i = 0; pool->runners && i < pool->plan.options.threads; i++)
+        runner_close(&pool->runners[i]);
+    free((void *)pool->idle_handles);
+    free(pool->runners);
+    history_close(pool->plan.history);
+    gpu_close(pool->plan.gpu);
 }
 
-enum status crew_run(struct crew *crew, enum phase phase, struct result *result, struct error *err)
+enum status runner_pool_run(struct runner_pool *pool, enum phase phase, struct result *result,
+                            struct error *err)
 {
-    const struct options *o = &crew->plan.options;
+    const struct options *o = &pool->plan.options;
     struct progress progress = progress_begin(o, phase);
     uint64_t began_ns = NEVER;
     uint64_t ended_ns = 0;
 
-    crew->plan.phase = phase;
-    atomic_store(&crew->plan.stop, false);
+    pool->plan.phase = phase;
+    atomic_store(&pool->plan.stop, false);
     for (uint64_t i = 0; i < o->threads; i++)
-        atomic_store(&crew->runners[i].progress, 0);
-    enum status status = on_all_threads(crew, run_thread, &progress, err);
+        atomic_store(&pool->runners[i].progress, 0);
+    enum status status = on_all_threads(pool, run_thread, &progress, err);
 
     memset(result, 0, sizeof *result);
     for (uint64_t i = 0; i < o->threads; i++) {
-        const struct runner *runner = &crew->runners[i];
+        const struct runner *runner = &pool->runners[i];
         result_merge(result, &runner->result);
         began_ns = MIN(began_ns, runner->began_ns);
         ended_ns = MAX(ended_ns, runner->began_ns + runner->result.elapsed_ns);
