@@ -1,5 +1,6 @@
 # Each file has a stamp, so that only what has changed is checked again.
 # `make lint FILES='daemon/store tests/unit/store_test.c'` checks just those files and directories.
+# The layering is a property of the whole tree, and is checked whenever a C file is.
 
 FILES ?= proto daemon client tests tools bench examples completion debian .ci
 lint_files := $(sort $(shell find $(wildcard $(FILES)) -type f -not -path '*/build/*' \
@@ -17,16 +18,19 @@ stamps = $(patsubst %,build/lint/%.$(1),$(2))
 python_include = $(shell $(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))' 2>/dev/null)
 tool_flags = $(KVD_CPPFLAGS) -std=gnu11 $(if $(filter client/python/%,$(1)),-isystem $(python_include))
 
-.PHONY: lint lint-files format
-lint: ## Check format, C, shell and Python (FILES=... for some)
+.PHONY: lint lint-files lint-layers format
+lint: ## Check format, layering, C, shell and Python (FILES=... for some)
 	@$(DEPS) --check build lint
-	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync lint-files
+	@$(MAKE) $(SUBMAKE_FLAGS) --keep-going --output-sync $(if $(lint_c),lint-layers) lint-files
+	@echo 'The lint found nothing.'
+
+lint-layers: ## Check only which folders include which
+	@$(PYTHON) tools/check-layers $(filter -I%,$(KVD_CPPFLAGS))
 
 ifneq ($(filter lint-files,$(MAKECMDGOALS)),)
 lint-files: $(call stamps,format,$(lint_c)) $(call stamps,tidy,$(lint_tidy)) \
             $(call stamps,shellcheck,$(lint_shell)) $(call stamps,flake8,$(lint_python))
-	$(if $(lint_typed),@mypy --strict --scripts-are-modules --cache-dir build/lint/mypy $(lint_typed))
-	@echo 'The lint found nothing.'
+	$(if $(lint_typed),@mypy --strict --scripts-are-modules --cache-dir build/lint/mypy $(lint_typed),@:)
 -include $(wildcard $(call stamps,d,$(lint_c)))
 endif
 
