@@ -1,5 +1,6 @@
 """Runs the behaviour tests in tests/behaviour against a harness.Kvd."""
 
+import contextlib
 import signal
 import subprocess
 import threading
@@ -24,20 +25,22 @@ def stand_in(**variables):
 def pause(daemon):
     """Stops the daemon, and returns once each of its threads stands still."""
     def states():
-        return {stat.read_text().rpartition(")")[2].split()[0]
-                for stat in Path(f"/proc/{daemon.pid}/task").glob("*/stat")}
+        # A thread may end between the listing and the reading.
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            return {stat.read_text().rpartition(")")[2].split()[0]
+                    for stat in Path(f"/proc/{daemon.pid}/task").glob("*/stat")}
 
     daemon.signal(signal.SIGSTOP)
     harness.wait_until(lambda: states() == {"T"}, "the daemon to stop")
 
 
-def run(daemon, link, groups, *arguments, env=None):
+def run(daemon, link, groups, *arguments, env=None, program=PROGRAM):
     """link is "shm" or "tcp". Returns what the suite printed."""
     actions = {"pause": lambda: pause(daemon), "resume": lambda: daemon.signal(signal.SIGCONT),
                "kill": daemon.kill, "start": daemon.start}
     address = daemon.socket if link == "shm" else daemon.tcp
     lines = []
-    with subprocess.Popen([PROGRAM, "--groups", groups, *map(str, arguments)], text=True,
+    with subprocess.Popen([program, "--groups", groups, *map(str, arguments)], text=True,
                           errors="replace", stdin=subprocess.PIPE, stdout=subprocess.PIPE,
                           stderr=subprocess.STDOUT,
                           env=harness.environment({"KVD_SERVER": address, **(env or {})})) as suite:
