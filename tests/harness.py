@@ -29,6 +29,7 @@ SANITIZER_REPORT = re.compile(rb"(ERROR|WARNING): \w+Sanitizer|: runtime error: 
 
 
 def program(name):
+    """One of the build's programs, unless name is the absolute path of another."""
     return str(BUILD / "bin" / name)
 
 
