@@ -2,10 +2,10 @@
 
 run_tests = TESTS='$(TESTS)' $(PYTHON) tests/run.py
 
-# Guests are optional: where they cannot run, their tests are skipped and say why.
+# Where guests cannot run, their tests are skipped and say why. With TEST_REQUIRED=guest they fail.
 need_guests = $(DEPS) guests || echo 'The tests in guests will be skipped.' >&2
 
-.PHONY: test test-unit test-system test-guest test-tsan test-package test-programs coverage endurance
+.PHONY: test test-unit test-system test-guest test-tsan test-tsan-short test-package test-programs coverage endurance
 test: ## Install what is missing, then run all tests: plain, under ASan and UBSan, and in guests
 	@$(DEPS) build install test
 	@$(need_guests)
@@ -26,6 +26,12 @@ test-tsan: ## Run the unit and system tests under ThreadSanitizer
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT=tsan test-programs
 	@$(run_tests) system:build/tsan unit:build/tsan
 
+# These tests have the most threads at work. The setups with one worker would add little.
+THREADED_TESTS := /test_(behaviour|cluster|daemon|memcached|metrics|outages|storage)\.py|/(copy|gpu|log|store_pool)_test
+test-tsan-short: ## Run about two minutes of those, with the most concurrency
+	@PYTEST_ADDOPTS='-k "not shm-1- and not tcp-1-"' \
+	    $(MAKE) $(SUBMAKE_FLAGS) test-tsan TESTS='$(THREADED_TESTS)'
+
 $(call objects,tests/unit/sharing_test.c): KVD_CPPFLAGS += $(if $(VARIANT),-DINSTRUMENTED=1)
 
 ENDURANCE_SECONDS ?= 1200
@@ -39,7 +45,7 @@ test-package: deb ## Build the Debian packages, and check them
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT= all
 	@$(run_tests) package:build
 
-# Expanded late, because files that are read after this one add to it too.
+# TEST_PROGRAMS is expanded late, because files that are read after this one add to it too.
 .SECONDEXPANSION:
 test-programs: all man $(UNIT_TESTS) $$(TEST_PROGRAMS)
 	@:

@@ -6,6 +6,9 @@ KIND is a directory in tests/, and BUILD one such as build/asan. Each cmocka pro
 each pytest file is a job, whose output is shown only if it fails. $TESTS, a regular expression,
 picks jobs by name, and $TEST_JOBS says how many run at a time. They start in the order given, so
 name the slowest suite first.
+
+$TEST_REQUIRED lists the kinds whose tests must run, such as "guest". A skip there is a failure,
+unless the test runs only on request or needs GPU support that the build lacks.
 """
 
 import collections
@@ -24,6 +27,8 @@ import harness
 
 JOB_TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 900))
 NO_TESTS_COLLECTED = 5
+REQUIRED_KINDS = os.environ.get("TEST_REQUIRED", "").split()
+EXCUSED_SKIP = re.compile(r"set KVD_\w+=|GPU support")
 
 
 class Job:
@@ -65,6 +70,14 @@ class Job:
         self.seconds = time.monotonic() - started
         return self
 
+    def count_skip(self, reason):
+        if self.source.parent.name in REQUIRED_KINDS and not EXCUSED_SKIP.search(reason):
+            self.counts["failed"] += 1
+            self.skip_reasons.add(f"{reason} (a failure, since TEST_REQUIRED names this kind)")
+        else:
+            self.counts["skipped"] += 1
+            self.skip_reasons.add(reason)
+
 
 class CmockaJob(Job):
     def run_tests(self):
@@ -73,10 +86,11 @@ class CmockaJob(Job):
         for test in re.split(r"\[ RUN      \]", self.output)[1:]:
             verdict = re.search(r"\[ +(OK|SKIPPED|FAILED) +\] (\S+)", test)
             word = verdict[1] if verdict else "FAILED"
-            self.counts[{"OK": "passed", "SKIPPED": "skipped", "FAILED": "failed"}[word]] += 1
             if word == "SKIPPED":
                 said = test[:verdict.start()].strip().splitlines()
-                self.skip_reasons.add(said[-1].strip() if len(said) > 1 else verdict[2])
+                self.count_skip(said[-1].strip() if len(said) > 1 else verdict[2])
+            else:
+                self.counts["passed" if word == "OK" else "failed"] += 1
         return status == 0 and bool(self.counts)
 
 
@@ -97,8 +111,7 @@ class PytestJob(Job):
         if case.find("failure") is not None or case.find("error") is not None:
             self.counts["failed"] += 1
         elif skipped is not None:
-            self.counts["skipped"] += 1
-            self.skip_reasons.add(skipped.get("message"))
+            self.count_skip(skipped.get("message"))
         else:
             self.counts["passed"] += 1
 
