@@ -246,9 +246,9 @@ void clients_act(void)
     if (sim_below(3))
         submit_some(client);
     if (sim_below(24) == 0)
-        listing_scan_some(client->handle);
+        scans_go_on(client->handle);
     else if (sim_below(100) == 0)
-        listing_clear(client->handle);
+        scans_clear(client->handle);
     if (sim_below(4) == 0)
         kvd_flush(client->handle);
     else if (sim_below(4))
@@ -267,7 +267,7 @@ static void close_client(struct client *client)
 {
     if (client->handle)
         kvd_client_stats(client->handle, count_retransmits, NULL);
-    listing_forget(client->handle);
+    scans_forget(client->handle);
     kvd_close(client->handle);
     client->handle = NULL;
     for (struct slot *slot = client->slots; slot < client->slots + SLOTS; slot++) {

@@ -204,10 +204,10 @@ void events_are_safe(const struct sim_node *node, uint64_t from_ns, uint64_t to_
 /* Fails unless each key's history is right. Then forgets them. */
 void events_check(void);
 
-/* listing.c. One scan is under way at a time, and goes on with the handle that began it. */
-void listing_scan_some(kvd_client *handle);
-void listing_forget(const kvd_client *handle);
-void listing_clear(kvd_client *handle);
+/* scans.c. One scan is under way at a time, and goes on with the handle that began it. */
+void scans_go_on(kvd_client *handle);
+void scans_forget(const kvd_client *handle);
+void scans_clear(kvd_client *handle);
 
 /* clients.c */
 void clients_begin(void);

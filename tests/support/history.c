@@ -119,13 +119,18 @@ static uint64_t mix(uint64_t hash, uint64_t more)
 
 static bool explore(struct state state);
 
-static bool go_on_after(struct state state, const struct event *event)
+static bool go_on_unchanged(struct state state, const struct event *event)
 {
     state.done[event->line]++;
     state.latest_began = MAX(state.latest_began, event->began);
+    return explore(state);
+}
+
+static bool go_on_after(struct state state, const struct event *event)
+{
     if (event->status == KVD_OK)
         take_effect(&state, event);
-    return explore(state);
+    return go_on_unchanged(state, event);
 }
 
 static bool fits_as_it_is(const struct state *state, const struct event *event)
@@ -136,13 +141,17 @@ static bool fits_as_it_is(const struct state *state, const struct event *event)
 
 static bool place(struct state state, const struct event *event)
 {
+    bool may_be_gone = state.value != 0 && may_have_expired(state.expiry, event);
+    bool finds_nothing = event->status == KVD_NOT_FOUND || event->action == ACT_CLEAR;
+
+    /* What finds a value expired leaves it be, so a clock that goes back may revive it. */
+    if (may_be_gone && finds_nothing && search.history->clock_goes_back &&
+        go_on_unchanged(state, event))
+        return true;
     if (fits_as_it_is(&state, event))
         return go_on_after(state, event);
-    if (state.value == 0 || !may_have_expired(state.expiry, event) || !result_is_right(event, 0))
+    if (!may_be_gone || !result_is_right(event, 0))
         return false;
-    if (search.history->clock_goes_back && event->status == KVD_NOT_FOUND &&
-        go_on_after(state, event))
-        return true;
     state.value = 0;
     state.expiry = NULL;
     return go_on_after(state, event);

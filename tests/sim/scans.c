@@ -36,7 +36,7 @@ static void end_scan(kvd_status status)
     memset(&scan, 0, sizeof scan);
 }
 
-void listing_scan_some(kvd_client *handle)
+void scans_go_on(kvd_client *handle)
 {
     struct bytes prefix = random_prefix();
     kvd_key found;
@@ -61,13 +61,13 @@ void listing_scan_some(kvd_client *handle)
     }
 }
 
-void listing_forget(const kvd_client *handle)
+void scans_forget(const kvd_client *handle)
 {
     if (scan.cursor && scan.handle == handle)
         end_scan(KVD_UNAVAILABLE);
 }
 
-void listing_clear(kvd_client *handle)
+void scans_clear(kvd_client *handle)
 {
     struct bytes prefix = random_prefix();
     struct event *clears[SIM_KEYS];
