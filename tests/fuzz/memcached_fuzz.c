@@ -4,8 +4,8 @@
  */
 #include <unistd.h>
 
-#include "daemon/front/memcached/connection.h"
-#include "daemon/settings/settings.h"
+#include "daemon/front/engine/front.h"
+#include "daemon/front/memcached/memcached.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/still_server.h"
 
@@ -45,20 +45,21 @@ static void take_step(struct server *server, int step, struct bytes bytes)
     }
 }
 
-static void converse(struct mc_front *front, struct bytes input)
+static void converse(struct server *server, struct front *front, struct bytes input)
 {
     int ends[2];
 
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     client_fd = ends[0];
     in_mid_line = false;
-    CHECK(mc_connection_open(&front->homes[0], ends[1], "the fuzzer", "127.0.0.1:11211"));
+    front_adopt(front, ends[1], "the fuzzer", "127.0.0.1:11211");
+    CHECK(server->counters.sessions_memcached == 1);
     for (struct part part; fuzz_next_part(&input, &part);)
-        take_step(front->server, part.tag % STEPS, part.bytes);
+        take_step(server, part.tag % STEPS, part.bytes);
     shutdown(client_fd, SHUT_WR);
-    for (int turns = 0; front->homes[0].connection_count > 0; turns++) {
+    for (int turns = 0; server->counters.sessions_memcached > 0; turns++) {
         CHECK(turns < 100000);
-        still_run(front->server);
+        still_run(server);
         drain();
     }
     CHECK(!in_mid_line);
@@ -67,32 +68,24 @@ static void converse(struct mc_front *front, struct bytes input)
 
 void fuzz_one(struct bytes input)
 {
-    static struct settings settings;
-    struct mc_home homes[2];
+    /* The address to listen on resolves to nothing, so the service opens no port. */
+    static const struct settings settings = {.memcached_listen.count = 1,
+                                             .memcached_max_value = MAX_VALUE,
+                                             .sessions_max = 1,
+                                             .sessions_memory = 2 << 20};
     struct part setup;
     struct error err;
+    void *state;
 
     fuzz_next_part(&input, &setup);
-    uint32_t workers = setup.tag & TWO_WORKERS ? 2 : 1;
-    struct server *server = still_open(workers, setup.tag & EVICTS, NULL);
-    struct mc_front front = {.server = server,
-                             .settings = &settings,
-                             .max_value = MAX_VALUE,
-                             .home_count = workers,
-                             .homes = homes,
-                             .budget = {.server = server, .limit = 1 << 20},
-                             .max_connections = 1};
+    struct server *server = still_open(setup.tag & TWO_WORKERS ? 2 : 1, setup.tag & EVICTS, NULL);
+    struct service_host host = {.server = server, .settings = &settings};
 
-    for (uint32_t i = 0; i < workers; i++)
-        CHECK(mc_home_open(&homes[i], &front, server->workers[i], &err) == STATUS_OK);
-    converse(&front, input);
-    front.closing = true;
+    CHECK(memcached_service.open(&host, &state, &err) == STATUS_OK);
+    converse(server, memcached_front(state), input);
+    memcached_service.stop(state);
     server_end_sessions(server);
-    for (uint32_t i = 0; i < workers; i++) {
-        loop_cancel_timer(&homes[i].sweep);
-        loop_cancel_timer(&homes[i].flush_timer);
-        local_close(homes[i].local);
-    }
+    CHECK(memcached_service.close(state, &err) == STATUS_OK);
     still_close(server);
 }
 

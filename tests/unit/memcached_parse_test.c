@@ -7,8 +7,9 @@
 
 #include <cmocka.h>
 
-#include "daemon/front/memcached/answer.h"
-#include "daemon/front/memcached/parse.h"
+#include "daemon/front/memcached/commands/words.h"
+#include "daemon/front/memcached/text/answer.h"
+#include "daemon/front/memcached/text/parse.h"
 
 enum { MAX_VALUE = 100 };
 
@@ -36,8 +37,8 @@ static void store_has_all_its_fields(void **state)
     assert_int_equal(parsed.size, 33);
     assert_int_equal(request.verb, MC_STORE);
     assert_int_equal(request.options, MC_IF_CAS | MC_NOREPLY);
-    assert_bytes(request.key, "key");
-    assert_bytes(request.value, "a\r\nb");
+    assert_bytes(request.head.key, "key");
+    assert_bytes(request.head.value, "a\r\nb");
     assert_int_equal(request.flags, 7);
     assert_int_equal(request.exptime, -1);
     assert_int_equal(request.cas, 99);
@@ -47,29 +48,29 @@ static void get_keeps_its_keys_together(void **state)
 {
     (void)state;
     assert_int_equal(parse("  gats 5  a rather-long-key  c \n").verdict, MC_PARSED);
-    assert_bytes(request.key, "a rather-long-key  c");
+    assert_bytes(request.head.key, "a rather-long-key  c");
     assert_int_equal(request.exptime, 5);
     assert_true(mc_has(&request, MC_MORE_KEYS) && mc_has(&request, MC_WITH_CAS));
 
     assert_int_equal(parse("get a \r\n").verdict, MC_PARSED);
-    assert_bytes(request.key, "a");
+    assert_bytes(request.head.key, "a");
     assert_false(mc_has(&request, MC_MORE_KEYS));
 }
 
 static void meta_flags_keep_their_order(void **state)
 {
-    uint8_t scratch[MC_MAX_KEY];
+    uint8_t scratch[WIRE_MAX_KEY];
 
     (void)state;
     assert_int_equal(parse("ma YSBi t N30 b MD D5 J9 Oxy T60\r\n").verdict, MC_PARSED);
     assert_string_equal(request.letters, "tNbMDJOT");
-    assert_bytes(mc_key(&request, scratch), "a b");
+    assert_bytes(mc_decode_key(request.head.key, scratch), "a b");
     assert_bytes(request.opaque, "xy");
     assert_int_equal(request.mode, MC_DECR);
     assert_int_equal(request.delta, 5);
     assert_int_equal(request.initial, 9);
 
-    struct mc_outcome created = {.created = true};
+    struct front_outcome created = {.created = true};
     assert_int_equal(mc_expiry_at(&request, &created, 't', NOW_MS), 0);
     assert_int_equal(mc_expiry_at(&request, &created, 'T', NOW_MS), NOW_MS + 30000);
     assert_int_equal(mc_expiry_at(&request, &created, 0, NOW_MS), NOW_MS + 60000);
@@ -186,14 +187,15 @@ static void expiry_is_relative_up_to_thirty_days(void **state)
 
 static size_t answer_size_at_worst(void)
 {
-    static uint8_t out[2 * MC_MAX_ANSWER + MAX_VALUE];
-    struct mc_outcome outcome = {.size = MAX_VALUE,
-                                 .flags = UINT32_MAX,
-                                 .marks = UINT8_MAX,
-                                 .won = true,
-                                 .version = UINT64_MAX,
-                                 .expires_at_ms = UINT64_MAX};
-    struct mc_answer answer = mc_write_answer(out, &request, &outcome, bytes_of(NULL, 0), NOW_MS);
+    static uint8_t out[2 * FRONT_MAX_ANSWER + MAX_VALUE];
+    struct front_outcome outcome = {.size = MAX_VALUE,
+                                    .flags = UINT32_MAX,
+                                    .marks = UINT8_MAX,
+                                    .notes = MC_NOTE_WON,
+                                    .version = UINT64_MAX,
+                                    .expires_at_ms = UINT64_MAX};
+    struct front_answer answer =
+        mc_write_answer(out, &request.head, &outcome, bytes_of(NULL, 0), NOW_MS);
 
     return (size_t)(answer.end - out) - (answer.value ? MAX_VALUE : 0);
 }
@@ -205,7 +207,7 @@ static void longest_answer_fits(void **state)
     (void)state;
     snprintf(text, sizeof text, "mg %0248d b c f h k l s t v O%031d\r\n", 0, 0);
     assert_int_equal(parse(text).verdict, MC_PARSED);
-    assert_in_range(answer_size_at_worst(), MC_MAX_KEY, MC_MAX_ANSWER);
+    assert_in_range(answer_size_at_worst(), MC_MAX_KEY, FRONT_MAX_ANSWER);
 }
 
 static size_t make_junk(char *text, unsigned *seed)
@@ -235,7 +237,7 @@ static struct mc_parsed parse_copy(const char *text, size_t size)
     if (parsed.verdict == MC_PARSED)
         assert_in_range(parsed.size, 1, size);
     if (parsed.verdict <= MC_OVERSIZE)
-        assert_in_range(answer_size_at_worst(), 0, MC_MAX_ANSWER);
+        assert_in_range(answer_size_at_worst(), 0, FRONT_MAX_ANSWER);
     free(copy);
     return parsed;
 }

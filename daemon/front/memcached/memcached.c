@@ -1,180 +1,101 @@
-/* Opens the homes and the listeners, and gives each new client to a home. */
 #include "daemon/front/memcached/memcached.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "daemon/base/log.h"
-#include "daemon/front/memcached/connection.h"
-#include "daemon/link/listener.h"
+#include "daemon/front/engine/front.h"
+#include "daemon/front/memcached/commands/state.h"
+#include "daemon/front/memcached/text/text.h"
 
-struct mc_port {
-    struct listener listener;
-    struct mc_front *front;
-    char address[ENDPOINT_TEXT_SIZE];
-};
+enum { BINARY_MAGIC = 0x80 }; /* the first byte that a client of the binary protocol sends */
 
 struct memcached {
-    struct mc_front front;
     const struct service_host *host;
-    uint32_t port_count;
-    struct mc_port ports[SETTING_MAX_ADDRESSES];
+    struct front *front;
+    struct mc_shared shared;
+    struct mc_worker workers[];
 };
 
-static struct mc_home *least_busy_home(const struct mc_front *front)
+static const struct front_protocol *choose_protocol(uint8_t first_byte, const char *peer)
 {
-    struct mc_home *best = &front->homes[0];
-
-    for (uint32_t i = 1; i < front->home_count; i++)
-        if (front->homes[i].connection_count < best->connection_count)
-            best = &front->homes[i];
-    return best;
-}
-
-static void take_client(struct listener *listener, int fd, const char *peer)
-{
-    static const char refusal[] = "ERROR Too many open connections\r\n";
-    struct mc_port *port = CONTAINER_OF(listener, struct mc_port, listener);
-    struct mc_front *front = port->front;
-
-    if (mc_connection_open(least_busy_home(front), fd, peer, port->address))
-        return;
-    log_warning("refused the memcached client %s: there is no room for another session; raise "
-                "sessions.max or sessions.memory",
+    if (first_byte != BINARY_MAGIC)
+        return &mc_text_protocol;
+    log_warning("closed the memcached client %s: it speaks the binary protocol, and kvd has "
+                "only the text protocol; switch the client to the text or meta protocol",
                 peer);
-    front->rejected_connections++;
-    counter_add_shared(&front->server->counters.sessions_refused, 1);
-    send(fd, refusal, sizeof refusal - 1, MSG_NOSIGNAL);
-    close(fd);
+    return NULL;
 }
 
 static void reload(void *state, const struct settings *settings)
 {
-    struct mc_front *front = &((struct memcached *)state)->front;
-
+    struct memcached *memcached = state;
     /* The other half stays free for new sessions, whatever this protocol's clients do. */
-    front->budget.limit = settings->sessions_memory / 2;
-    front->max_connections = settings->sessions_max;
-    front->evicts = settings->when_full == WHEN_FULL_EVICT;
-    if (front->max_value >= front->budget.limit)
+    size_t budget = settings->sessions_memory / 2;
+
+    front_set_budget(memcached->front, budget);
+    memcached->shared.max_connections = settings->sessions_max;
+    memcached->shared.evicts = settings->when_full == WHEN_FULL_EVICT;
+    if (memcached->shared.settings->memcached_max_value >= budget)
         log_warning("the memcached protocol cannot store values as large as memcached.max_value, "
                     "because its buffers may take only half of sessions.memory; raise that");
-}
-
-static void stop_listeners(void *state)
-{
-    struct memcached *memcached = state;
-
-    while (memcached->port_count > 0)
-        listener_stop(&memcached->ports[--memcached->port_count].listener);
 }
 
 static void stop(void *state)
 {
     struct memcached *memcached = state;
 
-    if (memcached->host->running)
-        loop_call(&memcached->front.server->control, stop_listeners, memcached);
-    else
-        stop_listeners(memcached);
+    front_stop(memcached->front, memcached->host->running);
 }
 
-static enum status close_front(void *state, struct error *err)
+static enum status close_service(void *state, struct error *err)
 {
-    struct mc_front *front = &((struct memcached *)state)->front;
-
     (void)err;
-    /* Jobs that are still posted lie in the memory that is about to be freed. */
-    front->closing = true;
-    for (uint32_t i = 0; i < front->home_count; i++)
-        while (loop_run_jobs(&front->homes[i].worker->loop))
-            continue;
-
-    for (uint32_t i = 0; i < front->home_count; i++) {
-        struct mc_home *home = &front->homes[i];
-
-        LIST_EACH (node, &home->connections)
-            mc_connection_close(CONTAINER_OF(node, struct mc_connection, listed));
-        loop_cancel_timer(&home->sweep);
-        loop_cancel_timer(&home->flush_timer);
-        local_close(home->local);
-    }
-    free(front->homes);
+    front_close(memcached_front(state));
     free(state);
     return STATUS_OK;
 }
 
-static enum status open_homes(struct mc_front *front, struct error *err)
+static enum status open_service(struct service_host *host, void **state, struct error *err)
 {
-    uint32_t workers = front->server->config.workers;
+    const struct settings *settings = host->settings;
+    uint32_t workers = host->server->config.workers;
+    struct front_config config = {.name = "memcached",
+                                  .clear_command = "flush_all",
+                                  .refusal = "ERROR Too many open connections\r\n",
+                                  .open_connections = &host->server->counters.sessions_memcached,
+                                  .choose = choose_protocol};
 
-    front->homes = aligned_alloc(CACHE_LINE, workers * sizeof *front->homes);
-    if (!front->homes)
-        return FAIL(err, STATUS_NO_MEMORY, "out of memory");
-    for (; front->home_count < workers; front->home_count++) {
-        enum status status = mc_home_open(&front->homes[front->home_count], front,
-                                          front->server->workers[front->home_count], err);
-        if (status == STATUS_LIMIT)
-            return FAIL(err, status,
-                        "sessions.memory is too small for the lanes between %u workers; raise it, "
-                        "or lower workers",
-                        workers);
-        if (status != STATUS_OK)
-            return status;
-    }
-    return STATUS_OK;
-}
-
-static enum status open_ports(struct memcached *memcached, struct error *err)
-{
-    const struct socket_addresses *addresses =
-        &memcached->front.settings->memcached_listen.resolved;
-
-    for (; memcached->port_count < addresses->count; memcached->port_count++) {
-        const struct sockaddr_storage *address = &addresses->items[memcached->port_count];
-        struct mc_port *port = &memcached->ports[memcached->port_count];
-        int fd;
-
-        port->front = &memcached->front;
-        port->listener.accepted = take_client;
-        sockaddr_format(port->address, address);
-
-        enum status status = listener_bind(address, &fd, err);
-        if (status == STATUS_OK)
-            status = listener_start(&port->listener, &port->front->server->control, fd, err);
-        if (status != STATUS_OK)
-            return status;
-        log_info("serving the memcached protocol on %s", port->address);
-    }
-    return STATUS_OK;
-}
-
-static enum status open_front(struct service_host *host, void **state, struct error *err)
-{
-    if (host->settings->memcached_listen.count == 0)
+    if (settings->memcached_listen.count == 0)
         return STATUS_OK;
 
-    struct memcached *memcached = calloc(1, sizeof *memcached);
+    struct memcached *memcached =
+        aligned_alloc(CACHE_LINE, sizeof *memcached + workers * sizeof(struct mc_worker));
     if (!memcached)
         return FAIL(err, STATUS_NO_MEMORY, "memcached.listen: out of memory");
-    memcached->host = host;
-    memcached->front.server = memcached->front.budget.server = host->server;
-    memcached->front.settings = host->settings;
-    memcached->front.max_value = host->settings->memcached_max_value;
-    reload(memcached, host->settings);
+    *memcached =
+        (struct memcached){.host = host, .shared = {.server = host->server, .settings = settings}};
 
-    enum status status = open_ports(memcached, err);
-    if (status == STATUS_OK)
-        status = open_homes(&memcached->front, err);
+    enum status status = front_open(host->server, &config, &settings->memcached_listen.resolved,
+                                    &memcached->front, err);
     if (status != STATUS_OK) {
         error_prefix(err, "memcached.listen");
-        stop_listeners(memcached);
-        close_front(memcached, err);
+        free(memcached);
         return status;
     }
+    for (uint32_t i = 0; i < workers; i++) {
+        memcached->workers[i] = (struct mc_worker){.max_value = settings->memcached_max_value,
+                                                   .shared = &memcached->shared};
+        front_context(memcached->front, i)->state = &memcached->workers[i];
+    }
+    reload(memcached, settings);
     *state = memcached;
     return STATUS_OK;
 }
 
+struct front *memcached_front(void *state)
+{
+    return ((struct memcached *)state)->front;
+}
+
 const struct service memcached_service = {
-    .open = open_front, .reload = reload, .stop = stop, .close = close_front};
+    .open = open_service, .reload = reload, .stop = stop, .close = close_service};

@@ -4,3 +4,6 @@
 #include "daemon/serve/service.h"
 
 extern const struct service memcached_service;
+
+/* The engine behind the state that the service's open() has made. */
+struct front *memcached_front(void *state);

@@ -1,0 +1,73 @@
+#include "daemon/base/log.h"
+#include "daemon/front/engine/private.h"
+#include "proto/base/clock.h"
+
+static bool resume(struct front_sender *sender)
+{
+    struct front_clear *clear = CONTAINER_OF(sender, struct front_clear, sender);
+    struct front_worker *worker = clear->worker;
+    struct wire_op op = {.code = OP_CLEAR, .options = OP_NUMBER, .number = clear->cursor};
+
+    if (clear->finished)
+        clear->done(clear);
+    else if (front_send(worker, worker->context.worker, &op))
+        front_await_replies(worker, sender);
+    else
+        return false;
+    return true;
+}
+
+static bool collect(struct front_sender *sender)
+{
+    struct front_clear *clear = CONTAINER_OF(sender, struct front_clear, sender);
+    struct wire_reply reply;
+
+    if (!front_receive(clear->worker, clear->worker->context.worker, &reply))
+        return false;
+    clear->status = reply.status;
+    clear->cursor = reply.fields & REPLY_NUMBER ? reply.number : 0;
+    clear->finished = clear->status != STATUS_OK || clear->cursor == 0;
+    return true;
+}
+
+void front_clear_start(struct front_clear *clear, struct front_worker *worker,
+                       void (*done)(struct front_clear *clear))
+{
+    *clear = (struct front_clear){.worker = worker, .done = done};
+    front_sender_init(&clear->sender, resume, collect);
+    front_wake(worker, &clear->sender);
+}
+
+static void end_scheduled_clear(struct front_clear *clear)
+{
+    struct front_worker *worker = clear->worker;
+
+    if (clear->status != STATUS_OK)
+        log_error("a delayed %s left keys behind: %s; send it again",
+                  worker->context.front->config.clear_command, status_text(clear->status));
+    ASSERT(worker->clears_due > 0);
+    if (--worker->clears_due > 0)
+        front_clear_start(clear, worker, end_scheduled_clear);
+}
+
+static void start_scheduled_clear(struct timer *timer)
+{
+    struct front_worker *worker = CONTAINER_OF(timer, struct front_worker, clear_timer);
+
+    if (worker->clears_due++ == 0)
+        front_clear_start(&worker->scheduled_clear, worker, end_scheduled_clear);
+}
+
+void front_schedule_clear(struct front_context *context, uint64_t delay_ms)
+{
+    struct front_worker *worker = front_worker_of(context);
+
+    worker->clear_timer.fire = start_scheduled_clear;
+    loop_set_timer(&worker->host->loop, &worker->clear_timer,
+                   clock_now_ns() + delay_ms * NS_PER_MS);
+}
+
+void front_cancel_clear(struct front_context *context)
+{
+    loop_cancel_timer(&front_worker_of(context)->clear_timer);
+}

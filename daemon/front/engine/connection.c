@@ -1,0 +1,337 @@
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/front/engine/connection_private.h"
+
+enum {
+    MAX_UNSENT = 128 << 10, /* no round starts while the output holds more than this */
+    /* Ending a watch and starting it again takes two system calls, and most waits are short. */
+    MAX_IGNORED_EVENTS = 8,
+    MAX_STARVING_MS = 10000 /* how long a request may wait for memory */
+};
+
+static const char *protocol_name(const struct front_connection *connection)
+{
+    return connection->batch.worker->context.front->config.name;
+}
+
+void front_connection_close(struct front_connection *connection)
+{
+    struct front_worker *worker = connection->batch.worker;
+    struct front *front = worker->context.front;
+
+    ASSERT(front->closing || list_is_empty(&connection->sender.listed));
+    loop_unwatch(&worker->host->loop, &connection->watch);
+    list_remove(&connection->listed);
+    list_remove(&connection->swept);
+    front_buffer_close(&connection->batch.in);
+    front_buffer_close(&connection->batch.out);
+    worker->host->sockets--;
+    worker->connection_count--;
+    counter_add_shared(front->config.open_connections, -1);
+    server_refund(front->server, sizeof *connection);
+    server_dismiss(front->server);
+    close(connection->watch.fd);
+    free(connection);
+}
+
+void front_connection_wake(struct front_connection *connection)
+{
+    connection->activity = FRONT_BUSY;
+    front_wake(connection->batch.worker, &connection->sender);
+}
+
+/* Starts to wait. If that fails, the connection is closed, so do not touch it afterwards. */
+static void await(struct front_connection *connection, enum front_activity activity)
+{
+    uint32_t events = activity == FRONT_AWAITS_INPUT    ? EPOLLIN
+                      : activity == FRONT_AWAITS_OUTPUT ? EPOLLOUT
+                                                        : 0;
+    struct error err;
+
+    connection->activity = activity;
+    connection->ignored_events = 0;
+    if (UNLIKELY(front_batch_is_grown(&connection->batch) || activity == FRONT_AWAITS_MEMORY))
+        front_sweep_join(connection);
+    if (connection->watch.events != events &&
+        loop_watch(&connection->batch.worker->host->loop, &connection->watch, events, &err) !=
+            STATUS_OK) {
+        log_warning("closed the %s client %s: %s", protocol_name(connection), connection->peer,
+                    err.text);
+        front_connection_close(connection);
+    }
+}
+
+/* Returns whether all output has been sent. If not, the connection waits or has been closed. */
+static bool send_output(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+    struct front_context *context = &batch->worker->context;
+    struct bytes output = front_buffer_contents(&batch->out);
+
+    if (output.size == 0)
+        return true;
+
+    ssize_t sent = send(connection->watch.fd, output.data, output.size, MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) {
+        front_connection_close(connection);
+        return false;
+    }
+    if (sent > 0) {
+        front_buffer_take(&batch->out, (size_t)sent);
+        context->traffic.bytes_written += (size_t)sent;
+        connection->active_ms = context->unix_ms;
+    }
+    if ((size_t)sent == output.size)
+        return true;
+    await(connection, FRONT_AWAITS_OUTPUT);
+    return false;
+}
+
+enum room { ROOM_MADE, ROOM_AWAITED, ROOM_DENIED };
+
+static enum room make_room(struct front_connection *connection, struct front_buffer *buffer,
+                           size_t room)
+{
+    uint64_t now_ms = connection->batch.worker->context.unix_ms;
+
+    if (front_buffer_reserve(buffer, room)) {
+        /* The time spent waiting for memory must not count as a stall of the client. */
+        if (connection->starved_ms != 0)
+            connection->active_ms = now_ms;
+        connection->starved_ms = 0;
+        return ROOM_MADE;
+    }
+    if (connection->starved_ms == 0)
+        connection->starved_ms = now_ms;
+
+    size_t size = front_buffer_size(buffer) + room;
+    if (size <= buffer->budget->limit && now_ms < connection->starved_ms + MAX_STARVING_MS) {
+        await(connection, FRONT_AWAITS_MEMORY);
+        return ROOM_AWAITED;
+    }
+    log_warning("refused a request of the %s client %s: it needs a buffer of %zu bytes, and all "
+                "such buffers may take half of sessions.memory; raise sessions.memory",
+                protocol_name(connection), connection->peer, size);
+    connection->starved_ms = 0;
+    return ROOM_DENIED;
+}
+
+/* Every whole request that has come is answered, and the answers are sent. */
+static void await_request(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+    bool needs_value = batch->stop.verdict == FRONT_NEEDS_VALUE;
+
+    if (batch->stop.verdict == FRONT_ENDS) {
+        if (batch->parser.fault)
+            log_info("closed the %s client %s: %s", protocol_name(connection), connection->peer,
+                     batch->parser.fault);
+        front_connection_close(connection);
+        return;
+    }
+
+    ASSERT(!needs_value || batch->stop.size > front_buffer_size(&batch->in));
+    enum room room =
+        make_room(connection, &batch->in,
+                  needs_value ? batch->stop.size - front_buffer_size(&batch->in) : FRONT_MIN_READ);
+    if (room == ROOM_MADE) {
+        await(connection, FRONT_AWAITS_INPUT);
+    } else if (room == ROOM_DENIED && needs_value) {
+        front_batch_refuse_value(batch);
+        front_connection_wake(connection);
+    } else if (room == ROOM_DENIED) {
+        front_connection_close(connection);
+    }
+}
+
+/* Returns whether the output has room for a round. If not, the connection waits or is closed. */
+static bool prepare_output(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+    size_t room = MAX(connection->room_wanted, FRONT_INLINE_ANSWER);
+
+    if (front_buffer_size(&batch->out) >= MAX_UNSENT || !front_buffer_reserve(&batch->out, room)) {
+        if (!send_output(connection))
+            return false;
+
+        enum room made = make_room(connection, &batch->out, room);
+        if (made == ROOM_AWAITED)
+            return false;
+        if (made == ROOM_DENIED)
+            front_batch_fail_first(batch, STATUS_NO_MEMORY);
+    }
+    connection->room_wanted = 0;
+    connection->starved_ms = 0;
+    return true;
+}
+
+static void end_slow_request(struct front_slow *slow)
+{
+    struct front_slow_run *run = front_run_of(slow);
+    struct front_connection *connection = CONTAINER_OF(run, struct front_connection, slow_run);
+
+    connection->room_wanted = run->room_wanted;
+    if (run->room_wanted == 0)
+        front_batch_end_first(&connection->batch, slow->status);
+    front_connection_wake(connection);
+}
+
+static void start_slow_request(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+    struct front_slow_run *run = &connection->slow_run;
+
+    run->slow.request = front_batch_first(batch);
+    run->protocol = batch->protocol;
+    run->out = &batch->out;
+    run->origin = batch->worker;
+    run->done = end_slow_request;
+    front_slow_start(run);
+}
+
+static bool resume(struct front_sender *sender)
+{
+    struct front_connection *connection = CONTAINER_OF(sender, struct front_connection, sender);
+    struct front_batch *batch = &connection->batch;
+
+    if (batch->broken) {
+        if (send_output(connection))
+            front_connection_close(connection);
+        return true;
+    }
+    if (front_batch_is_empty(batch) && !front_batch_parse(batch)) {
+        if (send_output(connection))
+            await_request(connection);
+        return true;
+    }
+    if (!prepare_output(connection))
+        return true;
+
+    enum front_round round = front_batch_send(batch);
+    if (round == FRONT_ROUND_SENT)
+        front_await_replies(batch->worker, sender);
+    else if (round == FRONT_ROUND_ANSWERED)
+        front_connection_wake(connection);
+    else if (round == FRONT_ROUND_SLOW)
+        start_slow_request(connection);
+    return round != FRONT_ROUND_RING_FULL;
+}
+
+static bool collect(struct front_sender *sender)
+{
+    return front_batch_collect(&CONTAINER_OF(sender, struct front_connection, sender)->batch);
+}
+
+static void receive_input(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+    struct front_context *context = &batch->worker->context;
+    uint8_t *room = front_buffer_room(&batch->in);
+    size_t room_size = batch->in.capacity - batch->in.end;
+
+    /* A read of no bytes would look like the client's hang-up. */
+    ASSERT(room_size > 0 && front_batch_is_empty(batch));
+    ssize_t size = recv(connection->watch.fd, room, room_size, 0);
+    if (size < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (size > 0 && !batch->protocol)
+        batch->protocol = context->front->config.choose(room[0], connection->peer);
+    if (size <= 0 || !batch->protocol) {
+        front_connection_close(connection);
+        return;
+    }
+    front_batch_add_input(batch, room + size);
+    context->traffic.bytes_read += (size_t)size;
+    connection->active_ms = context->front->server->config.unix_ms();
+    front_connection_wake(connection);
+}
+
+static void take_event(struct watch *watch, uint32_t events)
+{
+    struct front_connection *connection = CONTAINER_OF(watch, struct front_connection, watch);
+
+    (void)events; /* the next call on the socket finds an error or a hang-up */
+    if (connection->activity == FRONT_AWAITS_INPUT)
+        receive_input(connection);
+    else if (connection->activity == FRONT_AWAITS_OUTPUT)
+        front_connection_wake(connection);
+    else if (++connection->ignored_events > MAX_IGNORED_EVENTS)
+        loop_unwatch(&connection->batch.worker->host->loop, watch);
+}
+
+static void adopt(struct job *job)
+{
+    struct front_connection *connection = CONTAINER_OF(job, struct front_connection, adopt);
+    struct front_worker *worker = connection->batch.worker;
+
+    list_append(&worker->connections, &connection->listed);
+    worker->host->sockets++;
+    worker->context.traffic.connections++;
+    connection->active_ms = worker->context.front->server->config.unix_ms();
+    await(connection, FRONT_AWAITS_INPUT);
+}
+
+static struct front_connection *allocate(struct server *server)
+{
+    if (!server_admit(server))
+        return NULL;
+    if (server_charge(server, sizeof(struct front_connection))) {
+        struct front_connection *connection = malloc(sizeof *connection);
+
+        if (connection)
+            return connection;
+        server_refund(server, sizeof *connection);
+    }
+    server_dismiss(server);
+    return NULL;
+}
+
+bool front_connection_open(struct front_worker *worker, int fd, const char *peer,
+                           const char *listen_address)
+{
+    struct front *front = worker->context.front;
+    struct front_connection *connection = allocate(front->server);
+
+    if (!connection)
+        return false;
+    /* The buffers' pages stay untouched until they are needed. */
+    memset(connection, 0, offsetof(struct front_connection, in));
+    connection->watch = (struct watch){.ready = take_event, .fd = fd};
+    front_sender_init(&connection->sender, resume, collect);
+    connection->adopt.run = adopt;
+    connection->listen_address = listen_address;
+    snprintf(connection->peer, sizeof connection->peer, "%s", peer);
+    list_init(&connection->swept);
+    connection->batch.worker = worker;
+    connection->batch.parser.context = &worker->context;
+    front_buffer_init(&connection->batch.in, connection->in, &front->budget);
+    front_buffer_init(&connection->batch.out, connection->out, &front->budget);
+
+    worker->connection_count++;
+    counter_add_shared(front->config.open_connections, 1);
+    loop_post(&worker->host->loop, &connection->adopt);
+    return true;
+}
+
+void front_each_client(struct front_context *context,
+                       void (*visit)(void *argument, const struct front_client *client),
+                       void *argument)
+{
+    LIST_EACH (node, &front_worker_of(context)->connections) {
+        const struct front_connection *connection =
+            CONTAINER_OF(node, struct front_connection, listed);
+        struct front_client client = {.fd = connection->watch.fd,
+                                      .peer = connection->peer,
+                                      .listen_address = connection->listen_address,
+                                      .activity = connection->activity,
+                                      .idle_ms = context->unix_ms -
+                                                 MIN(connection->active_ms, context->unix_ms)};
+
+        visit(argument, &client);
+    }
+}

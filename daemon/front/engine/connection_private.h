@@ -1,0 +1,50 @@
+/*
+ * A client's socket. It reads only when all that it has read is answered, and it runs no requests
+ * while the client leaves many answers unread.
+ *
+ * Threads: its worker's, except where noted.
+ */
+#pragma once
+
+#include "daemon/front/engine/batch_private.h"
+#include "daemon/front/engine/slow_private.h"
+#include "proto/link/address.h"
+
+enum { FRONT_MIN_READ = 4096 }; /* the room that the input needs while it awaits a request */
+
+struct front_connection {
+    struct watch watch;
+    struct front_sender sender;
+    enum front_activity activity;
+    uint32_t ignored_events; /* that came while it was not waiting for its socket */
+    uint64_t active_ms;      /* when bytes last came or went, or a wait for memory ended */
+    uint64_t starved_ms;     /* since when it has been waiting for memory, or 0 */
+    size_t room_wanted;      /* in the output, for the first request */
+    struct list listed;
+    struct list swept;
+    struct job adopt;
+
+    struct front_batch batch;
+    struct front_slow_run slow_run;
+
+    char peer[ENDPOINT_TEXT_SIZE];
+    const char *listen_address;
+    uint8_t in[FRONT_BUFFER_BASE];
+    uint8_t out[FRONT_BUFFER_BASE];
+};
+
+/*
+ * Any thread. Takes fd, and hands it to the worker. False, with fd still the caller's, if a limit
+ * on sessions forbids it. listen_address must outlive the connection.
+ */
+bool front_connection_open(struct front_worker *worker, int fd, const char *peer,
+                           const char *listen_address);
+
+/* Gives a turn to a connection that waits. */
+void front_connection_wake(struct front_connection *connection);
+
+/* Only while none of its requests is running, or after the server has stopped. */
+void front_connection_close(struct front_connection *connection);
+
+/* sweep.c: takes on a connection that starts to wait while it has, or needs, a grown buffer. */
+void front_sweep_join(struct front_connection *connection);

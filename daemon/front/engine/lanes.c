@@ -1,0 +1,52 @@
+#include "daemon/front/engine/private.h"
+#include "daemon/link/local.h"
+
+enum status front_lanes_open(struct front_worker *worker, struct error *err)
+{
+    struct server *server = worker->context.front->server;
+    enum status status = local_open(server, worker->host, &worker->turn, &worker->lanes, err);
+
+    if (status == STATUS_LIMIT)
+        return FAIL(err, status,
+                    "sessions.memory is too small for the lanes between %u workers; raise it, "
+                    "or lower workers",
+                    server->config.workers);
+    return status;
+}
+
+void front_lanes_close(struct front_worker *worker)
+{
+    local_close(worker->lanes);
+}
+
+bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_op *op)
+{
+    return local_send(worker->lanes, owner, op);
+}
+
+bool front_receive(struct front_worker *worker, uint32_t owner, struct wire_reply *reply)
+{
+    while (local_receive(worker->lanes, owner, reply)) {
+        /* The reply to a move comes whenever the move ends, and has no place in the order. */
+        if (LIKELY(!(reply->fields & REPLY_MOVED)))
+            return true;
+        front_transaction_moved(worker, reply);
+    }
+    return false;
+}
+
+void front_lanes_poll(struct front_worker *worker)
+{
+    struct wire_reply reply;
+
+    for (uint32_t i = 0; i < worker->context.front->worker_count; i++) {
+        bool has_stray_reply = front_receive(worker, i, &reply);
+
+        ASSERT(!has_stray_reply);
+    }
+}
+
+void front_lanes_flush(struct front_worker *worker)
+{
+    local_flush(worker->lanes);
+}

@@ -1,0 +1,145 @@
+/*
+ * A front, and its part on each worker. That part has the connections that live on the worker's
+ * loop and the transactions on the worker's keys, and gives them turns at its lanes.
+ *
+ * Threads: the worker's, except where noted.
+ */
+#pragma once
+
+#include "daemon/base/assert.h"
+#include "daemon/front/engine/buffer_private.h"
+#include "daemon/front/engine/front.h"
+
+struct front_port;
+struct local;
+
+/* It does not change while the server runs, apart from what is atomic. */
+struct front {
+    struct front_config config;
+    struct server *server;
+    uint32_t worker_count;
+    struct front_worker *workers;
+    uint32_t port_count;
+    struct front_port *ports;
+    struct front_budget budget;
+    _Atomic uint64_t refusals;
+    _Atomic uint64_t shortage_ns; /* when a connection last had to wait for memory, or 0 */
+    bool closing; /* the threads have stopped, and jobs that are still posted must do nothing */
+};
+
+/*
+ * A connection, a transaction or a clear: something that sends operations when its turn comes. It
+ * is in its worker's `ready` list, in its `sent` list, or in neither while it waits for an event.
+ */
+struct front_sender {
+    /* Takes its turn. Returns false, and keeps its place, if a full ring let it send nothing. */
+    bool (*resume)(struct front_sender *sender);
+    /* Takes the replies to what it sent. Returns true once it has them all, and is then ready. */
+    bool (*collect)(struct front_sender *sender);
+    struct list listed;
+};
+
+static inline void front_sender_init(struct front_sender *sender,
+                                     bool (*resume)(struct front_sender *sender),
+                                     bool (*collect)(struct front_sender *sender))
+{
+    sender->resume = resume;
+    sender->collect = collect;
+    list_init(&sender->listed);
+}
+
+/* The removal of all of one worker's keys, one step for each turn. */
+struct front_clear {
+    struct front_sender sender;
+    struct front_worker *worker;
+    void (*done)(struct front_clear *clear);
+    uint64_t cursor;
+    enum status status;
+    bool finished;
+};
+
+struct front_worker {
+    /* Any thread may read these two. */
+    _Alignas(CACHE_LINE) atomic_uint contended; /* transactions that other writers keep undoing */
+    atomic_uint connection_count;
+
+    _Alignas(CACHE_LINE) struct front_context context;
+    struct worker *host; /* the server's worker, whose thread and loop this is */
+    struct local *lanes;
+    struct job turn;
+    bool turn_is_due;
+    struct list ready;
+    struct list sent; /* in the order of sending, which is also that of each lane's replies */
+
+    struct list connections;
+    struct list swept; /* the connections that have a grown buffer, or wait for one */
+    struct timer sweep;
+
+    /* Only the first transaction in each queue runs. It uses the hold with the queue's number. */
+    struct list transactions[WIRE_HOLDS];
+
+    struct timer clear_timer;
+    struct front_clear scheduled_clear;
+    uint32_t clears_due; /* scheduled clears whose time has come, with the one under way */
+};
+
+static inline struct front_worker *front_worker_of(struct front_context *context)
+{
+    return CONTAINER_OF(context, struct front_worker, context);
+}
+
+/* The request's key as the store knows it. It may lie in scratch. */
+static inline struct bytes front_key(const struct front_protocol *protocol,
+                                     const struct front_request *request,
+                                     uint8_t scratch[WIRE_MAX_KEY])
+{
+    return UNLIKELY(front_has(request, FRONT_ENCODED_KEY))
+               ? protocol->decode_key(request->key, scratch)
+               : request->key;
+}
+
+/* scheduler.c */
+
+/* Before the server starts. */
+enum status front_worker_open(struct front_worker *worker, struct front *front, uint32_t index,
+                              struct error *err);
+
+/* Brings the context's time up to date. */
+void front_read_clock(struct front_worker *worker);
+
+/* Gives a turn to a sender that is in no list. */
+void front_wake(struct front_worker *worker, struct front_sender *sender);
+
+/* For resume() to call once it has sent operations that have replies. */
+static inline void front_await_replies(struct front_worker *worker, struct front_sender *sender)
+{
+    list_append(&worker->sent, &sender->listed);
+}
+
+/* lanes.c, the only way from the engine to the store. A key's owner is the worker that has it. */
+
+enum status front_lanes_open(struct front_worker *worker, struct error *err);
+void front_lanes_close(struct front_worker *worker);
+
+/* Returns false if the lane's ring is full. The worker gets a turn when it has room again. */
+bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_op *op);
+
+/* For collect() to call: the lane's next reply. Its payload is valid until the next call. */
+bool front_receive(struct front_worker *worker, uint32_t owner, struct wire_reply *reply);
+
+/* While no reply is awaited: takes the ends of moves, and news of room in the rings. */
+void front_lanes_poll(struct front_worker *worker);
+
+/* Lets all that this turn has sent leave. */
+void front_lanes_flush(struct front_worker *worker);
+
+/* transaction.c */
+
+/* Takes the reply to a move that one of the worker's transactions has started. */
+void front_transaction_moved(struct front_worker *worker, const struct wire_reply *reply);
+
+/* clear.c */
+
+/* Calls done once the keys are gone or clear->status says why they are not. */
+void front_clear_start(struct front_clear *clear, struct front_worker *worker,
+                       void (*done)(struct front_clear *clear));

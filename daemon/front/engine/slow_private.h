@@ -1,0 +1,65 @@
+/* The engine's side of the slow path, which slow.h describes. */
+#pragma once
+
+#include "daemon/front/engine/private.h"
+#include "daemon/front/engine/slow.h"
+
+/*
+ * A request on one key that takes several operations: an update, or one whose value is too large
+ * to go inline. It runs on the key's owner, where transactions on one key wait for each other, so
+ * that a front's clients never make each other start again.
+ */
+struct front_transaction {
+    struct front_sender sender;
+    struct list queued;
+    struct bytes key;
+    uint8_t hold;
+    uint8_t phase;
+    bool must_release; /* the hold has a value that was read, and no move is going to free it */
+    uint32_t conflicts;
+    uint64_t give_up_ms;
+    struct wire_op op; /* the next to send */
+    struct front_plan plan;
+    uint8_t
+        *answer_end; /* of an answer that was written early, to receive the value that is read */
+
+    /* The value that is being moved. */
+    uint64_t address;
+    uint32_t size;
+    uint32_t moved;
+
+    uint8_t piece[PIECE_SIZE];
+    uint8_t decoded_key[WIRE_MAX_KEY];
+};
+
+struct front_slow_run {
+    struct front_slow slow;
+
+    /* The connection sets these, and slow.request. */
+    const struct front_protocol *protocol;
+    struct front_buffer *out; /* has room for an answer with an inline value */
+    struct front_worker *origin;
+    front_step *done; /* runs at the origin */
+
+    /* If not 0 at the end, nothing has happened, because the output could not get this room. */
+    size_t room_wanted;
+
+    size_t output_before;
+    front_step *step; /* the next to run */
+    struct job job;
+    union {
+        struct front_transaction transaction;
+        struct front_clear clear;
+    };
+};
+
+static inline struct front_slow_run *front_run_of(struct front_slow *slow)
+{
+    return CONTAINER_OF(slow, struct front_slow_run, slow);
+}
+
+/* On the origin's thread. */
+void front_slow_start(struct front_slow_run *run);
+
+/* The first step of every request that is not FRONT_CUSTOM. */
+front_step front_transaction_start;

@@ -1,0 +1,364 @@
+/*
+ * A transaction reads, plans, and writes if the key is still as it was read. A large value passes
+ * through the room in the connection's output: one that is returned goes straight to its place in
+ * the answer, and one that is rewritten is put together there. So no hold ever waits for a client.
+ */
+#include "daemon/front/engine/slow_private.h"
+
+enum {
+    /* After this many, the front's plain writes to the worker queue up behind the transaction. */
+    CONTENDED_CONFLICTS = 2,
+    GIVE_UP_MS = 10000 /* on a key that kvd's own clients rewrite without a pause */
+};
+
+/* What the transaction's next operation is for. */
+enum transaction_phase { READING, FETCHING, RESERVING, FILLING, WRITING, FINISHED };
+
+static struct front_slow_run *run_of(struct front_transaction *transaction)
+{
+    return CONTAINER_OF(transaction, struct front_slow_run, transaction);
+}
+
+static struct front_worker *worker_of(struct front_transaction *transaction)
+{
+    return front_worker_of(run_of(transaction)->slow.context);
+}
+
+static bool starts_with_read(struct front_transaction *transaction)
+{
+    return run_of(transaction)->slow.request->kind != FRONT_WRITE;
+}
+
+static void prepare_move(struct front_transaction *transaction, enum transaction_phase phase)
+{
+    uint32_t offset = transaction->moved;
+    uint32_t size = MIN(transaction->size - offset, WIRE_MAX_MOVE);
+
+    piece_encode(transaction->piece, &(struct piece){transaction->address + offset, size, 0});
+    transaction->phase = (uint8_t)phase;
+    transaction->op = (struct wire_op){.code = OP_MOVE,
+                                       .options = OP_HOLD | OP_RANGE | OP_NUMBER | OP_VALUE,
+                                       .value = bytes_of(transaction->piece, PIECE_SIZE),
+                                       .number = transaction->hold,
+                                       .offset = offset,
+                                       .length = size,
+                                       .hold = transaction->hold};
+    transaction->moved += size;
+    if (phase == FETCHING && transaction->moved == transaction->size)
+        transaction->op.options |= OP_LAST;
+}
+
+static void start_moving(struct front_transaction *transaction, struct bytes value,
+                         enum transaction_phase phase)
+{
+    ASSERT(value.size > WIRE_MAX_INLINE);
+    transaction->address = address_of(value.data);
+    transaction->size = (uint32_t)value.size;
+    transaction->moved = 0;
+    transaction->must_release = false;
+    prepare_move(transaction, phase);
+}
+
+static void end_with(struct front_transaction *transaction, enum status status)
+{
+    transaction->plan.outcome.status = status;
+    transaction->phase = FINISHED;
+}
+
+static void prepare_write(struct front_transaction *transaction)
+{
+    const struct wire_op *write = &transaction->plan.write;
+
+    if (write->code == 0 || transaction->plan.outcome.status != STATUS_OK) {
+        transaction->phase = FINISHED;
+    } else if (write->value.size > WIRE_MAX_INLINE) {
+        transaction->phase = RESERVING;
+        transaction->op = (struct wire_op){.code = OP_RESERVE,
+                                           .options = OP_HOLD | OP_NUMBER,
+                                           .number = write->value.size,
+                                           .hold = transaction->hold};
+    } else {
+        transaction->phase = WRITING;
+        transaction->op = *write;
+        transaction->op.key = transaction->key;
+    }
+}
+
+static void prepare_commit(struct front_transaction *transaction)
+{
+    struct wire_op *op = &transaction->op;
+
+    transaction->phase = WRITING;
+    *op = transaction->plan.write;
+    op->options = (uint16_t)((op->options & ~OP_VALUE) | OP_HOLD);
+    op->key = transaction->key;
+    op->value = bytes_of(NULL, 0);
+    op->hold = transaction->hold;
+}
+
+static void prepare_attempt(struct front_transaction *transaction)
+{
+    const struct front_slow_run *run = run_of(transaction);
+    struct wire_op *op = &transaction->op;
+
+    transaction->answer_end = NULL;
+    transaction->plan = (struct front_plan){0};
+    run->protocol->plan_first(run->slow.request, transaction->key, run->slow.context->unix_ms,
+                              &transaction->plan.write);
+    if (!starts_with_read(transaction)) {
+        prepare_write(transaction);
+        return;
+    }
+
+    transaction->phase = READING;
+    *op = transaction->plan.write;
+    if (front_has(run->slow.request, FRONT_RETURNS_VALUE | FRONT_REWRITES_VALUE)) {
+        ASSERT(op->code == OP_GET);
+        op->options |= OP_HOLD | OP_NUMBER;
+        op->hold = transaction->hold;
+        op->number = WIRE_MAX_VALUE;
+    }
+}
+
+/* Returns room for an answer and a value. If there is none, the transaction ends with no effect. */
+static uint8_t *reserve_output(struct front_transaction *transaction, size_t value_size)
+{
+    struct front_slow_run *run = run_of(transaction);
+    uint8_t *room = front_slow_reserve(&run->slow, FRONT_MAX_ANSWER + value_size);
+
+    if (!room) {
+        run->room_wanted = FRONT_MAX_ANSWER + value_size;
+        transaction->phase = FINISHED;
+    }
+    return room;
+}
+
+/* Writes the answer around the place of the value that was read, and returns that place. */
+static uint8_t *place_in_answer(struct front_transaction *transaction)
+{
+    const struct front_slow_run *run = run_of(transaction);
+    const struct front_outcome *outcome = &transaction->plan.outcome;
+    uint8_t *room = reserve_output(transaction, outcome->size);
+
+    if (!room)
+        return NULL;
+    struct front_answer answer = run->protocol->answer(
+        room, run->slow.request, outcome, bytes_of(NULL, 0), run->slow.context->unix_ms);
+    transaction->answer_end = answer.end;
+    return answer.value;
+}
+
+/* Lays out the value to write around the place of the one that was read, and returns that place. */
+static uint8_t *place_in_new_value(struct front_transaction *transaction)
+{
+    struct front_plan *plan = &transaction->plan;
+    size_t size = plan->before.size + plan->outcome.size + plan->after.size;
+    uint8_t *whole = reserve_output(transaction, size);
+
+    ASSERT(front_has(run_of(transaction)->slow.request, FRONT_REWRITES_VALUE));
+    if (!whole)
+        return NULL;
+    copy_small(whole, plan->before.data, plan->before.size);
+    copy_small(whole + size - plan->after.size, plan->after.data, plan->after.size);
+    plan->write.value = bytes_of(whole, size);
+    return whole + plan->before.size;
+}
+
+/* Returns where the value that was read must go, or NULL if it is not wanted. */
+static uint8_t *place_value(struct front_transaction *transaction)
+{
+    const struct front_plan *plan = &transaction->plan;
+
+    if (plan->outcome.status != STATUS_OK || plan->outcome.created)
+        return NULL;
+    if (front_has(run_of(transaction)->slow.request, FRONT_RETURNS_VALUE))
+        return place_in_answer(transaction);
+    return plan->keeps_value ? place_in_new_value(transaction) : NULL;
+}
+
+static void take_read(struct front_transaction *transaction, const struct wire_reply *reply)
+{
+    const struct front_slow_run *run = run_of(transaction);
+    struct front_plan *plan = &transaction->plan;
+
+    transaction->must_release = reply->fields & REPLY_HELD;
+    run->protocol->plan_rest(run->slow.context, run->slow.request, reply, plan);
+
+    uint8_t *place = place_value(transaction);
+    if (transaction->phase == FINISHED)
+        return;
+    if (!place) {
+        prepare_write(transaction);
+    } else if (reply->payload.size == plan->outcome.size) {
+        copy_small(place, reply->payload.data, reply->payload.size);
+        prepare_write(transaction);
+    } else if (reply->fields & REPLY_HELD) {
+        start_moving(transaction, bytes_of(place, plan->outcome.size), FETCHING);
+    } else {
+        end_with(transaction, STATUS_LIMIT);
+    }
+}
+
+static void take_written(struct front_transaction *transaction, const struct wire_reply *reply)
+{
+    struct front_worker *worker = worker_of(transaction);
+    uint64_t now_ms = worker->context.unix_ms;
+
+    if (reply->status == STATUS_OK && transaction->op.code == OP_PUT)
+        transaction->plan.outcome.version = reply->version;
+    if (reply->status == STATUS_OK || front_is_failure(reply->status) ||
+        !starts_with_read(transaction)) {
+        end_with(transaction, reply->status);
+        return;
+    }
+
+    /* The write's condition failed, so someone has changed the key since it was read. */
+    if (++transaction->conflicts == 1)
+        transaction->give_up_ms = now_ms + GIVE_UP_MS;
+    if (transaction->conflicts == CONTENDED_CONFLICTS)
+        worker->contended++;
+    if (now_ms < transaction->give_up_ms)
+        prepare_attempt(transaction);
+    else
+        end_with(transaction, STATUS_CANCELLED);
+}
+
+static bool collect(struct front_sender *sender)
+{
+    struct front_transaction *transaction = CONTAINER_OF(sender, struct front_transaction, sender);
+    struct front_worker *worker = worker_of(transaction);
+    struct wire_reply reply;
+
+    if (!front_receive(worker, worker->context.worker, &reply))
+        return false;
+    if (transaction->phase == READING) {
+        take_read(transaction, &reply);
+    } else if (transaction->phase == WRITING) {
+        take_written(transaction, &reply);
+    } else {
+        ASSERT(transaction->phase == RESERVING);
+        if (reply.status == STATUS_OK)
+            start_moving(transaction, transaction->plan.write.value, FILLING);
+        else
+            end_with(transaction, reply.status);
+    }
+    return true;
+}
+
+static struct front_transaction *first_in(const struct list *queue)
+{
+    ASSERT(!list_is_empty(queue));
+    return LIST_FIRST_OF(queue, struct front_transaction, queued);
+}
+
+void front_transaction_moved(struct front_worker *worker, const struct wire_reply *reply)
+{
+    ASSERT(reply->number < WIRE_HOLDS);
+    struct front_transaction *transaction = first_in(&worker->transactions[reply->number]);
+
+    ASSERT(transaction->phase == FETCHING || transaction->phase == FILLING);
+    if (reply->status != STATUS_OK) {
+        transaction->must_release = !(transaction->op.options & OP_LAST);
+        end_with(transaction,
+                 front_is_failure(reply->status) ? reply->status : STATUS_TRANSFER_FAILED);
+    } else if (transaction->moved < transaction->size) {
+        prepare_move(transaction, transaction->phase);
+    } else if (transaction->phase == FETCHING) {
+        prepare_write(transaction);
+    } else {
+        prepare_commit(transaction);
+    }
+    front_wake(worker, &transaction->sender);
+}
+
+static void answer(struct front_transaction *transaction)
+{
+    struct front_slow_run *run = run_of(transaction);
+    struct front_slow *slow = &run->slow;
+    const struct front_plan *plan = &transaction->plan;
+    uint8_t *end = transaction->answer_end;
+
+    if (!end || plan->outcome.status != STATUS_OK)
+        end = run->protocol
+                  ->answer(front_buffer_room(run->out), slow->request, &plan->outcome,
+                           plan->write.value, slow->context->unix_ms)
+                  .end;
+    front_slow_commit(slow, end);
+    run->protocol->count(slow->context, slow->request, &plan->outcome);
+    slow->status = plan->outcome.status;
+}
+
+static void run_first(struct front_worker *worker, const struct list *queue)
+{
+    struct front_transaction *transaction = first_in(queue);
+
+    prepare_attempt(transaction);
+    front_wake(worker, &transaction->sender);
+}
+
+static void finish(struct front_transaction *transaction)
+{
+    struct front_slow_run *run = run_of(transaction);
+    struct front_worker *worker = worker_of(transaction);
+    struct list *queue = &worker->transactions[transaction->hold];
+
+    ASSERT(first_in(queue) == transaction);
+    if (run->room_wanted == 0)
+        answer(transaction);
+    if (transaction->conflicts >= CONTENDED_CONFLICTS)
+        worker->contended--;
+    list_remove(&transaction->queued);
+    if (!list_is_empty(queue))
+        run_first(worker, queue);
+    front_slow_finish(&run->slow);
+}
+
+static bool resume(struct front_sender *sender)
+{
+    struct front_transaction *transaction = CONTAINER_OF(sender, struct front_transaction, sender);
+    struct front_worker *worker = worker_of(transaction);
+    uint32_t owner = worker->context.worker;
+
+    if (transaction->must_release) {
+        struct wire_op release = {
+            .code = OP_RELEASE, .options = OP_HOLD, .hold = transaction->hold};
+
+        if (!front_send(worker, owner, &release))
+            return false;
+        transaction->must_release = false;
+    }
+    if (transaction->phase == FINISHED)
+        finish(transaction);
+    else if (!front_send(worker, owner, &transaction->op))
+        return false;
+    else if (transaction->op.code != OP_MOVE)
+        front_await_replies(worker, sender);
+    return true;
+}
+
+static void join_queue(struct front_slow *slow)
+{
+    struct front_transaction *transaction = &front_run_of(slow)->transaction;
+    struct front_worker *worker = front_worker_of(slow->context);
+    struct list *queue = &worker->transactions[transaction->hold];
+
+    list_append(queue, &transaction->queued);
+    if (first_in(queue) == transaction)
+        run_first(worker, queue);
+}
+
+void front_transaction_start(struct front_slow *slow)
+{
+    struct front_slow_run *run = front_run_of(slow);
+    struct front_transaction *transaction = &run->transaction;
+
+    transaction->key = front_key(run->protocol, slow->request, transaction->decoded_key);
+    front_sender_init(&transaction->sender, resume, collect);
+    transaction->must_release = false;
+    transaction->conflicts = 0;
+
+    /* The owner comes from the hash's upper half, so the lower half spreads its keys evenly. */
+    uint64_t hash = placement_hash(transaction->key);
+    transaction->hold = (uint8_t)(hash % WIRE_HOLDS);
+    front_slow_go(slow, placement_worker(hash, slow->context->front->worker_count), join_queue);
+}

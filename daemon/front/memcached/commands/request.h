@@ -1,0 +1,110 @@
+/* One of memcached's commands, parsed. Its bytes are borrowed from the input. */
+#pragma once
+
+#include "daemon/front/engine/protocol.h"
+#include "proto/base/version.h"
+
+/* Clients choose their commands by the first three numbers, so those name the protocol's level. */
+#define MC_VERSION "1.6.18-kvd-" KVD_VERSION
+
+enum {
+    MC_MAX_KEY = 250,
+    MC_MAX_META_WORDS = 19, /* with the command's name and its key */
+    MC_MAX_OPAQUE = 31,
+    MC_MAX_RELATIVE_S = 30 * 24 * 3600 /* a larger expiry time is a Unix time */
+};
+
+enum mc_verb {
+    MC_SAY, /* nothing to do but answer with `line` */
+    MC_GET,
+    MC_STORE,
+    MC_DELETE,
+    MC_TOUCH,
+    MC_ARITHMETIC,
+    MC_DEBUG,
+    MC_FLUSH,
+    MC_STATS,
+    MC_QUIT
+};
+
+enum mc_mode {
+    MC_SET,
+    MC_ADD,
+    MC_REPLACE,
+    MC_APPEND,
+    MC_PREPEND,
+    MC_INCR,
+    MC_DECR,
+    MC_STATS_GENERAL,
+    MC_STATS_SETTINGS,
+    MC_STATS_SLABS,
+    MC_STATS_CONNS,
+    MC_STATS_RESET
+};
+
+enum mc_option {
+    MC_META = 1 << 0,
+    MC_NOREPLY = 1 << 1, /* no answer, not even an error */
+    MC_QUIET = 1 << 2,   /* no answer for a get that misses, or for a change that succeeds */
+    MC_BASE64 = 1 << 3,
+    MC_IF_CAS = 1 << 4,
+    MC_EXPTIME = 1 << 5,
+    MC_VIVIFY = 1 << 6,
+    MC_RECACHE = 1 << 7,
+    MC_INVALIDATE = 1 << 8,
+    MC_WITH_VALUE = 1 << 9,
+    MC_WITH_CAS = 1 << 10,
+    MC_WITH_HIT = 1 << 11,
+    MC_NO_BUMP = 1 << 12,
+    MC_MORE_KEYS = 1 << 13 /* one key of a get, and not its last */
+};
+
+struct mc_request {
+    struct front_request head; /* its key is as sent, and for a get at first all the keys */
+    uint8_t verb;
+    uint8_t mode;
+    uint16_t options;
+    uint32_t flags;
+    const char *line; /* if not NULL, the answer whatever the outcome */
+    uint64_t cas;
+    int32_t exptime;
+
+    /* A get of the classic kind uses none of these. */
+    int32_t vivify;
+    int32_t recache;
+    char letters[MC_MAX_META_WORDS + 1]; /* the meta flags, in the order sent */
+    struct bytes opaque;
+    uint64_t delta;
+    uint64_t initial;
+};
+
+_Static_assert(sizeof(struct mc_request) <= FRONT_REQUEST_SIZE, "the engine has room for it");
+
+static inline const struct mc_request *mc_request_of(const struct front_request *head)
+{
+    return (const struct mc_request *)head;
+}
+
+static inline bool mc_has(const struct mc_request *request, unsigned options)
+{
+    return (request->options & options) != 0;
+}
+
+static inline bool mc_extends(const struct mc_request *request)
+{
+    return request->mode == MC_APPEND || request->mode == MC_PREPEND;
+}
+
+/* An expiry time of the protocol in Unix ms: 0 for never, and long past for a negative one. */
+static inline uint64_t mc_expiry_ms(int32_t exptime, uint64_t now_ms)
+{
+    if (exptime <= 0)
+        return exptime < 0;
+    return (uint64_t)exptime * 1000 + (exptime <= MC_MAX_RELATIVE_S ? now_ms : 0);
+}
+
+/* The whole seconds until an expiry, rounded up. */
+static inline uint64_t mc_seconds_left(uint64_t expires_at_ms, uint64_t now_ms)
+{
+    return expires_at_ms > now_ms ? (expires_at_ms - now_ms - 1) / 1000 + 1 : 0;
+}

@@ -1,0 +1,13 @@
+/* The stats command. It visits each worker, so the counts need no atomics and are up to date. */
+#pragma once
+
+#include "daemon/front/engine/slow.h"
+#include "daemon/front/memcached/commands/request.h"
+
+/* Writes one figure, in at most FRONT_MAX_ANSWER bytes beyond its name and value. Returns the end.
+ */
+typedef uint8_t *mc_stat_writer(uint8_t *out, const struct mc_request *request, const char *name,
+                                const char *value);
+
+/* The protocol's answer() writes what ends the report. */
+void mc_stats_start(struct front_slow *slow, mc_stat_writer *write);
