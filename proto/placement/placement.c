@@ -5,6 +5,7 @@
 #include <xxhash.h>
 
 #include "proto/base/text.h"
+#include "proto/placement/private.h"
 
 bool placement_name_is_valid(const char *text)
 {
@@ -34,33 +35,47 @@ enum status members_add(struct members *members, const char *name, struct error 
     return STATUS_OK;
 }
 
-int members_find(const struct members *members, const char *name)
+int names_find(const char (*names)[WIRE_NAME_SIZE], uint32_t count, const char *name)
 {
-    for (uint32_t i = 0; i < members->count; i++)
-        if (strcmp(members->names[i], name) == 0)
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(names[i], name) == 0)
             return (int)i;
     return -1;
 }
 
-bool members_equal(const struct members *a, const struct members *b)
+bool names_match(const char (*names)[WIRE_NAME_SIZE], uint32_t count, const struct members *members)
 {
-    if (a->count != b->count)
+    if (count != members->count)
         return false;
-    for (uint32_t i = 0; i < a->count; i++)
-        if (strcmp(a->names[i], b->names[i]) != 0)
+    for (uint32_t i = 0; i < count; i++)
+        if (strcmp(names[i], members->names[i]) != 0)
             return false;
     return true;
 }
 
-char *members_format(char *out, size_t capacity, const struct members *members)
+char *names_format(char *out, size_t capacity, const char (*names)[WIRE_NAME_SIZE], uint32_t count)
 {
     size_t used = 0;
 
     out[0] = '\0';
-    for (uint32_t i = 0; i < members->count && used < capacity; i++)
-        used +=
-            (size_t)snprintf(out + used, capacity - used, "%s%s", i ? "," : "", members->names[i]);
+    for (uint32_t i = 0; i < count && used < capacity; i++)
+        used += (size_t)snprintf(out + used, capacity - used, "%s%s", i ? "," : "", names[i]);
     return out;
+}
+
+int members_find(const struct members *members, const char *name)
+{
+    return names_find(members->names, members->count, name);
+}
+
+bool members_equal(const struct members *a, const struct members *b)
+{
+    return names_match(a->names, a->count, b);
+}
+
+char *members_format(char *out, size_t capacity, const struct members *members)
+{
+    return names_format(out, capacity, members->names, members->count);
 }
 
 uint64_t placement_hash(struct bytes key)
@@ -68,25 +83,7 @@ uint64_t placement_hash(struct bytes key)
     return XXH3_64bits(key.data, key.size);
 }
 
-/* SplitMix64's finalizer. */
-static uint64_t mix(uint64_t x)
-{
-    x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
-    x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
-    return x ^ x >> 31;
-}
-
 uint32_t placement_node(const struct members *members, uint64_t hash)
 {
-    uint32_t best = 0;
-    uint64_t best_score = 0;
-
-    for (uint32_t i = 0; i < members->count; i++) {
-        uint64_t score = mix(hash ^ members->hashes[i]);
-        if (score > best_score) {
-            best = i;
-            best_score = score;
-        }
-    }
-    return best;
+    return rendezvous(members->hashes, members->count, hash);
 }

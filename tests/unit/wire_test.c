@@ -8,6 +8,7 @@
 
 #include "proto/auth/proof.h"
 #include "proto/link/packer.h"
+#include "proto/placement/map.h"
 
 static void assert_bytes(struct bytes got, const char *hex)
 {
@@ -115,6 +116,7 @@ static void placement_is_fixed(void **state)
         {"the quick brown fox jumps over the lazy dog", UINT64_C(0xe4541a9cacf545aa), "alpha", 57},
     };
     struct members members = {0};
+    struct placement_map *map;
     struct error err;
 
     assert_int_equal(members_add(&members, "gamma", &err), STATUS_OK);
@@ -122,12 +124,39 @@ static void placement_is_fixed(void **state)
     assert_int_equal(members_add(&members, "beta", &err), STATUS_OK);
     assert_int_equal(members_add(&members, "beta", &err), STATUS_INVALID);
     assert_int_equal(members_add(&members, "a b", &err), STATUS_INVALID);
+    assert_int_equal(placement_map_of_members(&members, 0, &map, &err), STATUS_OK);
     for (size_t i = 0; i < COUNT_OF(vectors); i++) {
         uint64_t hash = placement_hash(text_bytes(vectors[i].key));
         assert_int_equal(hash, vectors[i].hash);
-        assert_string_equal(members.names[placement_node(&members, hash)], vectors[i].node);
+        assert_string_equal(placement_map_name(map, placement_map_owner(map, hash)),
+                            vectors[i].node);
         assert_int_equal(placement_worker(hash, 64), vectors[i].worker);
     }
+    placement_map_free(map);
+}
+
+static void map_outlives_the_list_that_it_was_made_from(void **state)
+{
+    (void)state;
+    struct members members = {0};
+    struct placement_map *map;
+    struct error err;
+    char text[16];
+
+    assert_int_equal(placement_map_of_members(&members, 0, &map, &err), STATUS_INVALID);
+    assert_int_equal(members_add(&members, "c", &err), STATUS_OK);
+    assert_int_equal(members_add(&members, "b", &err), STATUS_OK);
+    assert_int_equal(placement_map_of_members(&members, 7, &map, &err), STATUS_OK);
+    assert_true(placement_map_matches(map, &members));
+
+    assert_int_equal(members_add(&members, "a", &err), STATUS_OK);
+    assert_false(placement_map_matches(map, &members));
+    assert_int_equal(placement_map_epoch(map), 7);
+    assert_int_equal(placement_map_node_count(map), 2);
+    assert_int_equal(placement_map_find(map, "c"), 1);
+    assert_int_equal(placement_map_find(map, "a"), -1);
+    assert_string_equal(placement_map_format(text, sizeof text, map), "b,c");
+    placement_map_free(map);
 }
 
 static void handshake_and_proofs_are_fixed(void **state)
@@ -287,6 +316,7 @@ int main(void)
         cmocka_unit_test(operation_has_its_fields_in_order),
         cmocka_unit_test(reply_has_its_fields_in_order),
         cmocka_unit_test(placement_is_fixed),
+        cmocka_unit_test(map_outlives_the_list_that_it_was_made_from),
         cmocka_unit_test(handshake_and_proofs_are_fixed),
         cmocka_unit_test(longest_welcome_fits_and_may_grow),
         cmocka_unit_test(frame_with_any_wrong_byte_is_not_run),
