@@ -4,16 +4,13 @@
 
 #include "daemon/bulk/copy.h"
 #include "daemon/link/in_process.h"
-#include "proto/link/packer.h"
+#include "proto/link/requester.h"
 
 /* Every worker may be a home, so there are workers squared lanes. They share this much each. */
 enum { REPLY_BYTES_A_HOME = 1 << 20 };
 
 struct end {
-    struct packer requests;
-    uint32_t published;
-    uint32_t received; /* the last reply frame that has been read whole */
-    uint32_t told;     /* the last one that the worker has been told of */
+    struct requester requester;
     struct group reading;
     size_t reading_at;
 };
@@ -95,8 +92,8 @@ enum status local_open(struct server *server, struct worker *home, struct job *o
         return status;
     }
     for (uint32_t i = 0; i < workers; i++)
-        packer_init(&local->ends[i].requests, &local->session.lanes[i]->rings.requests,
-                    local->session.id, i, false);
+        requester_init(&local->ends[i].requester, &local->session.lanes[i]->rings,
+                       local->session.id, i, REQUESTER_SHARED);
     *result = local;
     return STATUS_OK;
 }
@@ -110,24 +107,19 @@ void local_close(struct local *local)
 
 bool local_send(struct local *local, uint32_t worker, const struct wire_op *op)
 {
-    struct end *end = &local->ends[worker];
-
-    return !local->ended && packer_append_op(&end->requests, op, end->received);
+    return !local->ended && requester_append(&local->ends[worker].requester, op);
 }
 
 void local_flush(struct local *local)
 {
     for (uint32_t i = 0; i < local->workers && !local->ended; i++) {
-        struct end *end = &local->ends[i];
-        packer_seal(&end->requests, end->received);
-        if (end->published == end->requests.sealed &&
-            end->received - end->told <
-                packer_ack_threshold(&local->session.lanes[i]->rings.replies))
+        struct requester *requester = &local->ends[i].requester;
+        requester_seal(requester);
+        if (!requester_has_sealed(requester) && !requester_owes_ack(requester))
             continue;
-        while (end->published != end->requests.sealed)
-            ring_publish(&end->requests.ring, ++end->published);
-        end->told = end->received;
-        in_process_acknowledge(local->session.lanes[i], end->received);
+        while (requester_has_sealed(requester))
+            requester_publish(requester);
+        in_process_acknowledge(local->session.lanes[i], requester_give_ack(requester));
     }
 }
 
@@ -137,12 +129,10 @@ bool local_receive(struct local *local, uint32_t worker, struct wire_reply *repl
 
     /* A group that spans frames has one reply, so `copy` is free again by the next call. */
     while (!local->ended && end->reading_at == end->reading.payload.size) {
-        end->received = end->reading.last_seq;
-        if (ring_peek(&local->session.lanes[worker]->rings.replies, end->received + 1,
-                      local->session.id, local->copy, &end->reading) != STATUS_OK)
+        requester_finish(&end->requester, &end->reading);
+        if (requester_peek(&end->requester, local->copy, &end->reading) != STATUS_OK)
             return false;
         end->reading_at = 0;
-        packer_take_ack(&end->requests, end->reading.ack, end->published);
     }
     if (local->ended)
         return false;
