@@ -25,7 +25,7 @@ libs = $(shell pkg-config --libs $(1)) -pthread -ldl -lm
 WERROR ?=
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wformat=2 -Wno-format-truncation $(WERROR)
 SOURCE_WARNINGS := -Wconversion -Wmissing-prototypes
-KVD_CPPFLAGS = -I. -Iclient/lib -D_GNU_SOURCE $(CPPFLAGS)
+KVD_CPPFLAGS = -I. -Iclient/lib/include -D_GNU_SOURCE $(CPPFLAGS)
 KVD_CFLAGS = -std=gnu11 -g -fPIC -fvisibility=hidden -pthread $(flags_$(VARIANT)) $(CFLAGS)
 LINK = $(CC) $(KVD_CFLAGS) -Wl,--as-needed $(LDFLAGS)
 
@@ -84,7 +84,7 @@ $(BUILD)/lib/libkvd.a: $(LIBRARY_OBJECTS) $(PROTO)
 	@objcopy --localize-hidden -R '.gnu.lto_*' -R '.gnu.debuglto_*' $(BUILD)/obj/libkvd.o
 	$(call quiet,AR)$(AR) rcs $@ $(BUILD)/obj/libkvd.o
 
-$(BUILD)/include/kvd.h: client/lib/kvd.h
+$(BUILD)/include/kvd.h: client/lib/include/kvd.h
 	@install -D -m 644 $< $@
 
 # Each tests/unit/NAME_test.c is a cmocka program. tests/support/ holds what they share.

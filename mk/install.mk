@@ -16,7 +16,7 @@ rpath := $(if $(system_prefix),, -Wl$(comma)-rpath$(comma)$${libdir})
 
 programs := kvd kvctl kvbench
 man_pages := $(patsubst man/%.scd,%,$(wildcard man/*.scd))
-library_calls = ${shell sed -nE 's/^KVD_API [^(]*\b(kvd_\w+)[(].*/\1/p' client/lib/kvd.h}
+library_calls = ${shell sed -nE 's/^KVD_API [^(]*\b(kvd_\w+)[(].*/\1/p' client/lib/include/kvd.h}
 installed_conf = $(DESTDIR)$(SYSCONFDIR)/kvd/kvd.conf
 refresh_libraries = $(if $(DESTDIR),,$(if $(system_prefix),@[ "$$(id -u)" != 0 ] || ldconfig))
 

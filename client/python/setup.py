@@ -13,7 +13,7 @@ ROOT = HERE.parent.parent
 SCRATCH = ROOT / "build" / "setuptools"
 LIBRARY = "build/lib/libkvd.a"
 
-if not (ROOT / "client" / "lib" / "kvd.h").exists():
+if not (ROOT / "client" / "lib" / "include" / "kvd.h").exists():
     raise SystemExit("kvd builds only inside its checkout: run `pip install client/python` or "
                      "`pip wheel client/python` there")
 
@@ -47,7 +47,7 @@ setup(
         "kvd._native",
         sorted(f"native/{source.name}" for source in HERE.glob("native/*.c")),
         depends=[*map(str, HERE.glob("native/*.h")), str(ROOT / LIBRARY)],
-        include_dirs=[str(ROOT / "client" / "lib")],
+        include_dirs=[str(ROOT / "client" / "lib" / "include")],
         extra_compile_args=["-fvisibility=hidden"],
         extra_objects=[str(ROOT / LIBRARY)],
         extra_link_args=["-Wl,--exclude-libs,ALL"])],

@@ -4,7 +4,7 @@
  */
 #include <stdlib.h>
 
-#include "client/lib/environment.h"
+#include "client/lib/api/connect.h"
 #include "proto/wire/op.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -209,9 +209,11 @@ static bool fill(struct environment *environment, void *out, size_t size)
     return true;
 }
 
-static enum status dial(struct environment *environment, struct link **link, struct error *err)
+static enum status dial(struct environment *environment, const struct target *target,
+                        struct link **link, struct error *err)
 {
     (void)environment;
+    (void)target;
     if (server.dialled)
         return FAIL(err, STATUS_UNAVAILABLE, "nothing listens");
     server.dialled = true;

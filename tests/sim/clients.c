@@ -50,10 +50,12 @@ static void sleep_until(struct environment *environment, uint64_t until_ns)
     sim_run(until_ns, &CONTAINER_OF(environment, struct client, environment)->news);
 }
 
-static enum status dial(struct environment *environment, struct link **link, struct error *err)
+static enum status dial(struct environment *environment, const struct target *target,
+                        struct link **link, struct error *err)
 {
     struct client *client = CONTAINER_OF(environment, struct client, environment);
 
+    (void)target;
     return wire_dial(client->lossy, &client->news, link, err);
 }
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "client/lib/environment.h"
+#include "client/lib/api/connect.h"
 #include "daemon/persist/storage.h"
 #include "daemon/serve/server.h"
 #include "tests/support/history.h"

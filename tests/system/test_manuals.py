@@ -81,7 +81,8 @@ def test_the_c_examples_compile():
     blocks = code_blocks(ROOT / "docs/c-api.md", "c")
     assert blocks
     for block in blocks:
-        output("cc", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "client/lib", "-fsyntax-only",
+        output("cc", "-Wall", "-Wextra", "-Werror", "-I", ROOT / "client/lib/include",
+               "-fsyntax-only",
                "-xc", "-", input=block)
 
 

@@ -4,6 +4,10 @@
  *
  * Threads: one at a time. Only dialling and start() may wait. After any failure of a call that
  * is not marked otherwise, the only calls are revoke(), unshare() and close().
+ *
+ * Each link's folder has a function that dials, and returns a link whose control channel works.
+ * It fails with STATUS_UNSUPPORTED if one end has no such transport, and with STATUS_UNAVAILABLE
+ * if nothing answered.
  */
 #pragma once
 
@@ -34,12 +38,6 @@ struct dial {
     const char *rdma_device; /* or NULL */
 };
 
-/* The same with a share of the time that is left, so that later attempts get their turn. */
-struct dial dial_part(const struct dial *dial, uint32_t attempts_left);
-
-/* Waits for poll() events on fd. Fails with STATUS_UNAVAILABLE at the deadline or a cancel. */
-enum status dial_wait(const struct dial *dial, int fd, short events, struct error *err);
-
 /* A buffer as one server reaches it: byte n is at address + n, under key. Zero at first. */
 struct share {
     uint64_t address;
@@ -67,7 +65,7 @@ struct link_ops {
 
     /*
      * Provides this end's rings, which last until close(). The link puts arriving frames into the
-     * reply ring with ring_deliver(), for which *done stays valid and current.
+     * reply ring with ring_deliver(). *done is always the last frame that the lane has read.
      */
     enum status (*open_lane)(struct link *link, const struct lane_grant *grant,
                              const uint32_t *done, struct rings *rings, struct error *err);
@@ -98,14 +96,18 @@ struct link_ops {
     void (*probe)(struct link *link);
 
     /*
-     * Lets the server read and write a buffer. STATUS_AGAIN: ask again after a thorough
-     * receive(). STATUS_UNSUPPORTED or STATUS_LIMIT: not this buffer; the link still works.
-     * Unless it has failed, a share goes to unshare(), pending or not.
+     * Lets the server read and write a buffer. STATUS_PENDING: the server has been asked.
+     * STATUS_AGAIN: it cannot be asked yet. After either, call with the same share after a thorough
+     * receive(). STATUS_UNSUPPORTED or STATUS_LIMIT: not this buffer; the link still works. A share
+     * that is ready or pending goes to unshare().
      */
     enum status (*share)(struct link *link, const struct region *region, struct share *share,
                          struct error *err);
 
-    /* No move uses the share any more. STATUS_AGAIN: the server has yet to let go; ask again. */
+    /*
+     * Ends a share that no move uses any more. STATUS_PENDING and STATUS_AGAIN are as for share(),
+     * and after either the server still has the buffer.
+     */
     enum status (*unshare)(struct link *link, struct share *share);
 
     /*
@@ -126,23 +128,3 @@ struct link {
     char address[ENDPOINT_TEXT_SIZE];
     struct link_counters counters;
 };
-
-/*
- * Each returns a link whose control channel works. STATUS_UNSUPPORTED means that one end has no
- * such transport, and STATUS_UNAVAILABLE that nothing answered.
- */
-enum status shm_dial(const char *path, const struct dial *dial, struct link **link,
-                     struct error *err);
-enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
-                     struct error *err);
-
-/* Through librdmacm. */
-enum status verbs_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
-                       struct error *err);
-
-struct registry;
-struct node_record;
-
-/* Through the registry, without librdmacm. */
-enum status verbs_dial_record(struct registry *registry, const struct node_record *record,
-                              const struct dial *dial, struct link **link, struct error *err);

@@ -3,7 +3,7 @@
 #include <ifaddrs.h>
 #include <poll.h>
 
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
 

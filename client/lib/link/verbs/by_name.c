@@ -1,10 +1,9 @@
-/* Meets a server through the registry: publishes our queue pairs, and asks a listener to meet.
- */
+/* Meets a server through the registry: publishes our queue pairs, and asks its listener. */
 #include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
 
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 #include "proto/base/clock.h"
 #include "proto/link/verbs/gid.h"
 

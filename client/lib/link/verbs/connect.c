@@ -3,7 +3,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 #include "proto/base/clock.h"
 #include "proto/link/verbs/gid.h"
 

@@ -1,7 +1,7 @@
 /* All that reaches a link other than reply frames. */
 #include <sys/epoll.h>
 
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 
 enum { WATCHED = 3 };
 

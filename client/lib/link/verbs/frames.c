@@ -2,7 +2,7 @@
 #include <poll.h>
 #include <stdlib.h>
 
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 
 enum {
     NUDGES = 256,

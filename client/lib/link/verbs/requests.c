@@ -1,4 +1,4 @@
-#include "client/lib/link/verbs/requests.h"
+#include "client/lib/link/verbs/requests_private.h"
 
 #include <errno.h>
 

@@ -1,5 +1,5 @@
 /* The caller's buffers, and the queue pair by which the server reaches them. */
-#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/verbs/private.h"
 #include "proto/base/clock.h"
 
 enum { MAX_READS = 16, REMOTE_ACCESS = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE };
@@ -74,18 +74,18 @@ enum status verbs_share(struct link *base, const struct region *region, struct s
     struct verbs_link *link = verbs_link_of(base);
     enum status status = need_bulk(link, err);
     struct ibv_mr *mr;
-    const char *route;
+    const char *method;
 
     if (status != STATUS_OK) {
         verbs_unshare(base, share);
         return status;
     }
     if (!share->state) {
-        if (pinned_register(link->bulk.pd, region, REMOTE_ACCESS, &mr, &route, err) != STATUS_OK)
+        if (pinned_register(link->bulk.pd, region, REMOTE_ACCESS, &mr, &method, err) != STATUS_OK)
             return err->status;
         *share = (struct share){.address = region->address, .key = mr->rkey, .state = mr};
     }
-    return link->bulk.state == BULK_READY ? STATUS_OK : STATUS_AGAIN;
+    return link->bulk.state == BULK_READY ? STATUS_OK : STATUS_PENDING;
 }
 
 enum status verbs_unshare(struct link *base, struct share *share)

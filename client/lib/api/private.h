@@ -1,0 +1,24 @@
+/* What the calls of kvd.h share. */
+#pragma once
+
+#include "client/lib/router/router.h"
+
+struct kvd_client {
+    struct router *router;
+    struct error explanation; /* kvd_op_error()'s */
+};
+
+/* Where the calling thread's kvd_last_error() comes from. */
+struct error *handle_last_error(void);
+
+/* Records a failure of a public call, and yields its kvd_status. */
+#define REFUSE(code, ...) ((kvd_status)FAIL(handle_last_error(), code, __VA_ARGS__))
+
+/* Copies as much of a structure that starts with its size as both sides know. */
+void handle_copy_sized(void *to, size_t to_size, const void *from, size_t from_size);
+
+/* The same for a caller's options, which may be NULL. Refuses those that it would have to drop. */
+enum status handle_take_options(void *to, size_t to_size, const void *given, struct error *err);
+
+/* Runs a call at a node, and records a failure for kvd_last_error(). */
+kvd_status handle_call(kvd_client *client, size_t node, struct call *call);

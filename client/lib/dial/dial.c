@@ -1,0 +1,178 @@
+#include "client/lib/dial/dial.h"
+
+#include "client/lib/dial/private.h"
+#include "client/lib/link/shm/shm.h"
+#include "client/lib/link/tcp/tcp.h"
+#include "client/lib/link/verbs/verbs.h"
+#include "client/lib/link/wait.h"
+#include "proto/registry/registry.h"
+
+#define RDMA_TRIAL_NS (3 * NS_PER_S)
+
+/* One way to the node, with its share of the time. */
+struct attempt {
+    struct handshake handshake;
+    struct error *err;
+};
+
+/* Finishes what a link's dial began, with the status that it gave. */
+static enum status shake_hands(const struct attempt *attempt, enum status status)
+{
+    struct handshake handshake = attempt->handshake;
+
+    return status == STATUS_OK ? handshake_run(&handshake, attempt->err) : status;
+}
+
+static struct attempt one_of(const struct attempt *whole, uint32_t attempts_left)
+{
+    struct attempt part = *whole;
+
+    part.handshake.dial = dial_part(&whole->handshake.dial, attempts_left);
+    return part;
+}
+
+/* Whether another way to the node might do better. */
+static bool try_another(enum status status)
+{
+    return status != STATUS_OK && status != STATUS_DENIED;
+}
+
+static enum status dial_rdma(const struct attempt *attempt, const struct endpoint *endpoint)
+{
+    enum status status = verbs_dial(endpoint, &attempt->handshake.dial,
+                                    &attempt->handshake.connection->link, attempt->err);
+    char text[ENDPOINT_TEXT_SIZE];
+
+    if (status != STATUS_OK)
+        error_prefix(attempt->err, "rdma://%s", endpoint_format(text, endpoint));
+    return shake_hands(attempt, status);
+}
+
+/* TCP goes first, since it says at once whether a kvd is there. A host without RDMA is silent. */
+static enum status dial_either(const struct attempt *attempt, const struct endpoint *endpoint)
+{
+    struct attempt part = one_of(attempt, 2);
+    struct link *tcp;
+    enum status status = tcp_dial(endpoint, &part.handshake.dial, &tcp, attempt->err);
+
+    if (status != STATUS_OK) {
+        struct error ignored;
+        bool tcp_was_silent = clock_now_ns() >= part.handshake.dial.deadline_ns;
+        part = *attempt;
+        part.err = &ignored;
+        return tcp_was_silent && dial_rdma(&part, endpoint) == STATUS_OK ? STATUS_OK : status;
+    }
+
+    part.handshake.dial.deadline_ns =
+        MIN(part.handshake.dial.deadline_ns, clock_now_ns() + RDMA_TRIAL_NS);
+    status = dial_rdma(&part, endpoint);
+    if (!try_another(status)) {
+        tcp->ops->close(tcp, false);
+        return status;
+    }
+    attempt->handshake.connection->link = tcp;
+    return shake_hands(attempt, STATUS_OK);
+}
+
+static enum status dial_endpoint(const struct attempt *attempt, enum transport transport,
+                                 const struct endpoint *endpoint)
+{
+    if (transport == TRANSPORT_TCP)
+        return shake_hands(attempt, tcp_dial(endpoint, &attempt->handshake.dial,
+                                             &attempt->handshake.connection->link, attempt->err));
+    return transport == TRANSPORT_RDMA ? dial_rdma(attempt, endpoint)
+                                       : dial_either(attempt, endpoint);
+}
+
+static enum status dial_record(const struct attempt *attempt, enum transport transport,
+                               struct registry *registry, const struct node_record *record)
+{
+    struct link **link = &attempt->handshake.connection->link;
+    uint32_t addresses = transport == TRANSPORT_RDMA ? 0 : record->address_count;
+    enum status status =
+        FAIL(attempt->err, STATUS_UNSUPPORTED, "it does not offer %s; check its %s",
+             transport == TRANSPORT_RDMA ? "RDMA" : "TCP",
+             transport == TRANSPORT_RDMA ? "rdma settings" : "listen setting");
+
+    attempt->handshake.connection->published = record->addresses[0];
+    if (transport != TRANSPORT_TCP && record->rdma.size > 0) {
+        struct attempt rdma = one_of(attempt, addresses > 0 ? 2 : 1);
+        status = shake_hands(
+            &rdma, verbs_dial_record(registry, record, &rdma.handshake.dial, link, rdma.err));
+    }
+    for (uint32_t i = 0; i < addresses && try_another(status); i++) {
+        struct attempt tcp = one_of(attempt, addresses - i);
+        attempt->handshake.connection->published = record->addresses[i];
+        status = dial_endpoint(&tcp, TRANSPORT_TCP, &record->addresses[i]);
+    }
+    return status;
+}
+
+static enum status open_registry(const struct address *address, const struct secret *secret,
+                                 struct registry **registry, struct error *err)
+{
+    return registry_open(address->registries, address->registry_count, address->cluster, secret,
+                         registry, err);
+}
+
+/* A record that is not there is a node that is down, never a key that is missing. */
+static enum status never_a_miss(enum status status, struct error *err)
+{
+    if (status == STATUS_NOT_FOUND)
+        status = err->status = STATUS_UNAVAILABLE;
+    return status;
+}
+
+static enum status dial_by_name(const struct attempt *attempt, const struct target *target)
+{
+    const struct address *address = &target->address;
+    struct registry *registry;
+    struct node_record record;
+    enum status status =
+        open_registry(address, attempt->handshake.dial.secret, &registry, attempt->err);
+    if (status != STATUS_OK)
+        return status;
+
+    status = registry_read_node(registry, attempt->handshake.name, &record, attempt->err);
+    if (status == STATUS_OK)
+        status = dial_record(attempt, address->transport, registry, &record);
+    else if (status == STATUS_UNAVAILABLE && target->last_seen.port != 0)
+        status = dial_endpoint(attempt, address->transport, &target->last_seen);
+    registry_close(registry);
+    return never_a_miss(status, attempt->err);
+}
+
+enum status dial_read_members(const struct address *address, const struct credentials *credentials,
+                              struct members *members, struct error *err)
+{
+    struct registry *registry;
+    char from[WIRE_NAME_SIZE];
+    enum status status = open_registry(address, &credentials->secret, &registry, err);
+    if (status != STATUS_OK)
+        return status;
+
+    status = registry_read_members(registry, members, from, err);
+    registry_close(registry);
+    return never_a_miss(status, err);
+}
+
+enum status dial_now(struct environment *environment, const struct target *target,
+                     const struct credentials *credentials, uint64_t deadline_ns, int cancel_fd,
+                     struct dialed *connection, struct error *err)
+{
+    const struct address *address = &target->address;
+    struct attempt attempt = {
+        handshake_for(environment, target, credentials, deadline_ns, cancel_fd, connection), err};
+
+    connection->link = NULL;
+    connection->published = target->last_seen;
+    if (environment)
+        return shake_hands(&attempt,
+                           environment->dial(environment, target, &connection->link, err));
+    if (address->cluster[0])
+        return dial_by_name(&attempt, target);
+    if (address->transport == TRANSPORT_SHM)
+        return shake_hands(
+            &attempt, shm_dial(address->path, &attempt.handshake.dial, &connection->link, err));
+    return dial_endpoint(&attempt, address->transport, &address->endpoint);
+}

@@ -1,0 +1,35 @@
+/* From a target to a link that has shaken hands, in this thread or in the background. */
+#pragma once
+
+#include "client/lib/dial/environment.h"
+
+struct dialed {
+    struct link *link;
+    struct welcome welcome;
+    struct endpoint published; /* the address in its record, where it was dialled by name */
+};
+
+/* Blocks until the deadline at most, or until cancel_fd, unless that is -1, turns readable. */
+enum status dial_now(struct environment *environment, const struct target *target,
+                     const struct credentials *credentials, uint64_t deadline_ns, int cancel_fd,
+                     struct dialed *connection, struct error *err);
+
+/* Reads a cluster's member list from its registry, and blocks meanwhile. */
+enum status dial_read_members(const struct address *address, const struct credentials *credentials,
+                              struct members *members, struct error *err);
+
+struct dialer;
+
+/*
+ * Starts dial_now() in the background. *fd turns readable when that is done. In an environment it
+ * is -1, and each dialer_result() takes the dial as far as it can go without waiting.
+ */
+enum status dialer_start(struct environment *environment, const struct target *target,
+                         const struct credentials *credentials, uint64_t deadline_ns,
+                         struct dialer **result, int *fd, struct error *err);
+
+/* STATUS_PENDING until it is done. The connection is then the caller's. */
+enum status dialer_result(struct dialer *dialer, struct dialed *connection, struct error *err);
+
+/* Never waits: a thread that is still dialling cleans up after itself. */
+void dialer_close(struct dialer *dialer, bool forked);

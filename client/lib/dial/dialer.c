@@ -1,0 +1,146 @@
+/* Dialling blocks, in the resolver, memcached and the drivers, so it gets a short-lived thread. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/lib/dial/private.h"
+
+enum { OURS, THREADS };
+
+struct dialer {
+    struct target target;
+    struct credentials credentials;
+    uint64_t deadline_ns;
+    struct handshake stepped; /* in an environment, where there is no thread */
+    int ends[2]; /* of a socket pair: shutting it down tells either side to stop waiting */
+    atomic_int references;
+    atomic_bool done;
+    enum status status;
+    struct dialed connection;
+    struct error error;
+};
+
+static void destroy(struct dialer *dialer)
+{
+    for (int i = OURS; i <= THREADS; i++)
+        if (dialer->ends[i] >= 0)
+            close(dialer->ends[i]);
+    explicit_bzero(&dialer->credentials, sizeof dialer->credentials);
+    free(dialer);
+}
+
+static void leave(struct dialer *dialer, int end)
+{
+    if (dialer->ends[end] >= 0)
+        shutdown(dialer->ends[end], SHUT_RDWR);
+    if (atomic_fetch_sub(&dialer->references, 1) > 1)
+        return;
+    if (dialer->status == STATUS_OK && dialer->connection.link)
+        dialer->connection.link->ops->close(dialer->connection.link, false);
+    destroy(dialer);
+}
+
+static void *run(void *argument)
+{
+    struct dialer *dialer = argument;
+
+    dialer->status = dial_now(NULL, &dialer->target, &dialer->credentials, dialer->deadline_ns,
+                              dialer->ends[THREADS], &dialer->connection, &dialer->error);
+    atomic_store(&dialer->done, true);
+    leave(dialer, THREADS);
+    return NULL;
+}
+
+static void take_step(struct dialer *dialer)
+{
+    enum status status = handshake_step(&dialer->stepped, &dialer->error);
+
+    if (status != STATUS_PENDING) {
+        dialer->status = status;
+        atomic_store(&dialer->done, true);
+    }
+}
+
+static enum status start_steps(struct environment *environment, struct dialer *dialer,
+                               struct error *err)
+{
+    dialer->stepped = handshake_for(environment, &dialer->target, &dialer->credentials,
+                                    dialer->deadline_ns, -1, &dialer->connection);
+    dialer->connection.published = dialer->target.last_seen;
+    enum status status =
+        environment->dial(environment, &dialer->target, &dialer->connection.link, err);
+    if (status == STATUS_OK)
+        take_step(dialer);
+    return status;
+}
+
+static enum status start_thread(struct dialer *dialer, struct error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, dialer->ends) != 0)
+        return FAIL(err, STATUS_SYSTEM, "cannot make a socket: %m; raise ulimit -n");
+    dialer->references = 2;
+
+    /* The program's signals are for its own threads. */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(&thread, NULL, run, dialer);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0)
+        return FAIL(err, STATUS_SYSTEM, "cannot start a thread to connect: %s; raise ulimit -u",
+                    strerror(code));
+    pthread_detach(thread);
+    return STATUS_OK;
+}
+
+enum status dialer_start(struct environment *environment, const struct target *target,
+                         const struct credentials *credentials, uint64_t deadline_ns,
+                         struct dialer **result, int *fd, struct error *err)
+{
+    struct dialer *dialer = malloc(sizeof *dialer);
+    if (!dialer)
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory to connect");
+
+    *dialer = (struct dialer){.target = *target,
+                              .credentials = *credentials,
+                              .deadline_ns = deadline_ns,
+                              .ends = {-1, -1},
+                              .references = 1};
+    enum status status =
+        environment ? start_steps(environment, dialer, err) : start_thread(dialer, err);
+    if (status != STATUS_OK) {
+        destroy(dialer);
+        return status;
+    }
+    *result = dialer;
+    *fd = dialer->ends[OURS];
+    return STATUS_OK;
+}
+
+enum status dialer_result(struct dialer *dialer, struct dialed *connection, struct error *err)
+{
+    if (dialer->stepped.environment && !atomic_load(&dialer->done))
+        take_step(dialer);
+    if (!atomic_load(&dialer->done))
+        return STATUS_PENDING;
+    *connection = dialer->connection;
+    *err = dialer->error;
+    dialer->connection.link = NULL;
+    return dialer->status;
+}
+
+void dialer_close(struct dialer *dialer, bool forked)
+{
+    if (!forked) {
+        leave(dialer, OURS);
+        return;
+    }
+    /* A child of fork() has no copy of the thread, so a link that is half made cannot be freed. */
+    if (atomic_load(&dialer->done) && dialer->status == STATUS_OK && dialer->connection.link)
+        dialer->connection.link->ops->close(dialer->connection.link, true);
+    destroy(dialer);
+}

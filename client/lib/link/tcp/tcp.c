@@ -1,0 +1,317 @@
+#include "client/lib/link/tcp/tcp.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "client/lib/link/wait.h"
+#include "proto/link/stream.h"
+
+enum { MOST_SHARES = 1024, MOST_PULLED = STREAM_PULLS * WIRE_MAX_PIECES, READ_A_CALL = 1 << 20 };
+
+struct tcp_lane {
+    void *memory;
+    struct ring replies;
+    const uint32_t *done;
+};
+
+/* What large values need; made at the first share. */
+struct tcp_bulk {
+    struct bytes shares[MOST_SHARES]; /* by key */
+    uint32_t pulled_first;
+    uint32_t pulled_count;
+    struct piece pulled[MOST_PULLED]; /* that we have yet to push */
+};
+
+struct tcp_link {
+    struct link link;
+    struct bytes control;  /* held in the stream's buffer until it is taken */
+    struct bytes arriving; /* what is left of the push that is being read */
+    struct tcp_bulk *bulk;
+    struct tcp_lane lanes[WIRE_MAX_WORKERS];
+    struct stream stream;
+};
+
+static struct tcp_link *tcp_of(struct link *link)
+{
+    return CONTAINER_OF(link, struct tcp_link, link);
+}
+
+/* The server names our memory, so it reaches only what has been shared. */
+static enum status resolve(const struct tcp_link *tcp, const struct piece *piece,
+                           struct bytes *memory, struct error *err)
+{
+    struct bytes whole =
+        tcp->bulk && piece->key < MOST_SHARES ? tcp->bulk->shares[piece->key] : bytes_of(NULL, 0);
+
+    if (piece->size == 0 || piece->address > whole.size ||
+        piece->size > whole.size - piece->address)
+        return FAIL(err, STATUS_PROTOCOL, "the server named memory that was not shared with it");
+    *memory = bytes_of(whole.data + piece->address, piece->size);
+    return STATUS_OK;
+}
+
+static enum status push_next(struct tcp_link *tcp, struct error *err)
+{
+    struct tcp_bulk *bulk = tcp->bulk;
+    struct piece *pulled = &bulk->pulled[bulk->pulled_first];
+    struct piece part = {pulled->address, MIN(pulled->size, (uint32_t)STREAM_MAX_PUSH),
+                         pulled->key};
+    struct bytes memory;
+    enum status status = resolve(tcp, &part, &memory, err);
+    if (status != STATUS_OK)
+        return status;
+
+    stream_push(&tcp->stream, &part, memory.data);
+    pulled->address += part.size;
+    pulled->size -= part.size;
+    if (pulled->size == 0) {
+        bulk->pulled_first = (bulk->pulled_first + 1) % MOST_PULLED;
+        bulk->pulled_count--;
+    }
+    return STATUS_OK;
+}
+
+static enum status flush(struct link *link, struct error *err)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    enum status status = STATUS_OK;
+
+    while (status == STATUS_OK) {
+        if (tcp->bulk && tcp->bulk->pulled_count > 0 && tcp->stream.pushed.size == 0)
+            status = push_next(tcp, err);
+        if (status != STATUS_OK ||
+            (stream_backlog(&tcp->stream) == 0 && !tcp->stream.out_of_memory))
+            break;
+        link->counters.doorbells++;
+        status = stream_flush(&tcp->stream, err);
+    }
+    link->blocked = status == STATUS_AGAIN;
+    return link->blocked ? STATUS_OK : status;
+}
+
+static enum status send_control(struct link *link, struct bytes message, struct error *err)
+{
+    stream_put_message(&tcp_of(link)->stream, FRAME_CONTROL, message);
+    return flush(link, err);
+}
+
+static enum status receive_control(struct link *link, struct bytes *message, struct error *err)
+{
+    struct tcp_link *tcp = tcp_of(link);
+
+    (void)err;
+    *message = tcp->control;
+    tcp->control.size = 0;
+    return message->size > 0 ? STATUS_OK : STATUS_AGAIN;
+}
+
+static enum status open_lane(struct link *link, const struct lane_grant *grant,
+                             const uint32_t *done, struct rings *rings, struct error *err)
+{
+    struct tcp_lane *lane = &tcp_of(link)->lanes[grant->worker];
+
+    lane->memory = rings_allocate(rings);
+    if (!lane->memory)
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory for a lane");
+    lane->replies = rings->replies;
+    lane->done = done;
+    return STATUS_OK;
+}
+
+static void send_frame(struct link *link, uint32_t worker, struct bytes frame)
+{
+    (void)worker;
+    stream_put(&tcp_of(link)->stream, frame);
+}
+
+static void send_nudge(struct link *link, const struct frame_header *nudge)
+{
+    uint8_t frame[FRAME_HEADER_SIZE];
+
+    frame_write_header(frame, nudge);
+    stream_put(&tcp_of(link)->stream, bytes_of(frame, sizeof frame));
+}
+
+static bool take_pull(struct tcp_bulk *bulk, struct bytes list)
+{
+    if (!bulk || list.size % PIECE_SIZE != 0 ||
+        list.size / PIECE_SIZE > MOST_PULLED - bulk->pulled_count)
+        return false;
+    for (size_t at = 0; at < list.size; at += PIECE_SIZE)
+        bulk->pulled[(bulk->pulled_first + bulk->pulled_count++) % MOST_PULLED] =
+            piece_decode(list.data + at);
+    return true;
+}
+
+static enum status take_frame(struct tcp_link *tcp, struct bytes frame, struct error *err)
+{
+    struct bytes payload = bytes_of(frame.data + FRAME_HEADER_SIZE, frame.size - FRAME_HEADER_SIZE);
+    const struct tcp_lane *lane = &tcp->lanes[frame.data[FRAME_AT_WORKER]];
+    bool good;
+
+    switch (frame.data[FRAME_AT_KIND]) {
+    case FRAME_CONTROL:
+        tcp->control = payload;
+        return STATUS_OK;
+    case FRAME_PUSH:
+        if (payload.size == PIECE_SIZE) {
+            struct piece piece = piece_decode(payload.data);
+            return resolve(tcp, &piece, &tcp->arriving, err);
+        }
+        good = false;
+        break;
+    case FRAME_PULL:
+        good = take_pull(tcp->bulk, payload);
+        break;
+    default:
+        good = lane->memory && ring_deliver(&lane->replies, *lane->done, frame);
+    }
+    return good ? STATUS_OK : FAIL(err, STATUS_PROTOCOL, "the server sent a frame out of turn");
+}
+
+static enum status receive(struct link *link, bool thorough, struct error *err)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    enum status status = STATUS_OK;
+
+    (void)thorough;
+    tcp->stream.drained = false;
+    for (size_t total = 0, got = 0; status == STATUS_OK && tcp->control.size == 0; total += got) {
+        struct bytes frame;
+
+        tcp->stream.drained |= total >= READ_A_CALL;
+        if (tcp->arriving.size > 0) {
+            status = stream_read(&tcp->stream, (void *)tcp->arriving.data, tcp->arriving.size, &got,
+                                 err);
+            if (status == STATUS_OK)
+                tcp->arriving = bytes_of(tcp->arriving.data + got, tcp->arriving.size - got);
+        } else if ((status = stream_next(&tcp->stream, &frame, err)) == STATUS_OK) {
+            got = frame.size;
+            status = take_frame(tcp, frame, err);
+        }
+    }
+    if (status != STATUS_OK && status != STATUS_AGAIN)
+        return status;
+    return tcp->control.size > 0 ? STATUS_OK : flush(link, err);
+}
+
+static enum status share(struct link *link, const struct region *region, struct share *share,
+                         struct error *err)
+{
+    struct tcp_link *tcp = tcp_of(link);
+
+    if (region->gpu)
+        return FAIL(err, STATUS_UNSUPPORTED, "a socket cannot reach GPU memory");
+    if (!tcp->bulk)
+        tcp->bulk = calloc(1, sizeof *tcp->bulk);
+    for (uint32_t key = 0; tcp->bulk && key < MOST_SHARES; key++) {
+        if (!tcp->bulk->shares[key].data) {
+            tcp->bulk->shares[key] = bytes_of(pointer_to(region->address), region->size);
+            *share = (struct share){.key = key};
+            return STATUS_OK;
+        }
+    }
+    return FAIL(err, STATUS_LIMIT, "there is no room to share another buffer");
+}
+
+static enum status unshare_buffer(struct link *link, struct share *share)
+{
+    tcp_of(link)->bulk->shares[share->key] = bytes_of(NULL, 0);
+    return STATUS_OK;
+}
+
+static void close_link(struct link *link, bool forked)
+{
+    struct tcp_link *tcp = tcp_of(link);
+
+    /* A child's copy of the descriptor would keep the session open. */
+    if (!forked)
+        shutdown(link->fd, SHUT_RDWR);
+    stream_close(&tcp->stream);
+    for (int i = 0; i < WIRE_MAX_WORKERS; i++)
+        free(tcp->lanes[i].memory);
+    free(tcp->bulk);
+    free(tcp);
+}
+
+static const struct link_ops tcp_ops = {
+    .transport = TRANSPORT_TCP,
+    .send_control = send_control,
+    .receive_control = receive_control,
+    .open_lane = open_lane,
+    .send_frame = send_frame,
+    .send_nudge = send_nudge,
+    .flush = flush,
+    .receive = receive,
+    .share = share,
+    .unshare = unshare_buffer,
+    .close = close_link,
+};
+
+static enum status connect_socket(int fd, const struct sockaddr_storage *address,
+                                  const struct dial *dial, struct error *err)
+{
+    int code =
+        connect(fd, (const struct sockaddr *)address, sockaddr_size(address)) == 0 ? 0 : errno;
+
+    if (code == EINPROGRESS) {
+        enum status status = dial_wait(dial, fd, POLLOUT, err);
+        if (status != STATUS_OK)
+            return status;
+        getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
+    }
+    if (code != 0)
+        return FAIL(err, STATUS_UNAVAILABLE,
+                    "%s; check that kvd runs there, and its listen setting", strerror(code));
+    stream_tune_socket(fd);
+    return STATUS_OK;
+}
+
+static enum status connect_any(const struct resolved *resolved, const struct dial *dial, int *fd,
+                               struct error *err)
+{
+    enum status status = STATUS_UNAVAILABLE;
+
+    for (uint32_t i = 0; i < resolved->count && status != STATUS_OK; i++) {
+        const struct sockaddr_storage *address = &resolved->addresses[i];
+        struct dial part = dial_part(dial, resolved->count - i);
+
+        *fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+        status = *fd < 0 ? FAIL(err, STATUS_SYSTEM, "cannot make a socket: %m; raise ulimit -n")
+                         : connect_socket(*fd, address, &part, err);
+        if (status != STATUS_OK && *fd >= 0)
+            close(*fd);
+    }
+    return status;
+}
+
+enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
+                     struct error *err)
+{
+    char name[ENDPOINT_TEXT_SIZE];
+    struct resolved resolved;
+    int fd = -1;
+    enum status status = endpoint_resolve(endpoint, &resolved, err);
+    if (status != STATUS_OK)
+        return status;
+
+    endpoint_format(name, endpoint);
+    status = connect_any(&resolved, dial, &fd, err);
+    if (status != STATUS_OK) {
+        error_prefix(err, "cannot connect to tcp://%s", name);
+        return status;
+    }
+    struct tcp_link *tcp = calloc(1, sizeof *tcp);
+    if (!tcp) {
+        close(fd);
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory for a link");
+    }
+    tcp->link = (struct link){.ops = &tcp_ops, .fd = fd, .reply_bytes = WIRE_MAX_REPLY_RING};
+    tcp->stream.fd = fd;
+    snprintf(tcp->link.address, sizeof tcp->link.address, "tcp://%s", name);
+    *link = &tcp->link;
+    return STATUS_OK;
+}

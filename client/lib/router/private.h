@@ -1,0 +1,121 @@
+/* A router, as the files of this folder see it. */
+#pragma once
+
+#include "client/lib/router/router.h"
+#include "proto/base/spin.h"
+
+enum node_state { NODE_DOWN, NODE_DIALLING, NODE_UP };
+
+/* One member of the cluster. It outlives its sessions. */
+struct node {
+    struct client_session *session; /* the latest, which has ended if the node is down; or NULL */
+    enum node_state state;
+    struct session_sink sink;
+    struct router *router;
+    uint32_t index; /* in the map */
+    bool was_up;
+    uint64_t failed_ns; /* when a dial last failed or the session timed out; 0 since it was up */
+    struct error error; /* the last that ended a session or a dial */
+    struct target target;
+};
+
+struct router {
+    struct client_session *only_session; /* while the map has one node, and that is up */
+    size_t pending;                      /* submitted, and not handed back */
+    struct op_queue done;
+    /* The operations of the blocking call under way, which never go to `done`. */
+    uintptr_t batch_start;
+    size_t batch_bytes;
+    size_t batch_left;
+    uint64_t tick; /* when sessions and timers were last looked after */
+    unsigned generation;
+    bool armed;
+    struct spin spin;
+
+    struct placement_map *map;
+    uint32_t node_count;
+    struct node **nodes; /* by their index in the map */
+
+    int epoll_fd;
+    int timer_fd;
+    bool timer_set;
+    enum transport transport;
+    char cluster[WIRE_NAME_SIZE];
+    struct session_group group;
+};
+
+/* Grows in the child of each fork. A router made in an earlier generation is the parent's. */
+extern unsigned router_generation;
+
+static inline bool router_is_inherited(const struct router *router)
+{
+    return router->generation != router_generation;
+}
+
+static inline uint64_t router_now_ns(const struct router *router)
+{
+    return environment_now_ns(router->group.environment);
+}
+
+/* Hands an operation that has its status to whoever waits for it. */
+static inline void router_hand_back(struct router *router, kvd_op *op)
+{
+    if ((uintptr_t)op - router->batch_start < router->batch_bytes)
+        router->batch_left--;
+    else
+        op_queue_push(&router->done, op);
+}
+
+static inline void router_complete(struct router *router, kvd_op *op, enum status status)
+{
+    op->status = (int32_t)status;
+    router_hand_back(router, op);
+}
+
+/* node.c */
+
+/* A node that is down, and has not been dialled. NULL if there is no memory. */
+struct node *node_create(struct router *router, uint32_t index, const struct target *target);
+void node_destroy(struct node *node, bool forked);
+
+/* Starts to connect a node that is down, in the background. */
+void node_dial(struct node *node);
+
+/* Gives a node that is down a connection. A failure closes that, and goes to node->error. */
+enum status node_adopt(struct node *node, const struct dialed *connection);
+
+/*
+ * Makes sure that a node that is not up has a session for this operation to wait on. If the
+ * operation should not wait, it completes with the node's error, and the result is false.
+ */
+bool node_prepare(struct node *node, kvd_op *op);
+
+/* submit.c */
+
+/* These start operations, without counting them as pending. */
+void router_start_by_key(struct router *router, kvd_op *const *ops, size_t count);
+void router_start_call(struct router *router, uint32_t index, struct call *call);
+
+static inline void router_start(struct router *router, kvd_op *const *ops, size_t count)
+{
+    size_t taken =
+        router->only_session ? client_session_submit(router->only_session, ops, count) : 0;
+
+    if (taken < count)
+        router_start_by_key(router, ops + taken, count - taken);
+}
+
+/* progress.c */
+
+/* Sleeps until something arrives or until_ns, and takes it in. */
+void router_sleep(struct router *router, uint64_t until_ns);
+
+/* explain.c */
+
+/* Cause and remedy for an operation or a call that has failed at a node. */
+void node_explain(const struct node *node, const kvd_op *op, struct error *err);
+
+/* buffers.c */
+
+/* Before the sessions close: takes back the buffers on GPUs. */
+void router_withdraw_devices(struct router *router);

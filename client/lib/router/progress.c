@@ -1,0 +1,267 @@
+/* What moves a router's operations along: polling all its sessions, and sleeping. */
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
+
+#include "client/lib/router/private.h"
+
+/* Waking from a sleep costs tens of microseconds, so a wait starts by polling. */
+#define SLEEP_AFTER_NS (200 * NS_PER_US)
+
+enum { PASSES_A_CLOCK_READ = 16, STARTED_AT_ONCE = 256 };
+
+static inline bool receive(struct router *router, bool thorough)
+{
+    bool arrived = false;
+
+    if (router->only_session)
+        return client_session_receive(router->only_session, thorough);
+    for (uint32_t i = 0; i < router->node_count; i++)
+        if (router->nodes[i]->state != NODE_DOWN)
+            arrived |= client_session_receive(router->nodes[i]->session, thorough);
+    return arrived;
+}
+
+static void ring_doorbells(struct router *router)
+{
+    for (uint32_t i = 0; router->group.unflushed > 0 && i < router->node_count; i++)
+        if (router->nodes[i]->state == NODE_UP)
+            client_session_flush(router->nodes[i]->session);
+}
+
+/* Unless `all`, a frame whose worker is busy with earlier ones stays open, to leave fuller. */
+static inline void send_open_frames(struct router *router, bool all)
+{
+    if (router->only_session)
+        client_session_send(router->only_session, all);
+    else
+        for (uint32_t i = 0; i < router->node_count; i++)
+            if (router->nodes[i]->state == NODE_UP)
+                client_session_send(router->nodes[i]->session, all);
+}
+
+static void look_after_sessions(struct router *router)
+{
+    for (uint32_t i = 0; i < router->node_count && router->armed; i++)
+        if (router->nodes[i]->state != NODE_DOWN)
+            client_session_disarm(router->nodes[i]->session);
+    router->armed = false;
+    receive(router, true);
+
+    uint64_t now_ns = router_now_ns(router);
+    for (uint32_t i = 0; i < router->node_count; i++)
+        if (router->nodes[i]->state != NODE_DOWN)
+            client_session_run_timers(router->nodes[i]->session, now_ns);
+}
+
+/*
+ * What needs system calls, done every few milliseconds and after each sleep. Before an idle
+ * handle sends, this is how it learns that a node has restarted.
+ */
+static inline void look_after(struct router *router)
+{
+    uint64_t tick = environment_tick(router->group.environment);
+
+    if (LIKELY(tick == router->tick && !router->armed))
+        return;
+    router->tick = tick;
+    look_after_sessions(router);
+}
+
+/* Returns when the timers next need to run, or 0 if there is a reason not to sleep. */
+static uint64_t arm(struct router *router)
+{
+    const void *last_done = router->done.tail;
+    size_t batch_left = router->batch_left;
+    uint64_t next_ns = NEVER;
+
+    send_open_frames(router, true);
+    router->armed = true;
+    for (uint32_t i = 0; i < router->node_count; i++) {
+        struct node *node = router->nodes[i];
+        uint64_t due_ns = node->state == NODE_DOWN ? NEVER : client_session_arm(node->session);
+        next_ns = MIN(next_ns, due_ns);
+    }
+    return last_done != router->done.tail || batch_left != router->batch_left ? 0 : next_ns;
+}
+
+static void set_timer(struct router *router, uint64_t due_ns)
+{
+    struct itimerspec when = {0};
+
+    if (due_ns == NEVER && !router->timer_set)
+        return;
+    router->timer_set = due_ns != NEVER;
+    if (router->timer_set)
+        when.it_value = (struct timespec){(time_t)(due_ns / NS_PER_S), (long)(due_ns % NS_PER_S)};
+    timerfd_settime(router->timer_fd, TFD_TIMER_ABSTIME, &when, NULL);
+}
+
+void router_sleep(struct router *router, uint64_t until_ns)
+{
+    uint64_t due_ns = arm(router);
+
+    due_ns = MIN(due_ns, until_ns);
+    if (due_ns != 0 && router->group.environment) {
+        router->group.environment->wait(router->group.environment, due_ns);
+    } else if (due_ns != 0) {
+        struct epoll_event event;
+        set_timer(router, NEVER);
+        epoll_wait(router->epoll_fd, &event, 1, clock_wait_ms(clock_now_ns(), due_ns));
+    }
+    look_after(router);
+}
+
+static bool is_satisfied(const struct router *router)
+{
+    return router->batch_bytes ? router->batch_left == 0 : router->done.head != NULL;
+}
+
+static void wait_until_satisfied(struct router *router, uint64_t wait_ns)
+{
+    uint64_t until_ns = 0;
+    uint64_t quiet_since_ns = 0;
+
+    for (uint32_t passes = 1; !is_satisfied(router); passes++) {
+        send_open_frames(router, true);
+        if (receive(router, false))
+            quiet_since_ns = 0;
+        if (passes % PASSES_A_CLOCK_READ != 0 && !router->group.environment)
+            continue;
+
+        uint64_t now_ns = router_now_ns(router);
+        if (until_ns == 0)
+            until_ns = wait_ns == NEVER ? NEVER : now_ns + wait_ns;
+        if (quiet_since_ns == 0)
+            quiet_since_ns = now_ns;
+        if (is_satisfied(router) || now_ns >= until_ns)
+            break;
+        uint64_t patience_ns =
+            spin_is_crowded(&router->spin, now_ns) ? SPIN_ALONE_NS : SLEEP_AFTER_NS;
+        if (now_ns - quiet_since_ns > patience_ns || router->group.environment)
+            router_sleep(router, until_ns);
+        else if (now_ns - quiet_since_ns > SPIN_ALONE_NS)
+            spin_yield(&router->spin, now_ns);
+        else
+            look_after(router);
+    }
+    send_open_frames(router, false);
+}
+
+void router_submit(struct router *router, kvd_op *const *ops, size_t count)
+{
+    bool inherited = router_is_inherited(router);
+
+    if (router->pending == 0 && !inherited)
+        look_after(router);
+    router->pending += count;
+    for (size_t i = 0; i < count && UNLIKELY(inherited); i++)
+        router_complete(router, ops[i], STATUS_INVALID);
+    if (UNLIKELY(inherited))
+        return;
+    router_start(router, ops, count);
+    ring_doorbells(router);
+}
+
+void router_flush(struct router *router)
+{
+    if (router_is_inherited(router))
+        return;
+    send_open_frames(router, true);
+    /* The caller may not be back soon, so we must see now whether a worker has parked. */
+    atomic_thread_fence(memory_order_seq_cst);
+    receive(router, false);
+    send_open_frames(router, true);
+}
+
+size_t router_poll(struct router *router, kvd_op **done, size_t capacity, int wait_ms)
+{
+    if (LIKELY(!router_is_inherited(router)) && (!router->done.head || router->armed)) {
+        /* A lone operation leaves before anything else is done. */
+        if (router->pending == 1)
+            send_open_frames(router, true);
+        look_after(router);
+        router->group.wanted = capacity;
+        receive(router, false);
+        if (wait_ms != 0 && router->pending > 0 && capacity > 0)
+            wait_until_satisfied(router, wait_ms < 0 ? NEVER : (uint64_t)wait_ms * NS_PER_MS);
+        else
+            send_open_frames(router, !router->done.head);
+        router->group.wanted = SIZE_MAX;
+    }
+
+    size_t count = 0;
+    kvd_op *op = router->done.head;
+    for (; op && count < capacity; op = op->internal)
+        done[count++] = op;
+    router->done.head = op;
+    if (!op)
+        op_queue_init(&router->done);
+    router->pending -= count;
+    return count;
+}
+
+size_t router_pending(const struct router *router)
+{
+    return router->pending;
+}
+
+int router_fd(const struct router *router)
+{
+    return router->epoll_fd;
+}
+
+bool router_arm(struct router *router)
+{
+    if (router->done.head || router_is_inherited(router))
+        return !router->done.head;
+    uint64_t due_ns = arm(router);
+    if (due_ns != 0 && !router->group.environment)
+        set_timer(router, due_ns);
+    return due_ns != 0;
+}
+
+/* From here to finish_batch(), completions of these operations are counted and not queued. */
+static void begin_batch(struct router *router, const kvd_op *ops, size_t count)
+{
+    look_after(router);
+    router->batch_start = (uintptr_t)ops;
+    router->batch_bytes = count * sizeof *ops;
+    router->batch_left = count;
+}
+
+static void finish_batch(struct router *router)
+{
+    wait_until_satisfied(router, NEVER);
+    router->batch_bytes = 0;
+}
+
+void router_run(struct router *router, kvd_op *ops, size_t count)
+{
+    kvd_op *some[STARTED_AT_ONCE];
+
+    if (UNLIKELY(router_is_inherited(router) || count == 0)) {
+        for (size_t i = 0; i < count; i++)
+            ops[i].status = KVD_INVALID;
+        return;
+    }
+    begin_batch(router, ops, count);
+    for (size_t size; count > 0; count -= size) {
+        size = MIN(count, COUNT_OF(some));
+        for (size_t i = 0; i < size; i++)
+            some[i] = ops++;
+        router_start(router, some, size);
+    }
+    finish_batch(router);
+}
+
+enum status router_call(struct router *router, uint32_t node, struct call *call, struct error *err)
+{
+    if (router_check_process(router, err) != STATUS_OK)
+        return err->status;
+    begin_batch(router, &call->op, 1);
+    router_start_call(router, node, call);
+    finish_batch(router);
+    if (call->op.status != KVD_OK)
+        node_explain(router->nodes[node], &call->op, err);
+    return (enum status)call->op.status;
+}

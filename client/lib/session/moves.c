@@ -1,0 +1,172 @@
+/* The moves of a transfer: straight to the caller's memory where the node can, or staged. */
+#include "client/lib/buffers/value.h"
+#include "client/lib/session/moves_private.h"
+
+static enum status copy_staged(struct client_session *session, const struct motion *motion)
+{
+    struct value value = value_of(motion->transfer->op);
+
+    value.ask_driver = true;
+    staging_pin_for(session, value_piece(&value, 0).data);
+    session->group->counters.bytes_staged += motion->size;
+    return value_copy(session->group->buffers, &value, motion->offset,
+                      staging_slot_at(session, motion->slot), motion->size,
+                      is_upload(motion->transfer) ? VALUE_FROM_CALLER : VALUE_TO_CALLER);
+}
+
+bool transfers_take_move(struct client_lane *lane, const struct wire_reply *reply)
+{
+    struct client_session *session = lane->session;
+
+    if (!lane->transfers || reply->number >= WIRE_MOVES)
+        return false;
+    struct motion *motion = &lane->transfers->motions[reply->number];
+    struct transfer *transfer = motion->transfer;
+    if (!transfer || transfer->phase == PHASE_ASKED)
+        return false;
+
+    /* A move that was sent along with a get finds nothing to do if the value is small. */
+    if (transfer->held && transfer->status == STATUS_OK) {
+        if (reply->status != STATUS_OK)
+            transfer->status =
+                reply->status == STATUS_LIMIT ? STATUS_LIMIT : STATUS_TRANSFER_FAILED;
+        else if (motion->slot == DIRECT)
+            session->group->counters.bytes_direct +=
+                MIN(motion->size, transfer->size - motion->offset);
+        else if (!is_upload(transfer))
+            transfer->status = copy_staged(session, motion);
+    }
+    /* The server's closing READ reaches only the last piece, which may lie on another device. */
+    if (motion->slot == DIRECT && !is_upload(transfer) && session->link->ops->lossy)
+        buffers_flush_devices(session->group->buffers);
+    if (motion->slot != DIRECT)
+        session->staging.used &= ~(1U << motion->slot);
+    motion->transfer = NULL;
+    transfer->moves--;
+    lane->transfers->moves--;
+    return true;
+}
+
+/* Lists the caller's own memory. STATUS_UNSUPPORTED if the server cannot reach all of it. */
+static enum status plan_direct(struct client_session *session, struct motion *motion,
+                               struct encoder *list, struct error *err)
+{
+    struct value value = value_of(motion->transfer->op);
+    struct value_walk walk = value_walk(&value, motion->offset, motion->size);
+
+    if (motion->transfer->op->flags & KVD_ALLOCATE)
+        return STATUS_UNSUPPORTED;
+    for (kvd_piece part; value_next(&walk, &part); list->size += PIECE_SIZE) {
+        struct buffer *buffer = buffers_find(session->group->buffers, part.data, part.size);
+        struct piece piece;
+        enum status status =
+            buffer ? shared_buffer_reach(session, buffer, part, &piece, err) : STATUS_UNSUPPORTED;
+        if (status != STATUS_OK)
+            return status;
+        piece_encode(list->data + list->size, &piece);
+    }
+    return STATUS_OK;
+}
+
+static enum status plan_staged(struct client_session *session, struct motion *motion,
+                               struct encoder *list, struct error *err)
+{
+    struct piece piece;
+
+    motion->slot = __builtin_ctz(~session->staging.used);
+    motion->size = MIN(motion->size, (uint32_t)STAGING_SLOT_SIZE);
+    if (motion->slot >= STAGING_SLOTS)
+        return STATUS_AGAIN;
+    enum status status = staging_slot_reach(session, motion->slot, motion->size, &piece, err);
+    if (status == STATUS_OK) {
+        piece_encode(list->data, &piece);
+        list->size = PIECE_SIZE;
+    }
+    return status;
+}
+
+/*
+ * STATUS_PENDING: a buffer is being shared. STATUS_AGAIN: the move cannot be planned yet.
+ * STATUS_UNSUPPORTED: it never can, and buffers_error() says why.
+ */
+static enum status plan_move(struct client_session *session, struct motion *motion,
+                             struct encoder *list, struct error *err)
+{
+    const struct transfer *transfer = motion->transfer;
+    enum status status = plan_direct(session, motion, list, err);
+
+    if (status != STATUS_UNSUPPORTED)
+        return status;
+    /* Most gets into ordinary memory find a small value, and need no staging. */
+    if (transfer->phase == PHASE_ASKED && !is_upload(transfer))
+        return STATUS_AGAIN;
+    return plan_staged(session, motion, list, err);
+}
+
+/* Sends the next move, or fails the transfer. The other statuses are plan_move()'s or the link's.
+ */
+static enum status send_move(struct client_lane *lane, struct transfer *transfer, struct error *err)
+{
+    struct client_session *session = lane->session;
+    uint8_t pieces[WIRE_MAX_PIECES * PIECE_SIZE];
+    struct encoder list = {.data = pieces, .capacity = sizeof pieces};
+    struct motion motion = {transfer, transfer->asked,
+                            MIN(transfer->size - transfer->asked, (uint32_t)WIRE_MAX_MOVE), DIRECT};
+    enum status status = plan_move(session, &motion, &list, err);
+    if (status == STATUS_UNSUPPORTED) {
+        transfer->status = buffers_error(session->group->buffers)->status;
+        return STATUS_OK;
+    }
+    if (status != STATUS_OK)
+        return status;
+
+    uint32_t id = 0;
+    while (lane->transfers->motions[id].transfer)
+        id++;
+    bool last = !is_upload(transfer) && motion.offset + motion.size == transfer->size;
+    struct wire_op wire = {.code = OP_MOVE,
+                           .options =
+                               OP_HOLD | OP_RANGE | OP_NUMBER | OP_VALUE | (last ? OP_LAST : 0),
+                           .value = encoded(&list),
+                           .number = id,
+                           .offset = transfer->start + motion.offset,
+                           .length = motion.size,
+                           .hold = hold_of(lane, transfer)};
+    if (!packer_fits(&lane->requester.requests, op_size(&wire)))
+        return STATUS_AGAIN;
+    if (motion.slot != DIRECT && is_upload(transfer) &&
+        (transfer->status = copy_staged(session, &motion)) != STATUS_OK)
+        return STATUS_OK;
+
+    client_lane_write(lane, &wire, NULL);
+    if (motion.slot != DIRECT) {
+        session->staging.used |= 1U << motion.slot;
+        /* The worker can start on this slot while we fill the next. */
+        client_lane_send(lane);
+    }
+    lane->transfers->motions[id] = motion;
+    lane->transfers->moves++;
+    transfer->moves++;
+    transfer->asked += motion.size;
+    transfer->released = last;
+    return STATUS_OK;
+}
+
+static bool may_move(const struct client_lane *lane, const struct transfer *transfer)
+{
+    bool size_is_known = is_upload(transfer) || transfer->phase != PHASE_ASKED;
+
+    return transfer->status == STATUS_OK && transfer->asked < transfer->size &&
+           transfer->moves < (size_is_known ? MOVES_A_TRANSFER : 1) &&
+           lane->transfers->moves < WIRE_MOVES;
+}
+
+enum status transfer_send_moves(struct client_lane *lane, struct transfer *transfer,
+                                struct error *err)
+{
+    enum status status = STATUS_OK;
+
+    while (status == STATUS_OK && may_move(lane, transfer))
+        status = send_move(lane, transfer, err);
+    return status == STATUS_AGAIN || status == STATUS_PENDING ? STATUS_OK : status;
+}

@@ -1,0 +1,164 @@
+/* What moves a session's operations along: sending, receiving, timers, and getting set to sleep. */
+#include "client/lib/session/lane_private.h"
+
+__attribute__((noinline)) static void ring_doorbell(struct client_session *session)
+{
+    struct error err;
+
+    session->unflushed = false;
+    session->group->unflushed--;
+    if (session->link->ops->flush(session->link, &err) != STATUS_OK)
+        client_session_fail(session, &err);
+}
+
+void client_session_flush(struct client_session *session)
+{
+    if (session->unflushed && session->link)
+        ring_doorbell(session);
+}
+
+void client_session_send(struct client_session *session, bool all)
+{
+    LIST_EACH (at, &session->active) {
+        struct client_lane *lane = client_lane_at(at);
+        if (packer_is_open(&lane->requester.requests) && (all || !client_lane_is_awaited(lane)))
+            client_lane_send(lane);
+    }
+    client_session_flush(session);
+}
+
+static enum status take_control(struct client_session *session, struct bytes bytes,
+                                struct error *err)
+{
+    struct control message;
+
+    if (control_decode(bytes, &message)) {
+        if (message.type == CONTROL_REFUSAL) {
+            *err = message.refusal;
+            return err->status;
+        }
+        if (message.type == CONTROL_LANE && message.lane.worker < session->workers &&
+            session->lanes[message.lane.worker])
+            return client_lane_take_grant(session->lanes[message.lane.worker], &message.lane, err);
+    }
+    return FAIL(err, STATUS_PROTOCOL, "the server sent a malformed control message");
+}
+
+static enum status receive_link(struct client_session *session, bool thorough, struct error *err)
+{
+    struct link *link = session->link;
+
+    /* A link may hold back what follows a control message until that has been taken. */
+    for (;;) {
+        struct bytes message;
+        enum status status = link->ops->receive(link, thorough, err);
+        if (status != STATUS_OK || !thorough)
+            return status;
+        status = link->ops->receive_control(link, &message, err);
+        if (status == STATUS_AGAIN)
+            return STATUS_OK;
+        if (status == STATUS_OK)
+            status = take_control(session, message, err);
+        if (status != STATUS_OK)
+            return status;
+    }
+}
+
+__attribute__((always_inline)) static inline bool receive_open(struct client_session *session,
+                                                               bool thorough)
+{
+    struct error cause;
+    struct error err;
+    bool arrived = false;
+
+    thorough |= session->expects_control;
+    session->expects_control = false;
+    bool usable = receive_link(session, thorough, &cause) == STATUS_OK;
+    /* The replies that arrived before a link broke still count. */
+    LIST_EACH (at, &session->active) {
+        if (UNLIKELY(client_lane_receive(client_lane_at(at), usable, &arrived, &err))) {
+            client_session_fail(session, &err);
+            return true;
+        }
+    }
+    if (UNLIKELY(!usable))
+        client_session_fail(session, &cause);
+    return arrived || !usable;
+}
+
+bool client_session_receive(struct client_session *session, bool thorough)
+{
+    bool arrived = UNLIKELY(session->dialer) && client_session_take_dial(session);
+
+    if (session->link && (thorough || !list_is_empty(&session->active)))
+        arrived |= receive_open(session, thorough);
+    client_session_deliver(session);
+    return arrived;
+}
+
+static void time_out(struct client_session *session)
+{
+    struct error err;
+
+    error_set(&err, STATUS_TIMEOUT,
+              "no answer for %llu ms, so a write may or may not have taken effect; check that kvd "
+              "is running, or allow a longer timeout",
+              (unsigned long long)(session->group->timeout_ns / NS_PER_MS));
+    client_session_fail(session, &err);
+}
+
+uint64_t client_session_run_timers(struct client_session *session, uint64_t now_ns)
+{
+    uint64_t next_ns = NEVER;
+
+    if (session->dialer)
+        return client_session_run_dial_timer(session, now_ns);
+    LIST_EACH (at, &session->active) {
+        uint64_t due_ns = client_lane_run_timers(client_lane_at(at), now_ns);
+        if (due_ns <= now_ns) {
+            time_out(session);
+            return NEVER;
+        }
+        next_ns = MIN(next_ns, due_ns);
+    }
+    client_session_flush(session);
+    return next_ns;
+}
+
+static void mark_asleep(struct client_session *session, uint32_t asleep)
+{
+    session->asleep = asleep;
+    LIST_EACH (at, &session->active) {
+        struct lane_signals *signals = client_lane_at(at)->signals;
+        if (signals)
+            atomic_store_explicit(&signals->client_asleep, asleep, memory_order_release);
+    }
+}
+
+uint64_t client_session_arm(struct client_session *session)
+{
+    struct error err;
+
+    if (!session->link && !session->dialer)
+        return NEVER;
+    client_session_send(session, true);
+    session->sleeps += 2;
+    mark_asleep(session, session->sleeps | 1);
+    if (session->link && session->link->ops->arm &&
+        session->link->ops->arm(session->link, &err) != STATUS_OK)
+        client_session_fail(session, &err);
+    /* Pairs with a worker's fence before it parks: it sees our frames, or we see its flag. */
+    atomic_thread_fence(memory_order_seq_cst);
+
+    bool arrived = client_session_receive(session, true);
+    client_session_send(session, true);
+    uint64_t due_ns = client_session_run_timers(session, client_session_now_ns(session));
+    if (session->link)
+        client_session_watch_output(session);
+    return arrived || (!session->link && !session->dialer) ? 0 : due_ns;
+}
+
+void client_session_disarm(struct client_session *session)
+{
+    mark_asleep(session, 0);
+}

@@ -1,0 +1,48 @@
+/*
+ * A lane's operations on the bulk path.
+ *
+ * A get asks the worker to hold the value, which fixes its place in the order, and then moves it.
+ * A put reserves room, moves the value in, and commits. Until the commit has been sent, later
+ * operations on its key wait, and a failure has changed nothing.
+ */
+#pragma once
+
+#include "client/lib/session/lane_private.h"
+
+/* False if it has to wait for a hold or for room in the ring. */
+bool transfers_start(struct client_lane *lane, kvd_op *op);
+
+/* The rest need lane->transfers, which the first start makes, unless they say otherwise. */
+
+/* Whether an operation must wait for an earlier put of its key. */
+bool transfers_hold_back(const struct client_lane *lane, const kvd_op *op);
+
+bool transfers_are_open(const struct client_lane *lane);
+bool transfers_are_uploading(const struct client_lane *lane);
+bool transfers_are_moving(const struct client_lane *lane);
+bool transfers_use(const struct client_lane *lane, const struct region *region);
+
+/* The reply to the get, reserve or commit that named a hold. */
+void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct wire_reply *reply);
+
+/* A REPLY_MOVED. False if there is no such move. Needs no transfers. */
+bool transfers_take_move(struct client_lane *lane, const struct wire_reply *reply);
+
+/* Sends what can be sent, and completes what is done. A failure is the link's. */
+enum status transfers_advance(struct client_lane *lane, struct error *err);
+
+/*
+ * The steps of client_lane_close(), none of which needs lane->transfers. The first abandons the
+ * gets that have been answered. The second is for a hold that an operation among the sent ones
+ * names, and abandons a get or a commit. The last abandons the puts that are not committed.
+ */
+void transfers_abandon_answered(struct client_lane *lane, enum status cause, bool lent);
+void transfers_abandon_sent(struct client_lane *lane, uint32_t hold, enum status cause, bool lent);
+void transfers_close(struct client_lane *lane, enum status cause, bool lent);
+
+/* Whether the worker owes the lane anything. */
+static inline bool client_lane_is_owed(const struct client_lane *lane)
+{
+    return lane->sent.head || client_lane_is_awaited(lane) ||
+           (lane->transfers && transfers_are_moving(lane));
+}
