@@ -19,6 +19,7 @@ struct client {
     struct environment environment;
     kvd_client *handle;
     uint32_t index;
+    uint32_t seed_node;
     bool lossy;
     bool news;
     struct slot slots[SLOTS];
@@ -55,8 +56,10 @@ static enum status dial(struct environment *environment, const struct target *ta
 {
     struct client *client = CONTAINER_OF(environment, struct client, environment);
 
-    (void)target;
-    return wire_dial(client->lossy, &client->news, link, err);
+    /* The address that a client is given may lead to any member. */
+    int node = target->name[0] ? members_find(&sim.members, target->name) : (int)client->seed_node;
+
+    return wire_dial(&sim.nodes[node], client->lossy, &client->news, link, err);
 }
 
 static bool connect_client(struct client *client)
@@ -65,6 +68,7 @@ static bool connect_client(struct client *client)
 
     if (client->handle)
         return true;
+    client->seed_node = (uint32_t)sim_below(sim.members.count);
     if (environment_connect(&client->environment, "tcp://127.0.0.1", &options, &client->handle) !=
         KVD_OK)
         return false;
