@@ -4,7 +4,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 #define MAGIC "kvddump\n"
 

@@ -5,7 +5,7 @@
 
 #include "kvd.h"
 #include "proto/base/error.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 struct node_report {
     char name[WIRE_NAME_SIZE];

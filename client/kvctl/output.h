@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "proto/base/bytes.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 /* One line on standard error. Escape users' bytes first. */
 void report(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -8,7 +8,7 @@
 #pragma once
 
 #include "daemon/store/store.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 enum change_kind {
     CHANGE_PUT = 1,

@@ -7,7 +7,7 @@ bool partition_owns(const struct partition *partition, struct bytes key)
     uint64_t hash = placement_hash(key);
 
     return placement_worker(hash, config->workers) == config->worker &&
-           (config->members->count == 1 || placement_node(config->members, hash) == config->node);
+           placement_map_owner(config->map, hash) == config->node;
 }
 
 enum status partition_refused(struct partition *partition, enum status status)

@@ -19,10 +19,11 @@ enum status partition_open(const struct partition_config *config, struct partiti
 
     if (!partition)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a worker");
-    *partition = (struct partition){
-        .hot = {.counters = config->counters,
-                .owns_every_key = config->workers == 1 && config->members->count == 1},
-        .config = *config};
+    *partition =
+        (struct partition){.hot = {.counters = config->counters,
+                                   .owns_every_key = config->workers == 1 &&
+                                                     placement_map_node_count(config->map) == 1},
+                           .config = *config};
 
     struct store_config store = {.partition = config->worker,
                                  .hash_seed = config->hash_seed,

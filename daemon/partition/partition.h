@@ -12,15 +12,15 @@
 
 #include "daemon/base/counters.h"
 #include "daemon/changes/change.h"
-#include "proto/placement/placement.h"
+#include "proto/placement/map.h"
 
 struct partition;
 
 struct partition_config {
     struct pool *pool;
-    struct counters *counters; /* the worker's; it must outlive the partition, as must members */
-    const struct members *members;
-    uint32_t node; /* our place in members */
+    struct counters *counters; /* the worker's; it must outlive the partition, as must the map */
+    const struct placement_map *map;
+    uint32_t node; /* our place in the map */
     uint32_t worker;
     uint32_t workers;
     bool evict;

@@ -133,6 +133,8 @@ enum status server_open(const struct server_config *config, struct server **resu
     if (loop_open(&server->slow, err) != STATUS_OK)
         status = err->status;
     if (status == STATUS_OK)
+        status = placement_map_of_members(&config->members, 0, &own->map, err);
+    if (status == STATUS_OK)
         status = map_memory(server, err);
     if (status == STATUS_OK)
         status = map_device_memory(server, err);
@@ -193,6 +195,7 @@ void server_close(struct server *server)
         gpu_free(server->device_memory.gpu, server->device_memory.address);
     gpu_close(server->device_memory.gpu);
     region_unmap(&server->memory);
+    placement_map_free(server_private(server)->map);
     pthread_mutex_destroy(&server_private(server)->sessions_lock);
     free(server_private(server));
 }

@@ -14,6 +14,7 @@ struct warmer {
 struct server_private {
     struct server base;
 
+    struct placement_map *map;
     struct pinning *pinning; /* of the store's host memory */
     uint64_t started_ns;
     struct budget session_places;

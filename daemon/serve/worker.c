@@ -19,7 +19,7 @@ static enum status open_partition(struct worker *worker, struct error *err)
     /* No worker writes once a nanosecond, so versions never catch up with a later start's. */
     struct partition_config partition = {.pool = worker->server->pool,
                                          .counters = &worker->counters,
-                                         .members = &config->members,
+                                         .map = server_private(worker->server)->map,
                                          .node = config->node,
                                          .worker = worker->index,
                                          .workers = config->workers,

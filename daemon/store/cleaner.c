@@ -50,7 +50,8 @@ uint32_t cleaner_step(struct store *store)
             expiry_drop(store, batch.hashes[i], record);
         } else {
             store->stats.cleaned_bytes += record_size(record);
-            segment_move(store, batch.hashes[i], record, victim->queue, TAKER_UPKEEP);
+            bool moved = segment_move(store, batch.hashes[i], record, victim->queue, TAKER_UPKEEP);
+            ASSERT(moved);
         }
     }
     if (store->victim)

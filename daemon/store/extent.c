@@ -139,6 +139,7 @@ static void drop_pin(struct store *store, struct extent *extent)
 
 void store_unpin(struct store *store, struct extent *extent)
 {
+    ASSERT(extent->pins > extent->reader_pins);
     if (extent->pins - 1 == extent->reader_pins && extent->run_count > 0)
         atomic_fetch_sub(&store->pool->arenas[extent->tier].pinned, extent_body_blocks(extent));
     drop_pin(store, extent);
@@ -153,6 +154,7 @@ void store_pin_for_reader(struct store *store, struct extent *extent)
 
 void store_unpin_for_reader(struct store *store, struct extent *extent)
 {
+    ASSERT(extent->reader_pins > 0);
     extent->reader_pins--;
     drop_pin(store, extent);
 }

@@ -12,6 +12,8 @@
 
 enum { STORE_BLOCK_SHIFT = 16, STORE_BLOCK_BUCKETS = (1 << STORE_BLOCK_SHIFT) / CACHE_LINE };
 
+enum { STORE_SHORT_HASH = 16 }; /* the longest key whose hash is worked out inline */
+
 /* The first 16 bits of a record. record.h has the whole layout. */
 enum {
     STORE_HEAD_SHORT_KEY = 0x1f,
@@ -43,11 +45,19 @@ bool store_get_any(struct store *store, const struct lookup *lookup, struct item
 enum status store_put_any(struct store *store, const struct lookup *lookup,
                           struct store_rules rules, struct item *item);
 
+/* `flatten` inlines all of XXH3 here, and the bound on the size then leaves only its short branch.
+ */
+__attribute__((flatten)) static inline uint64_t store_hash_short(struct bytes key, uint64_t seed)
+{
+    if (key.size > STORE_SHORT_HASH)
+        __builtin_unreachable();
+    return XXH3_64bits_withSeed(key.data, key.size, seed);
+}
+
 STORE_INLINE uint64_t store_hash(const struct store_hot *hot, struct bytes key)
 {
-    /* XXH3's own branch for short input, which the compiler would not inline through the API. */
-    if (LIKELY(key.size <= 16))
-        return XXH3_len_0to16_64b(key.data, key.size, XXH3_kSecret, hot->seed);
+    if (LIKELY(key.size <= STORE_SHORT_HASH))
+        return store_hash_short(key, hot->seed);
     return store_hash_long(key.data, key.size, hot->seed);
 }
 

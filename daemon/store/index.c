@@ -131,7 +131,8 @@ void index_insert(struct store *store, struct index_bucket *bucket, struct slot_
         return;
     }
     /* Upkeep has made sure of a spare, for the chains that it rebuilds. */
-    slab_stock(store, &store->overflow, TAKER_UPKEEP);
+    bool stocked = slab_stock(store, &store->overflow, TAKER_UPKEEP);
+    ASSERT(stocked);
     struct index_bucket *overflow = slab_take(&store->overflow);
     move_slot((struct slot){overflow, 0}, (struct slot){bucket, BUCKET_LAST});
     bucket_set(overflow, 1, entry.tag, entry.reference);

@@ -1,6 +1,7 @@
 /* A partition's state, and what the store's files offer each other. */
 #pragma once
 
+#include "daemon/base/assert.h"
 #include "daemon/store/extent.h"
 #include "daemon/store/record.h"
 

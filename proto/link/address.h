@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 
 #include "proto/base/error.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 enum transport { TRANSPORT_ANY, TRANSPORT_SHM, TRANSPORT_RDMA, TRANSPORT_TCP, TRANSPORT_LOCAL };
 
@@ -20,6 +20,14 @@ enum { ENDPOINT_TEXT_SIZE = HOST_SIZE + 8, REGISTRY_DEFAULT_PORT = 11211 };
 struct endpoint {
     char host[HOST_SIZE];
     uint16_t port;
+};
+
+enum { QP_BYTES_MOST = 1024 };
+
+/* How queue pairs are reached, in the verbs link's own encoding. */
+struct qp_bytes {
+    uint16_t size; /* 0 without RDMA */
+    uint8_t data[QP_BYTES_MOST];
 };
 
 struct address {

@@ -57,7 +57,7 @@ int placement_map_find(const struct placement_map *map, const char *name)
 
 uint32_t placement_map_owner(const struct placement_map *map, uint64_t hash)
 {
-    return rendezvous(map->name_hashes, map->node_count, hash);
+    return map->node_count == 1 ? 0 : rendezvous(map->name_hashes, map->node_count, hash);
 }
 
 bool placement_map_matches(const struct placement_map *map, const struct members *members)

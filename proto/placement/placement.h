@@ -3,7 +3,7 @@
 
 #include "proto/base/bytes.h"
 #include "proto/base/error.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 /* Sorted by name, so that the order in the settings does not matter. */
 struct members {

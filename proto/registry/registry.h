@@ -15,13 +15,7 @@
 #include "proto/link/address.h"
 #include "proto/placement/placement.h"
 
-enum { REGISTRY_MAX_ADDRESSES = 8, REGISTRY_MAX_QP_BYTES = 1024 };
-
-/* Queue pair attributes, in the verbs link's own encoding. */
-struct qp_bytes {
-    uint16_t size; /* 0 without RDMA */
-    uint8_t data[REGISTRY_MAX_QP_BYTES];
-};
+enum { REGISTRY_MAX_ADDRESSES = 8 };
 
 struct node_record {
     char name[WIRE_NAME_SIZE];

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "proto/base/bytes.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 enum {
     FRAME_AT_CHECKSUM = 0, /* u32 over all that follows it; only in requests on a lossy link */

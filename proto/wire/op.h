@@ -5,8 +5,8 @@
 #pragma once
 
 #include "proto/base/bytes.h"
+#include "proto/base/limits.h"
 #include "proto/base/status.h"
-#include "proto/wire/limits.h"
 
 enum op_code {
     /* [RANGE] [DETAILS] [HOLD, with NUMBER the largest size to hold]. A small value comes

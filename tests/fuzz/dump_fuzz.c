@@ -4,7 +4,7 @@
 #include <xxhash.h>
 
 #include "client/kvctl/dump_format.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 #include "tests/fuzz/fuzz.h"
 
 /* Each but PART_BARE gets the checksum that the reader expects. */

@@ -173,6 +173,7 @@ static void close_all(struct rig *rig)
         partition_close(rig->workers[i].partition);
     }
     pool_close(rig->pool);
+    placement_map_free(rig->map);
     rig->storage = NULL;
     rig->disk->failing = false;
     rig->disk->fail_after = 0;
@@ -201,11 +202,13 @@ static void open_stores(struct rig *rig)
     enum status status = pool_open(&pool, &rig->pool, &rig->err);
     uint64_t hash_seed = rig_below(rig, UINT32_MAX);
 
+    if (status == STATUS_OK)
+        status = placement_map_of_members(&rig->members, 0, &rig->map, &rig->err);
     for (uint32_t i = 0; i < pool.partitions && status == STATUS_OK; i++) {
         struct rig_worker *worker = &rig->workers[i];
         struct partition_config partition = {.pool = rig->pool,
                                              .counters = &worker->counters,
-                                             .members = &rig->members,
+                                             .map = rig->map,
                                              .node = rig->config.node,
                                              .worker = i,
                                              .workers = pool.partitions,

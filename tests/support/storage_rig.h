@@ -62,6 +62,7 @@ struct rig {
     struct rig_key *keys;
     uint32_t key_count;
     struct storage_worker parts[RIG_MAX_WORKERS];
+    struct placement_map *map;
     struct pool *pool;
     void *memory;
 };

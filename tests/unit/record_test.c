@@ -110,8 +110,7 @@ static void largest_record_fits(void **state)
 {
     char key[RECORD_KEY_SIZE];
     struct record_context context = context_with(&secret);
-    struct node_record node = {.address_count = REGISTRY_MAX_ADDRESSES,
-                               .rdma.size = REGISTRY_MAX_QP_BYTES};
+    struct node_record node = {.address_count = REGISTRY_MAX_ADDRESSES, .rdma.size = QP_BYTES_MOST};
     struct error err;
 
     (void)state;
@@ -238,7 +237,7 @@ static void random_fields_stay_in_bounds(void **state)
         taken++;
         assert_true(members_find(&record.node.members, record.node.name) >= 0);
         assert_in_range(record.node.address_count, 0, REGISTRY_MAX_ADDRESSES);
-        assert_in_range(record.node.rdma.size, 0, REGISTRY_MAX_QP_BYTES);
+        assert_in_range(record.node.rdma.size, 0, QP_BYTES_MOST);
     }
     assert_true(taken > 0);
 }

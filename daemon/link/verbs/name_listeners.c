@@ -257,7 +257,7 @@ static bool inspect(struct name_listener *listener, struct port *port)
            (anywhere || !port->ethernet);
 }
 
-static void add_sign(struct name_listener *listener, struct listener_addresses *signs)
+static void add_sign(struct name_listener *listener, struct listener_addresses *addresses)
 {
     bool was_published = listener->published;
     char gid[DEVICE_TEXT_SIZE];
@@ -266,7 +266,7 @@ static void add_sign(struct name_listener *listener, struct listener_addresses *
     listener->published = listener->nic && !listener->nic->failed && inspect(listener, &port);
     if (!listener->published)
         return;
-    signs->items[signs->count++] = (struct listener_address){
+    addresses->items[addresses->count++] = (struct listener_address){
         port.place, nic_fabric(listener->nic, 0, 0), listener->mailbox.name};
     if (!was_published)
         log_info("meeting RDMA clients by name on %s port %u, with GID %s: %s", listener->device,
@@ -276,7 +276,7 @@ static void add_sign(struct name_listener *listener, struct listener_addresses *
 bool name_listeners_refresh(struct name_listeners *listeners)
 {
     struct presence *presence = &listeners->server_link->host->presence;
-    struct listener_addresses signs = {0};
+    struct listener_addresses addresses = {0};
     bool whole = true;
     struct error err;
 
@@ -288,12 +288,12 @@ bool name_listeners_refresh(struct name_listeners *listeners)
         if (!listener->nic)
             open_listener(listener, &err);
         whole &= listener->nic && !listener->nic->failed;
-        add_sign(listener, &signs);
+        add_sign(listener, &addresses);
     }
     pthread_mutex_lock(&presence->lock);
     presence->rdma.size = 0;
-    if (signs.count > 0)
-        listener_addresses_encode(&presence->rdma, &signs);
+    if (addresses.count > 0)
+        listener_addresses_encode(&presence->rdma, &addresses);
     pthread_mutex_unlock(&presence->lock);
     return whole;
 }

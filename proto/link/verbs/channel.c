@@ -2,7 +2,7 @@
 
 #include <errno.h>
 
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 /* A receive's id is its slot. */
 enum { SEND_ID = 1 << 16, PROBE_ID };

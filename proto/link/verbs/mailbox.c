@@ -3,7 +3,7 @@
 #include <errno.h>
 
 #include "proto/auth/secret.h"
-#include "proto/wire/limits.h"
+#include "proto/base/limits.h"
 
 enum {
     GRH_SIZE = 40,

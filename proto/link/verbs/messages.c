@@ -180,29 +180,29 @@ bool meet_request_decode(struct bytes bytes, uint64_t *id)
     return !in.failed && *id != 0;
 }
 
-void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *signs)
+void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *addresses)
 {
     struct encoder out = begin(bytes->data, sizeof bytes->data, KIND_LISTENERS);
 
-    encode_u8(&out, (uint8_t)signs->count);
-    for (uint32_t i = 0; i < signs->count; i++) {
-        encode_place(&out, &signs->items[i].place);
-        encode_fabric(&out, &signs->items[i].fabric);
-        encode_mailbox(&out, &signs->items[i].mailbox);
+    encode_u8(&out, (uint8_t)addresses->count);
+    for (uint32_t i = 0; i < addresses->count; i++) {
+        encode_place(&out, &addresses->items[i].place);
+        encode_fabric(&out, &addresses->items[i].fabric);
+        encode_mailbox(&out, &addresses->items[i].mailbox);
     }
     bytes->size = (uint16_t)out.size;
 }
 
-bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *signs)
+bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *addresses)
 {
     struct decoder in = expect(bytes_of(bytes->data, bytes->size), KIND_LISTENERS);
     uint32_t count = decode_u8(&in);
 
-    signs->count = MIN(count, (uint32_t)MEETING_MAX_LISTENERS);
-    for (uint32_t i = 0; i < signs->count; i++) {
-        decode_place(&in, &signs->items[i].place);
-        decode_fabric(&in, &signs->items[i].fabric);
-        decode_mailbox(&in, &signs->items[i].mailbox);
+    addresses->count = MIN(count, (uint32_t)MEETING_MAX_LISTENERS);
+    for (uint32_t i = 0; i < addresses->count; i++) {
+        decode_place(&in, &addresses->items[i].place);
+        decode_fabric(&in, &addresses->items[i].fabric);
+        decode_mailbox(&in, &addresses->items[i].mailbox);
     }
     return !in.failed;
 }

@@ -5,8 +5,8 @@
  */
 #pragma once
 
+#include "proto/link/address.h"
 #include "proto/link/verbs/mailbox.h"
-#include "proto/registry/registry.h"
 #include "proto/wire/control.h"
 
 enum {
@@ -49,12 +49,12 @@ struct listener_addresses {
 struct bytes offer_encode(uint8_t buffer[MEETING_MAX_SIZE], const struct offer *offer);
 struct bytes answer_encode(uint8_t buffer[MEETING_MAX_SIZE], const struct answer *answer);
 struct bytes meet_request_encode(uint8_t buffer[MEETING_MAX_SIZE], uint64_t id);
-void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *signs);
+void listener_addresses_encode(struct qp_bytes *bytes, const struct listener_addresses *addresses);
 
 bool offer_decode(struct bytes bytes, struct offer *offer);
 bool answer_decode(struct bytes bytes, struct answer *answer);
 bool meet_request_decode(struct bytes bytes, uint64_t *id);
-bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *signs);
+bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_addresses *addresses);
 
 /* The link's own messages on the control channel. */
 enum verbs_message_type {
