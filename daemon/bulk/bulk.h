@@ -8,6 +8,7 @@
 
 #include "daemon/base/budget.h"
 #include "daemon/base/loop.h"
+#include "daemon/bulk/line.h"
 #include "daemon/bulk/pinning.h"
 #include "daemon/partition/partition.h"
 
@@ -19,6 +20,7 @@ struct bulk_config {
     const uint64_t *now_ns;
     struct counters *counters;
     struct partition *partition;
+    struct line *line;
     struct budget *memory;         /* pays for holds and moves */
     struct pinning *store_pinning; /* of the store's host memory; may be NULL */
     const struct gpu *store_gpu;   /* NULL without gpu.memory */
@@ -39,5 +41,5 @@ bool bulk_step(struct bulk *bulk);
 /* Releases the holds that have lain unused for too long, a few lanes at a time. */
 void bulk_expire_holds(struct bulk *bulk);
 
-/* When that is next worth calling, or NEVER. */
+/* When one of those two is next worth calling, if nothing else happens, or NEVER. */
 uint64_t bulk_next_duty_ns(const struct bulk *bulk);

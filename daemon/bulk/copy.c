@@ -154,7 +154,7 @@ static void copy_some(struct bulk *bulk)
     }
 }
 
-bool bulk_step(struct bulk *bulk)
+bool copy_step(struct bulk *bulk)
 {
     bool busy = !list_is_empty(&bulk->copies);
 

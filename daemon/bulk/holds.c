@@ -15,6 +15,7 @@ struct hold {
     uint32_t requested;
     uint32_t arrived;
     uint64_t used_ns;
+    struct waiter waiter; /* room that it is given stays here until the client asks again */
 };
 
 struct holds {
@@ -63,6 +64,8 @@ static enum status open_holds(struct holder *holder)
 
 void holds_release(struct holder *holder, uint32_t hold)
 {
+    if (holder->holds)
+        line_leave(&holder->holds->holds[hold].waiter);
     if (!holder->holds || !holder->holds->holds[hold].extent)
         return;
     partition_unpin(holder->bulk->config.partition, holder->holds->holds[hold].extent);
@@ -82,18 +85,49 @@ enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *
     return STATUS_OK;
 }
 
-enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size)
+static enum status take_outcome(struct waiter *waiter, struct extent **extent)
+{
+    enum status status = waiter->status;
+
+    *extent = waiter->extent;
+    if (status != STATUS_PENDING)
+        *waiter = (struct waiter){0};
+    return status;
+}
+
+static enum status find_room(struct bulk *bulk, struct waiter *waiter, uint32_t size,
+                             struct extent **extent)
+{
+    struct partition *partition = bulk->config.partition;
+    bool may_wait = waiter && partition_may_wait_for(partition, size);
+    enum status status = may_wait && line_is_occupied(bulk)
+                             ? STATUS_FULL
+                             : partition_reserve(partition, size, extent);
+
+    if (status != STATUS_FULL || !may_wait)
+        return status;
+    line_join(bulk, waiter, size);
+    return STATUS_PENDING;
+}
+
+enum status holds_reserve(struct holder *holder, uint32_t index, uint32_t size, bool may_wait)
 {
     struct extent *extent;
     enum status status = open_holds(holder);
+    if (status != STATUS_OK)
+        return status;
 
-    holds_release(holder, hold);
+    struct hold *hold = &holder->holds->holds[index];
+    if (may_wait && hold->waiter.size == size) {
+        status = take_outcome(&hold->waiter, &extent);
+    } else {
+        holds_release(holder, index);
+        status = find_room(holder->bulk, may_wait ? &hold->waiter : NULL, size, &extent);
+    }
     if (status == STATUS_OK)
-        status = partition_reserve(holder->bulk->config.partition, size, &extent);
-    if (status == STATUS_OK)
-        holder->holds->holds[hold] = (struct hold){
-            .extent = extent, .size = size, .reserved = true, .used_ns = now_ns(holder)};
-    return status;
+        *hold = (struct hold){.extent = extent, .size = size, .reserved = true};
+    hold->used_ns = now_ns(holder);
+    return partition_refused(holder->bulk->config.partition, status);
 }
 
 bool holds_filled(struct holder *holder, uint32_t index, struct item *item)
@@ -134,6 +168,8 @@ static void take_back(struct job *job)
                     move->size);
     else
         counter_add(&counters->bulk_failures, 1);
+    if (!move->to_client)
+        line_note_progress(holder->bulk);
     histogram_add(&counters->move_time, now_ns(holder) - held->started_ns);
     partition_unpin(holder->bulk->config.partition, (struct extent *)move->extent);
     list_append(&holder->holds->returned, &move->queued);
@@ -273,7 +309,7 @@ static bool expire_lane(struct holds *holds)
     for (uint32_t i = 0; i < WIRE_HOLDS; i++) {
         if (now_ns(holds->holder) - holds->holds[i].used_ns > HOLD_LIFE_S * NS_PER_S)
             holds_release(holds->holder, i);
-        in_use |= holds->holds[i].extent != NULL;
+        in_use |= holds->holds[i].extent || holds->holds[i].waiter.bulk;
     }
     return in_use;
 }
@@ -293,7 +329,7 @@ void bulk_expire_holds(struct bulk *bulk)
     }
 }
 
-uint64_t bulk_next_duty_ns(const struct bulk *bulk)
+uint64_t holds_next_duty_ns(const struct bulk *bulk)
 {
     return list_is_empty(&bulk->holders) ? NEVER : *bulk->config.now_ns + NS_PER_S;
 }

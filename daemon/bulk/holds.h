@@ -12,8 +12,11 @@ enum { HOLD_LIFE_S = 60 }; /* how long a hold lasts unused */
 /* Pins a value for the client to read. */
 enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item);
 
-/* Makes room for the client to fill, from the start and in order. */
-enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size);
+/*
+ * Makes room for the client to fill, from the start and in order. With may_wait it can return
+ * STATUS_PENDING: the hold has a place in the line, and the same call will later give the outcome.
+ */
+enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size, bool may_wait);
 
 /* Sets item's extent and size, if the hold was reserved and every byte of it has arrived. */
 bool holds_filled(struct holder *holder, uint32_t hold, struct item *item);

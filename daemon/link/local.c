@@ -4,6 +4,7 @@
 
 #include "daemon/bulk/copy.h"
 #include "daemon/link/in_process.h"
+#include "daemon/serve/deferral.h"
 #include "proto/link/requester.h"
 
 /* Every worker may be a home, so there are workers squared lanes. They share this much each. */
@@ -13,6 +14,10 @@ struct end {
     struct requester requester;
     struct group reading;
     size_t reading_at;
+    uint64_t noted_mark;      /* for the next reply */
+    uint64_t run;             /* that was last sent here */
+    bool may_be_deferring;    /* that run had an operation which can be deferred */
+    _Atomic uint64_t settled; /* the worker sets this */
 };
 
 struct local {
@@ -20,6 +25,8 @@ struct local {
     struct job *on_replies;
     bool ended;
     uint32_t workers;
+    uint64_t run;
+    uint64_t mark;
     uint8_t copy[RING_COLLECT_SIZE];
     struct end ends[];
 };
@@ -28,6 +35,14 @@ static void announce_reply(struct lane *lane, struct bytes frame)
 {
     (void)frame;
     loop_post(lane->session->owner, CONTAINER_OF(lane->session, struct local, session)->on_replies);
+}
+
+static void announce_settled(struct lane *lane, uint64_t settled)
+{
+    struct local *local = CONTAINER_OF(lane->session, struct local, session);
+
+    atomic_store(&local->ends[lane->index].settled, settled);
+    loop_post(lane->session->owner, local->on_replies);
 }
 
 static enum status borrow(struct holder *holder, const struct piece *piece, struct region *memory)
@@ -49,6 +64,7 @@ static const struct session_link local_link = {
     .stop = stop,
     .destroy = in_process_free_lanes,
     .send_reply = announce_reply,
+    .announce_settled = announce_settled,
     .bulk.start_move = copy_start,
     .bulk.borrow = borrow,
 };
@@ -105,9 +121,25 @@ void local_close(struct local *local)
     free(local);
 }
 
+void local_begin_run(struct local *local)
+{
+    local->run++;
+}
+
 bool local_send(struct local *local, uint32_t worker, const struct wire_op *op)
 {
-    return !local->ended && requester_append(&local->ends[worker].requester, op);
+    struct end *end = &local->ends[worker];
+
+    if (local->ended)
+        return false;
+    if (end->may_be_deferring && end->run != local->run) {
+        if (!requester_append(&end->requester, &(struct wire_op){.code = OP_END_RUN}))
+            return false;
+        end->may_be_deferring = false;
+    }
+    end->run = local->run;
+    end->may_be_deferring |= op->code != OP_GET && op->code != OP_STAT;
+    return requester_append(&end->requester, op);
 }
 
 void local_flush(struct local *local)
@@ -123,7 +155,7 @@ void local_flush(struct local *local)
     }
 }
 
-bool local_receive(struct local *local, uint32_t worker, struct wire_reply *reply)
+static bool take_reply(struct local *local, uint32_t worker, struct wire_reply *reply)
 {
     struct end *end = &local->ends[worker];
 
@@ -140,4 +172,37 @@ bool local_receive(struct local *local, uint32_t worker, struct wire_reply *repl
     end->reading_at += reply_decode(
         bytes_of(payload->data + end->reading_at, payload->size - end->reading_at), reply);
     return true;
+}
+
+bool local_receive(struct local *local, uint32_t worker, struct wire_reply *reply)
+{
+    struct end *end = &local->ends[worker];
+
+    /* A note may arrive in an earlier frame than the reply that it belongs to. */
+    while (take_reply(local, worker, reply)) {
+        if (UNLIKELY(reply->fields == REPLY_MARK_NOTE)) {
+            end->noted_mark = reply->number;
+            continue;
+        }
+        bool in_line = reply->status == STATUS_FULL && reply->fields == REPLY_HELD;
+        if (UNLIKELY(reply->fields == REPLY_DEFERRED || in_line))
+            *reply = (struct wire_reply){.status = STATUS_AGAIN};
+        local->mark = 0;
+        if (!(reply->fields & REPLY_MOVED)) {
+            local->mark = end->noted_mark;
+            end->noted_mark = 0;
+        }
+        return true;
+    }
+    return false;
+}
+
+uint64_t local_mark(const struct local *local)
+{
+    return local->mark;
+}
+
+bool local_has_settled(const struct local *local, uint32_t worker, uint64_t mark)
+{
+    return atomic_load(&local->ends[worker].settled) >= mark;
 }

@@ -9,16 +9,15 @@ struct partition_hot {
     struct counters *counters;
     bool owns_every_key;
     bool has_readers;
+    bool replies_wait;
 };
 
 enum key_use { KEY_FOUND, KEY_MISSED, KEY_TO_CHANGE };
 
 bool partition_owns(const struct partition *partition, struct bytes key);
 enum status partition_admit(struct partition *partition, size_t key_size, size_t value_size);
-void partition_add_value(struct partition *partition, struct bytes key, const struct item *item);
-
-/* Counts a refusal, and passes any status on. */
-enum status partition_refused(struct partition *partition, enum status status);
+void partition_add_value(struct partition *partition, const struct lookup *lookup,
+                         const struct item *item);
 
 STORE_INLINE const struct partition_hot *partition_hot(const struct partition *partition)
 {
@@ -45,21 +44,23 @@ STORE_INLINE enum status partition_allows(const struct partition *partition, str
     return STATUS_WRONG_OWNER;
 }
 
-/* The status of a read, given whether the store had the key. */
-STORE_INLINE enum status partition_judge_read(const struct partition *partition, struct bytes key,
-                                              bool found)
+STORE_INLINE bool partition_replies_wait(const struct partition *partition)
 {
-    if (LIKELY(found))
-        return partition_allows(partition, key, KEY_FOUND);
-    enum status status = partition_allows(partition, key, KEY_MISSED);
+    return partition_hot(partition)->replies_wait;
+}
+
+STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
+                                        struct item *item)
+{
+    if (LIKELY(store_peek(partition_hot(partition)->store, lookup, item)))
+        return partition_allows(partition, lookup->key, KEY_FOUND);
+    enum status status = partition_allows(partition, lookup->key, KEY_MISSED);
     return status == STATUS_OK ? STATUS_NOT_FOUND : status;
 }
 
-STORE_INLINE enum status partition_get(struct partition *partition, const struct lookup *lookup,
-                                       struct item *item)
+STORE_INLINE void partition_note_use(struct partition *partition, const struct item *item)
 {
-    return partition_judge_read(partition, lookup->key,
-                                store_get(partition_hot(partition)->store, lookup, item));
+    store_note_use(partition_hot(partition)->store, item);
 }
 
 /* What comes before any change: the rules, and room with every reader. */
@@ -75,12 +76,12 @@ STORE_INLINE enum status partition_prepare(struct partition *partition, struct b
 
 /* What comes after an attempt to store a value. */
 STORE_INLINE enum status partition_stored(struct partition *partition, enum status status,
-                                          struct bytes key, const struct item *item)
+                                          const struct lookup *lookup, const struct item *item)
 {
     if (UNLIKELY(status != STATUS_OK))
         return partition_refused(partition, status);
     if (partition_hot(partition)->has_readers)
-        partition_add_value(partition, key, item);
+        partition_add_value(partition, lookup, item);
     counter_add(&partition_hot(partition)->counters->puts, 1);
     return STATUS_OK;
 }
@@ -92,5 +93,5 @@ STORE_INLINE enum status partition_put(struct partition *partition, const struct
 
     if (LIKELY(status == STATUS_OK))
         status = store_put(partition_hot(partition)->store, lookup, rules, item);
-    return partition_stored(partition, status, lookup->key, item);
+    return partition_stored(partition, status, lookup, item);
 }

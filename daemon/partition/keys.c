@@ -19,13 +19,6 @@ enum status partition_refused(struct partition *partition, enum status status)
     return status;
 }
 
-enum status partition_peek(struct partition *partition, const struct lookup *lookup,
-                           struct item *item)
-{
-    return partition_judge_read(partition, lookup->key,
-                                store_peek(partition->hot.store, lookup, item));
-}
-
 enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,
                            int64_t *sum, struct item *item)
 {
@@ -33,7 +26,7 @@ enum status partition_incr(struct partition *partition, const struct lookup *loo
 
     if (status == STATUS_OK)
         status = store_incr(partition->hot.store, lookup, by, sum, item);
-    return partition_stored(partition, status, lookup->key, item);
+    return partition_stored(partition, status, lookup, item);
 }
 
 enum status partition_touch(struct partition *partition, const struct lookup *lookup,
@@ -44,7 +37,7 @@ enum status partition_touch(struct partition *partition, const struct lookup *lo
     if (status == STATUS_OK)
         status = store_touch(partition->hot.store, lookup, rules, item);
     if (status == STATUS_OK)
-        readers_add_change(partition, CHANGE_TOUCH, lookup->key, item);
+        readers_add_change(partition, CHANGE_TOUCH, lookup, item);
     return partition_refused(partition, status);
 }
 
@@ -57,7 +50,7 @@ enum status partition_delete(struct partition *partition, const struct lookup *l
         status = store_delete(partition->hot.store, lookup, rules);
     if (status != STATUS_OK)
         return partition_refused(partition, status);
-    readers_add_change(partition, CHANGE_DELETE, lookup->key, &(struct item){0});
+    readers_add_change(partition, CHANGE_DELETE, lookup, &(struct item){0});
     counter_add(&partition->hot.counters->deletes, 1);
     return STATUS_OK;
 }
@@ -76,7 +69,12 @@ enum status partition_reserve(struct partition *partition, uint32_t size, struct
     if (status == STATUS_AGAIN && partition->readers &&
         partition_admit(partition, WIRE_MAX_KEY, 0) == STATUS_STORAGE)
         status = STATUS_STORAGE;
-    return partition_refused(partition, status);
+    return status;
+}
+
+bool partition_may_wait_for(const struct partition *partition, uint32_t size)
+{
+    return store_may_wait_for(partition->hot.store, size);
 }
 
 void partition_pin(struct partition *partition, struct extent *extent)

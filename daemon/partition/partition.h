@@ -54,12 +54,11 @@ STORE_INLINE const struct store *partition_store(const struct partition *partiti
 /* For recovery, which fills the store before there is a reader to miss a change. */
 struct store *partition_store_to_fill(struct partition *partition);
 
-/* These are as the store's calls of the same names. A get or peek that misses is STATUS_NOT_FOUND.
+/* These are as the store's calls of the same names. A peek that misses is STATUS_NOT_FOUND.
  */
-STORE_INLINE enum status partition_get(struct partition *partition, const struct lookup *lookup,
-                                       struct item *item);
-enum status partition_peek(struct partition *partition, const struct lookup *lookup,
-                           struct item *item);
+STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
+                                        struct item *item);
+STORE_INLINE void partition_note_use(struct partition *partition, const struct item *item);
 STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
                                        struct store_rules rules, struct item *item);
 enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,
@@ -71,15 +70,27 @@ enum status partition_delete(struct partition *partition, const struct lookup *l
 bool partition_scan(struct partition *partition, uint64_t *cursor, uint32_t buckets,
                     store_visitor *visit, void *context);
 enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent);
+bool partition_may_wait_for(const struct partition *partition, uint32_t size);
 void partition_pin(struct partition *partition, struct extent *extent);
 void partition_unpin(struct partition *partition, struct extent *extent);
 
-/*
- * A mark stands for all changes so far. A reply that has seen them may leave once
- * partition_settled() has reached it, and the worker is woken when that moves. Both stay at 0
- * unless replies wait for a reader.
+/* Counts a refusal, and passes any status on. Only partition_reserve() leaves that to its caller.
  */
-uint64_t partition_mark(const struct partition *partition);
+enum status partition_refused(struct partition *partition, enum status status);
+
+/*
+ * A mark is a place among the changes. A change has settled once every reader that replies wait
+ * for has made it safe. A reply may leave when partition_settled() has reached the mark of what it
+ * has seen, and the worker is woken when that moves. Marks stay at 0 unless replies wait.
+ */
+STORE_INLINE bool partition_replies_wait(const struct partition *partition);
 uint64_t partition_settled(const struct partition *partition);
+
+/* The mark of all changes so far. */
+uint64_t partition_mark(const struct partition *partition);
+
+/* The mark of a key's last change; if that has settled, any mark up to `settled`. */
+uint64_t partition_mark_of(const struct partition *partition, const struct lookup *lookup,
+                           uint64_t settled);
 
 #include "daemon/partition/hot.h"

@@ -1,4 +1,6 @@
 /* A partition's readers: their say before a change, its way into their queue, and their turns. */
+#include <stdlib.h>
+
 #include "daemon/partition/private.h"
 #include "proto/base/clock.h"
 
@@ -9,18 +11,27 @@
 static void note_readers(struct partition *partition)
 {
     partition->hot.has_readers = partition->readers != NULL;
-    partition->replies_wait = false;
+    partition->hot.replies_wait = false;
     EACH_READER (reader, partition)
-        partition->replies_wait |= reader->safe != NULL;
+        partition->hot.replies_wait |= reader->safe != NULL;
+    if (!partition->hot.replies_wait) {
+        free(partition->unsettled);
+        partition->unsettled = NULL;
+    }
     partition_ask_readers_again(partition);
 }
 
 enum status partition_add_reader(struct partition *partition, struct change_reader *reader,
                                  size_t capacity, struct error *err)
 {
+    if (reader->safe && !partition->unsettled &&
+        !(partition->unsettled = calloc(1, sizeof *partition->unsettled)))
+        return FAIL(err, STATUS_NO_MEMORY, "no memory for a worker's table of changes; free some");
     if (!partition->readers &&
-        change_queue_open(&partition->changes, partition->hot.store, capacity, err) != STATUS_OK)
+        change_queue_open(&partition->changes, partition->hot.store, capacity, err) != STATUS_OK) {
+        note_readers(partition);
         return err->status;
+    }
     change_queue_follow(&partition->changes, reader->cursor);
     reader->next = partition->readers;
     partition->readers = reader;
@@ -97,23 +108,32 @@ enum status partition_admit(struct partition *partition, size_t key_size, size_t
     return STATUS_OK;
 }
 
-void partition_add_value(struct partition *partition, struct bytes key, const struct item *item)
+static void note_changed(struct partition *partition, const struct lookup *lookup)
+{
+    if (partition->unsettled)
+        unsettled_add(partition->unsettled, lookup->hash, partition->changes.head);
+}
+
+void partition_add_value(struct partition *partition, const struct lookup *lookup,
+                         const struct item *item)
 {
     ASSERT_CHECKED(partition->admitted > 0);
-    change_queue_add_value(&partition->changes, key, item);
+    change_queue_add_value(&partition->changes, lookup->key, item);
+    note_changed(partition, lookup);
     partition->admitted = 0;
     /* A large value uses up the readers' limits without moving the head as far. */
     if (UNLIKELY(item->extent))
         partition_ask_readers_again(partition);
 }
 
-void readers_add_change(struct partition *partition, enum change_kind kind, struct bytes key,
+void readers_add_change(struct partition *partition, enum change_kind kind, const struct lookup *lookup,
                         const struct item *item)
 {
     if (!partition->readers)
         return;
     ASSERT_CHECKED(partition->admitted > 0);
-    change_queue_add(&partition->changes, kind, key, item);
+    change_queue_add(&partition->changes, kind, lookup->key, item);
+    note_changed(partition, lookup);
     partition->admitted = 0;
 }
 
@@ -130,6 +150,12 @@ bool readers_add_eviction(struct partition *partition, struct bytes key)
         if (!reader->ops->admit_eviction(reader, size + partition->admitted))
             return false;
     change_queue_add(queue, CHANGE_DELETE, key, &(struct item){0});
+    if (partition->unsettled) {
+        struct lookup lookup;
+
+        store_find_bucket(partition->hot.store, key, &lookup);
+        note_changed(partition, &lookup);
+    }
     return true;
 }
 
@@ -159,7 +185,15 @@ uint64_t readers_next_step_ns(const struct partition *partition)
 
 uint64_t partition_mark(const struct partition *partition)
 {
-    return partition->replies_wait ? partition->changes.head : 0;
+    return partition->hot.replies_wait ? partition->changes.head : 0;
+}
+
+uint64_t partition_mark_of(const struct partition *partition, const struct lookup *lookup,
+                           uint64_t settled)
+{
+    return settled < partition_mark(partition)
+               ? unsettled_find(partition->unsettled, lookup->hash, settled)
+               : 0;
 }
 
 uint64_t partition_settled(const struct partition *partition)

@@ -1,11 +1,16 @@
 #include "daemon/serve/execute.h"
 
 #include "daemon/bulk/holds.h"
+#include "daemon/serve/deferral.h"
 #include "daemon/serve/listing.h"
+#include "proto/base/clock.h"
 
 _Static_assert((int)STORE_MAX_SMALL == (int)WIRE_MAX_INLINE, "a value is inline or in an extent");
 
 enum { BARE_REPLY_SIZE = WIRE_MAX_REPLY - WIRE_MAX_INLINE };
+
+/* A lane that never waits still allows the store this long to make room, which is mostly enough. */
+#define PATIENCE_NS NS_PER_MS
 
 struct request {
     struct lane_private *lane;
@@ -14,6 +19,7 @@ struct request {
     const struct wire_op *op;
     const struct lookup *lookup;
     struct wire_reply reply;
+    struct item found; /* by a get */
 };
 
 static bool has(const struct request *request, uint32_t option)
@@ -63,27 +69,27 @@ static enum status get(struct request *request)
 {
     const struct wire_op *op = request->op;
     struct wire_reply *reply = &request->reply;
-    struct item item;
+    struct item *item = &request->found;
 
     if (has(request, OP_HOLD))
         holds_release(&request->lane->base.holder, op->hold);
-    enum status status = partition_get(request->partition, request->lookup, &item);
+    enum status status = partition_peek(request->partition, request->lookup, item);
     if (status != STATUS_OK)
         return status;
 
-    uint32_t offset = MIN(op->offset, item.size);
-    uint32_t length = has(request, OP_RANGE) ? MIN(op->length, item.size - offset) : item.size;
-    if (item.extent && has(request, OP_HOLD) && length > 0 && item.size <= op->number) {
-        status = holds_keep(&request->lane->base.holder, op->hold, &item);
+    uint32_t offset = MIN(op->offset, item->size);
+    uint32_t length = has(request, OP_RANGE) ? MIN(op->length, item->size - offset) : item->size;
+    if (item->extent && has(request, OP_HOLD) && length > 0 && item->size <= op->number) {
+        status = holds_keep(&request->lane->base.holder, op->hold, item);
         if (status != STATUS_OK)
             return status;
         reply->fields |= REPLY_HELD;
     }
-    if (!item.extent)
-        reply->payload = bytes_of(item.value + offset, length);
-    if (reply->payload.size != item.size)
+    if (!item->extent)
+        reply->payload = bytes_of(item->value + offset, length);
+    if (reply->payload.size != item->size)
         reply->fields |= REPLY_SIZE;
-    return describe(request, STATUS_OK, &item);
+    return describe(request, STATUS_OK, item);
 }
 
 static enum status stat_key(struct request *request)
@@ -136,7 +142,7 @@ static enum status incr(struct request *request)
     return describe(request, status, &item);
 }
 
-static enum status reserve(const struct request *request)
+static enum status reserve(struct request *request)
 {
     uint64_t size = request->op->number;
 
@@ -144,7 +150,13 @@ static enum status reserve(const struct request *request)
         return STATUS_TOO_LARGE;
     if (size <= WIRE_MAX_INLINE || !has(request, OP_HOLD))
         return STATUS_INVALID;
-    return holds_reserve(&request->lane->base.holder, request->op->hold, (uint32_t)size);
+
+    enum status status = holds_reserve(&request->lane->base.holder, request->op->hold,
+                                       (uint32_t)size, has(request, OP_MAY_WAIT));
+    if (status != STATUS_PENDING)
+        return status;
+    request->reply.fields = REPLY_HELD;
+    return STATUS_FULL;
 }
 
 static enum status run_on_key(struct request *request)
@@ -181,37 +193,119 @@ static void count(const struct request *request)
         return;
     counter_add(&counters->gets, 1);
     counter_add(request->reply.status == STATUS_OK ? &counters->hits : &counters->misses, 1);
+    if (request->reply.status == STATUS_OK)
+        partition_note_use(request->partition, &request->found);
 }
 
 /* These are slow, so a lane gets one a turn. */
-static enum stall execute_listing(struct request *request, uint32_t ack)
+static enum status run_listing(struct request *request, struct encoder *payload)
+{
+    struct lane_private *lane = request->lane;
+    uint8_t code = request->op->code;
+
+    if (lane->listed)
+        return STATUS_AGAIN;
+    lane->listed = true;
+    return (code == OP_SCAN    ? listing_scan
+            : code == OP_CLEAR ? listing_clear
+                               : listing_stats)(lane, request->op, payload, &request->reply);
+}
+
+static bool is_listing(uint8_t code)
+{
+    return code == OP_SCAN || code == OP_CLEAR || code == OP_STATS;
+}
+
+/*
+ * Whether a lane that never waits has waited long enough. Once it has, it does not wait again
+ * until the worker has managed a put, or a hung disk would cost its clients that wait each time.
+ */
+static bool loses_patience(struct lane_private *lane)
+{
+    const struct worker *worker = &lane->worker->base;
+    uint64_t puts = counter_read(&worker->counters.puts) + 1;
+
+    if (lane->stalled_since_ns == 0)
+        lane->stalled_since_ns = worker->now_ns;
+    if (puts != lane->puts_when_deferred && worker->now_ns - lane->stalled_since_ns < PATIENCE_NS)
+        return false;
+    lane->puts_when_deferred = puts;
+    return true;
+}
+
+static void defer(struct lane_private *lane, uint32_t ack)
+{
+    lane->deferring = true;
+    lane->stalled_since_ns = 0;
+    lane->cleared = 0;
+    bool appended =
+        packer_append_reply(&lane->replies, &(struct wire_reply){.fields = REPLY_DEFERRED}, ack);
+    ASSERT(appended);
+}
+
+/* Raises the lane's mark to what the reply has seen, where the pipeline does not. */
+static void note_seen(const struct request *request)
+{
+    struct lane_private *lane = request->lane;
+    bool sees_all = request->op->code == OP_SCAN || request->op->code == OP_CLEAR;
+
+    if (!sees_all && !lane_never_waits(lane))
+        return;
+
+    uint64_t settled = partition_settled(request->partition);
+    uint64_t mark = sees_all ? partition_mark(request->partition)
+                             : partition_mark_of(request->partition, request->lookup, settled);
+    if (mark <= settled)
+        return;
+    lane->mark = MAX(lane->mark, mark);
+    if (lane_never_waits(lane)) {
+        struct wire_reply note = {.fields = REPLY_MARK_NOTE, .number = mark};
+        bool appended = packer_append_reply(&lane->replies, &note, lane->executed);
+
+        ASSERT(appended);
+    }
+}
+
+static enum stall run_and_reply(struct request *request, uint32_t ack)
 {
     struct lane_private *lane = request->lane;
     uint8_t buffer[WIRE_MAX_INLINE];
     struct encoder payload = {.data = buffer, .capacity = sizeof buffer};
-    uint8_t code = request->op->code;
 
-    if (lane->listed)
-        return STALL_STORE;
-    lane->listed = true;
-    request->reply.status =
-        (code == OP_SCAN    ? listing_scan
-         : code == OP_CLEAR ? listing_clear
-                            : listing_stats)(lane, request->op, &payload, &request->reply);
-    if (request->reply.status == STATUS_AGAIN)
-        return STALL_STORE;
-    return packer_append_reply(&lane->replies, &request->reply, ack) ? STALL_NONE : STALL_CLIENT;
+    request->reply.status = lane->deferring                 ? STATUS_AGAIN
+                            : is_listing(request->op->code) ? run_listing(request, &payload)
+                                                            : run_on_key(request);
+    if (UNLIKELY(request->reply.status == STATUS_AGAIN)) {
+        if (!lane_never_waits(lane) || !(lane->deferring || loses_patience(lane)))
+            return STALL_STORE;
+        defer(lane, ack);
+        return STALL_NONE;
+    }
+    if (UNLIKELY(partition_replies_wait(request->partition)))
+        note_seen(request);
+    if (!packer_append_reply(&lane->replies, &request->reply, ack))
+        return STALL_CLIENT;
+    count(request);
+    return STALL_NONE;
+}
+
+static enum stall start_move(struct lane_private *lane, const struct wire_op *op, uint32_t ack)
+{
+    struct wire_reply refusal = {.status = holds_start_move(&lane->base.holder, op),
+                                 .fields = REPLY_MOVED | REPLY_NUMBER,
+                                 .number = op->number};
+
+    if (refusal.status != STATUS_PENDING) {
+        bool appended = packer_append_reply(&lane->replies, &refusal, ack);
+
+        ASSERT(appended);
+    }
+    return STALL_NONE;
 }
 
 enum stall execute_op(struct lane_private *lane, const struct wire_op *op,
                       const struct lookup *lookup, uint32_t ack)
 {
-    struct request request = {.lane = lane,
-                              .worker = lane->worker,
-                              .partition = lane->worker->base.partition,
-                              .op = op,
-                              .lookup = lookup};
-
     if (op->hold >= WIRE_HOLDS) {
         lane_break(lane, "it named a hold that does not exist");
         return STALL_CLIENT;
@@ -220,28 +314,21 @@ enum stall execute_op(struct lane_private *lane, const struct wire_op *op,
     if (!packer_fits(&lane->replies, BARE_REPLY_SIZE))
         return STALL_CLIENT;
 
-    switch (op->code) {
-    case OP_SCAN:
-    case OP_CLEAR:
-    case OP_STATS:
-        return execute_listing(&request, ack);
-    case OP_RELEASE:
+    if (op->code == OP_END_RUN && lane_never_waits(lane)) {
+        lane->deferring = false;
+        return STALL_NONE;
+    }
+    if (op->code == OP_RELEASE) {
         holds_release(&lane->base.holder, op->hold);
         return STALL_NONE;
-    case OP_MOVE:
-        request.reply = (struct wire_reply){.status = holds_start_move(&lane->base.holder, op),
-                                            .fields = REPLY_MOVED | REPLY_NUMBER,
-                                            .number = op->number};
-        if (request.reply.status == STATUS_PENDING)
-            return STALL_NONE;
-        break;
-    default:
-        request.reply.status = run_on_key(&request);
-        if (request.reply.status == STATUS_AGAIN)
-            return STALL_STORE;
     }
-    if (!packer_append_reply(&lane->replies, &request.reply, ack))
-        return STALL_CLIENT;
-    count(&request);
-    return STALL_NONE;
+    if (op->code == OP_MOVE)
+        return start_move(lane, op, ack);
+
+    struct request request = {.lane = lane,
+                              .worker = lane->worker,
+                              .partition = lane->worker->base.partition,
+                              .op = op,
+                              .lookup = lookup};
+    return run_and_reply(&request, ack);
 }

@@ -4,6 +4,12 @@
 #include "daemon/serve/lane_private.h"
 #include "daemon/store/store.h"
 
+/* Whether the reply to such an operation may depend on more than its key's earlier changes. */
+static inline bool execute_may_see_news(uint32_t code)
+{
+    return code == OP_PUT || code == OP_DELETE || (code >= OP_TOUCH && code <= OP_CLEAR);
+}
+
 /*
  * ack is the last request frame that is done once this operation is. Unless it returns
  * STALL_NONE, the operation has not run.

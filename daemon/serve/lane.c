@@ -150,18 +150,18 @@ static void publish_through(struct lane_private *lane, uint32_t seq)
 /* Frames wait for one mark at a time, so that a stream of later writes cannot hold them back. */
 static void publish_settled(struct lane_private *lane)
 {
-    const struct partition *partition = lane->worker->base.partition;
-    uint64_t settled = partition_settled(partition);
+    uint64_t settled = partition_settled(lane->worker->base.partition);
 
     if (lane->waiting_mark > settled)
         return;
-    publish_through(lane, lane->waiting_seq);
-    if (lane->published == lane->replies.sealed)
-        return;
-    lane->waiting_seq = lane->replies.sealed;
-    lane->waiting_mark = partition_mark(partition);
-    if (lane->waiting_mark <= settled)
+    if (lane->waiting_mark > 0)
         publish_through(lane, lane->waiting_seq);
+    lane->waiting_seq = lane->replies.sealed;
+    lane->waiting_mark = lane->mark;
+    if (lane->waiting_mark <= settled || lane->published == lane->waiting_seq) {
+        publish_through(lane, lane->waiting_seq);
+        lane->waiting_mark = 0;
+    }
 }
 
 void lane_flush(struct lane_private *lane)
@@ -174,8 +174,26 @@ void lane_flush(struct lane_private *lane)
         lane->stall = STALL_CLIENT;
     packer_seal(replies, lane->executed);
 
-    if (lane->published != replies->sealed)
+    if (lane->published == replies->sealed)
+        return;
+    if (LIKELY(lane->mark == 0) || lane_never_waits(lane))
+        publish_through(lane, replies->sealed);
+    else
         publish_settled(lane);
+}
+
+/* Returns whether the link still waits for a mark. */
+static bool announce_settled(struct lane_private *lane)
+{
+    if (lane->announced >= lane->mark)
+        return false;
+
+    uint64_t settled = partition_settled(lane->worker->base.partition);
+    if (settled > lane->announced) {
+        lane->announced = settled;
+        lane->link->announce_settled(&lane->base, settled);
+    }
+    return lane->announced < lane->mark;
 }
 
 /*
@@ -225,6 +243,7 @@ bool lane_end_turn(struct lane_private *lane)
         lane_activate(lane);
     if (lane->link->wake_client)
         wake_sleeping_client(lane);
+    bool owes_news = lane_never_waits(lane) && announce_settled(lane);
 
     /* Only a lossy link's client counts on the park time. The others see the flag. */
     const struct worker_private *worker = lane->worker;
@@ -232,7 +251,7 @@ bool lane_end_turn(struct lane_private *lane)
     if (LIKELY(worker->base.now_ns - lane->active_ns <=
                (hurried ? SPIN_ALONE_NS : lane->link->park_ns)))
         return true;
-    if (lane->stall == STALL_STORE || lane->published != lane->replies.sealed)
+    if (lane->stall == STALL_STORE || lane->published != lane->replies.sealed || owes_news)
         return false;
     try_to_park(lane);
     return true;

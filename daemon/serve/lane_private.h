@@ -31,8 +31,15 @@ struct lane_private {
 
     struct packer replies;
     uint32_t published;
-    uint32_t waiting_seq; /* reply frames up to this leave once waiting_mark has settled */
-    uint64_t waiting_mark;
+    uint32_t waiting_seq;  /* reply frames up to this leave once waiting_mark has settled */
+    uint64_t waiting_mark; /* 0 while no frame waits */
+    uint64_t mark;         /* the highest of any change that its replies have seen */
+
+    /* For a lane that never waits. */
+    uint64_t announced; /* the last settled mark that the link was told */
+    bool deferring;     /* until the next OP_END_RUN */
+    uint64_t stalled_since_ns;
+    uint64_t puts_when_deferred; /* one more than the worker's count of puts at that time, or 0 */
 
     uint32_t woken_sleep; /* the client's sleep that we have ended */
     uint32_t parks;
@@ -49,6 +56,11 @@ struct lane_private {
 static inline struct lane_private *lane_private(struct lane *lane)
 {
     return CONTAINER_OF(lane, struct lane_private, base);
+}
+
+static inline bool lane_never_waits(const struct lane_private *lane)
+{
+    return lane->link->announce_settled != NULL;
 }
 
 /* From the session's owner. A lane that was attached gives its reference back once closed. */

@@ -188,11 +188,12 @@ get_plain(struct worker_private *worker, struct lane_private *lane, const struct
 {
     struct item item;
 
-    if (UNLIKELY(partition_get(worker->base.partition, &entry->lookup, &item) != STATUS_OK ||
+    if (UNLIKELY(partition_peek(worker->base.partition, &entry->lookup, &item) != STATUS_OK ||
                  !has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
         return false;
     copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
                item.size);
+    partition_note_use(worker->base.partition, &item);
     return true;
 }
 
@@ -259,14 +260,14 @@ static void repeat_stage_two(struct pipeline *pipeline, const struct store *stor
 
 /*
  * Stage two runs ahead of execution, across spans, so that the CPU works while
- * memory does. Returns the entry that stalled, or the span's end.
+ * memory does. Runs a span's entries up to `end`, and returns that, or the entry that stalled,
+ * or the one after an entry that was deferred.
  */
-static struct entry *execute_span(struct worker_private *worker, const struct span *span,
-                                  struct entry *entry)
+static struct entry *execute_entries(struct worker_private *worker, const struct span *span,
+                                     struct entry *entry, const struct entry *end)
 {
     const struct store *store = partition_store(worker->base.partition);
     const struct entry *first = entry;
-    const struct entry *end = span->end;
     struct pipeline *pipeline = worker->pipeline;
     struct lane_private *lane = span->lane;
     uint64_t hits = 0;
@@ -285,6 +286,8 @@ static struct entry *execute_span(struct worker_private *worker, const struct sp
             if (lane->stall != STALL_NONE)
                 break;
             others++;
+            if (UNLIKELY(lane->deferring))
+                stop = end = entry + 1;
         }
     }
     counter_add(&worker->base.counters.ops, (uint64_t)(entry - first) - others);
@@ -293,7 +296,77 @@ static struct entry *execute_span(struct worker_private *worker, const struct sp
     return entry;
 }
 
-/* Brings stage two to where execute_span() expects it for an entry. */
+/* For a lane that never waits, whose every reply may need a note or be deferred. */
+static struct entry *execute_one_by_one(struct worker_private *worker, const struct span *span,
+                                        struct entry *entry)
+{
+    for (; entry < span->end; entry++) {
+        stage_two(worker->pipeline, partition_store(worker->base.partition), 1);
+        span->lane->stall = execute_any(span, entry);
+        if (span->lane->stall != STALL_NONE)
+            break;
+    }
+    return entry;
+}
+
+/* The first entry from here whose reply may have to wait for a change to settle. */
+static struct entry *first_to_wait(const struct partition *partition, struct entry *entry,
+                                   const struct entry *end, uint64_t settled)
+{
+    while (entry < end && !execute_may_see_news(load_u32(entry->op) & OP_CODE_MASK) &&
+           partition_mark_of(partition, &entry->lookup, settled) <= settled)
+        entry++;
+    return entry;
+}
+
+/*
+ * Runs a span while replies wait for changes to settle, and notes the mark that these must wait
+ * for. Replies leave in whole frames, so those that need not wait are sent off first.
+ */
+static struct entry *execute_and_mark(struct worker_private *worker, const struct span *span,
+                                      struct entry *entry)
+{
+    const struct partition *partition = worker->base.partition;
+    struct lane_private *lane = span->lane;
+    uint64_t settled = partition_settled(partition);
+    uint64_t mark_before = partition_mark(partition);
+
+    if (lane->mark <= settled) {
+        entry =
+            execute_entries(worker, span, entry, first_to_wait(partition, entry, span->end, settled));
+        if (entry == span->end || lane->stall != STALL_NONE)
+            return entry;
+        if (packer_is_open(&lane->replies))
+            lane_flush(lane);
+    }
+
+    struct entry *stop = execute_entries(worker, span, entry, span->end);
+    if (partition_mark(partition) != mark_before)
+        lane->mark = partition_mark(partition);
+    for (; entry < stop && lane->mark < mark_before; entry++) {
+        uint64_t mark = partition_mark_of(partition, &entry->lookup, settled);
+
+        lane->mark = MAX(lane->mark, mark);
+    }
+    return stop;
+}
+
+static struct entry *execute_span(struct worker_private *worker, const struct span *span,
+                                  struct entry *entry)
+{
+    struct lane_private *lane = span->lane;
+    bool replies_wait = partition_replies_wait(worker->base.partition);
+
+    if (UNLIKELY(replies_wait) && !lane_never_waits(lane))
+        return execute_and_mark(worker, span, entry);
+    if (LIKELY(!replies_wait && !lane->deferring))
+        entry = execute_entries(worker, span, entry, span->end);
+    return LIKELY(entry == span->end) || lane->stall != STALL_NONE
+               ? entry
+               : execute_one_by_one(worker, span, entry);
+}
+
+/* Brings stage two to where execute_entries() expects it for an entry. */
 static void prime(struct pipeline *pipeline, const struct store *store, struct entry *entry)
 {
     pipeline->overflowed = pipeline->entries + MOST_OPS;
@@ -322,6 +395,8 @@ static bool execute_batch(struct worker_private *worker, struct pipeline *pipeli
                 lane->resume_at = (uint32_t)(stop->op - span->group.payload.data);
             prime(pipeline, partition_store(worker->base.partition), span->end);
         }
+        if (stop > entry && lane->stall == STALL_NONE)
+            lane->stalled_since_ns = 0;
         /* A client that reads the ring itself can start on these replies at once. */
         if (span == last || span[1].lane != lane || !lane->link->send_reply)
             lane_flush(lane);

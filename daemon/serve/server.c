@@ -122,6 +122,7 @@ enum status server_open(const struct server_config *config, struct server **resu
     server->config.now_ns = config->now_ns ? config->now_ns : clock_now_ns;
     server->config.unix_ms = config->unix_ms ? config->unix_ms : clock_unix_ms;
     own->started_ns = server->config.now_ns();
+    line_init(&own->line);
     own->session_places.used = &server->counters.sessions;
     own->session_memory.used = &server->counters.sessions_memory;
     server_set_session_limits(server, config->max_sessions, config->sessions_memory);

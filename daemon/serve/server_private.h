@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/base/budget.h"
+#include "daemon/bulk/line.h"
 #include "daemon/serve/server.h"
 
 /* Has the slow loop touch memory for a NUMA node's workers, ahead of their need. */
@@ -17,6 +18,7 @@ struct server_private {
     struct placement_map *map;
     struct pinning *pinning; /* of the store's host memory */
     uint64_t started_ns;
+    struct line line;
     struct budget session_places;
     struct budget session_memory;
 

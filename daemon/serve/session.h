@@ -50,6 +50,12 @@ struct session_link {
     /* A reply frame can leave. The link copies it. NULL where the client reads the ring itself. */
     void (*send_reply)(struct lane *lane, struct bytes frame);
 
+    /*
+     * Set only by a link whose lanes many clients share, and which therefore never wait: see
+     * deferral.h. Says that replies whose marks are at most `settled` may now go to their clients.
+     */
+    void (*announce_settled)(struct lane *lane, uint64_t settled);
+
     /* Where the client reads the ring itself: it has frames to read, and sleeps. */
     void (*wake_client)(struct lane *lane);
 

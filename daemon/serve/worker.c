@@ -40,6 +40,7 @@ static struct bulk *open_bulk(struct worker *worker)
                                            .now_ns = &worker->now_ns,
                                            .counters = &worker->counters,
                                            .partition = worker->partition,
+                                           .line = &server->line,
                                            .memory = &server->session_memory,
                                            .store_pinning = server->pinning,
                                            .store_gpu = server->base.device_memory.gpu});

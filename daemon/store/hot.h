@@ -40,7 +40,7 @@ struct store_hot {
 };
 
 uint64_t store_hash_long(const uint8_t *key, size_t size, uint64_t seed);
-bool store_get_any(struct store *store, const struct lookup *lookup, struct item *item);
+bool store_peek_any(struct store *store, const struct lookup *lookup, struct item *item);
 /* Changes *item even if it fails. */
 enum status store_put_any(struct store *store, const struct lookup *lookup,
                           struct store_rules rules, struct item *item);
@@ -182,7 +182,7 @@ STORE_INLINE void store_count_hit(const struct store_hot *hot, uint8_t *record)
 }
 
 /* The general calls get a copy of the item, so that the caller's can stay in registers. */
-STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item)
+STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, struct item *item)
 {
     const struct store_hot *hot = (const struct store_hot *)store;
     uint8_t *record = lookup->hint;
@@ -190,15 +190,28 @@ STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, st
     if (UNLIKELY(!store_hint_holds(hot, lookup))) {
         struct item found;
 
-        if (!store_get_any(store, lookup, &found))
+        if (!store_peek_any(store, lookup, &found))
             return false;
         *item = found;
         return true;
     }
     *item = (struct item){.value = record + STORE_SHORT_HEADER + lookup->key.size,
                           .size = store_short_value_size(record),
-                          .version = load_u64(record + STORE_VERSION_AT)};
-    store_count_hit(hot, record);
+                          .version = load_u64(record + STORE_VERSION_AT),
+                          .record = record};
+    return true;
+}
+
+STORE_INLINE void store_note_use(struct store *store, const struct item *item)
+{
+    store_count_hit((const struct store_hot *)store, item->record);
+}
+
+STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item)
+{
+    if (!store_peek(store, lookup, item))
+        return false;
+    store_note_use(store, item);
     return true;
 }
 

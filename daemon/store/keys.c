@@ -19,24 +19,15 @@ static uint8_t *find_live(struct store *store, const struct lookup *lookup)
     return record;
 }
 
-bool store_get_any(struct store *store, const struct lookup *lookup, struct item *item)
+bool store_peek_any(struct store *store, const struct lookup *lookup, struct item *item)
 {
     uint8_t *record = find_live(store, lookup);
 
     if (!record)
         return false;
-    store_count_hit(&store->hot, record);
     record_read(record, item);
+    item->record = record;
     return true;
-}
-
-bool store_peek(struct store *store, const struct lookup *lookup, struct item *item)
-{
-    const uint8_t *record = find_live(store, lookup);
-
-    if (record)
-        record_read(record, item);
-    return record != NULL;
 }
 
 static enum status check_rules(const uint8_t *record, struct store_rules rules)

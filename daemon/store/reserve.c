@@ -98,14 +98,24 @@ static uint32_t most_blocks(uint32_t size)
     return ROUND_UP(size, BLOCK_SIZE_BYTES) / BLOCK_SIZE_BYTES;
 }
 
+static bool fits_beside(const struct store *store, enum tier tier, uint32_t size, uint64_t blocks)
+{
+    if (tier == TIER_HOST)
+        blocks += (uint64_t)store->pool->config.partitions * PARTITION_FIXED_BLOCKS;
+    return most_blocks(size) + blocks <= arena_capacity(&store->pool->arenas[tier]);
+}
+
 /* Whether it would fit if every key were gone. */
 static bool could_fit(const struct store *store, enum tier tier, uint32_t size)
 {
-    const struct arena *arena = &store->pool->arenas[tier];
-    uint64_t fixed =
-        tier == TIER_HOST ? (uint64_t)store->pool->config.partitions * PARTITION_FIXED_BLOCKS : 0;
+    return fits_beside(store, tier, size, atomic_load(&store->pool->arenas[tier].pinned));
+}
 
-    return most_blocks(size) + fixed + atomic_load(&arena->pinned) <= arena_capacity(arena);
+bool store_may_wait_for(const struct store *store, uint32_t size)
+{
+    return store->hot.evict && (fits_beside(store, TIER_HOST, size, 0) ||
+                                (size >= store->pool->config.device_min_value &&
+                                 fits_beside(store, TIER_DEVICE, size, 0)));
 }
 
 enum hope { HOPE_NONE, HOPE_IN_EXPIRY, HOPE_GOOD };

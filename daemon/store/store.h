@@ -76,11 +76,13 @@ struct item {
     uint8_t marks;
     uint64_t version;
     uint64_t expires_at_ms; /* 0 for never */
+    uint8_t *record;        /* where a read found it, for store_note_use() */
 };
 
-/* store_get() counts as a hit for eviction, and store_peek() does not. */
+/* store_get() is store_peek() and then store_note_use(), which counts a hit for eviction. */
 STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item);
-bool store_peek(struct store *store, const struct lookup *lookup, struct item *item);
+STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, struct item *item);
+STORE_INLINE void store_note_use(struct store *store, const struct item *item);
 
 enum store_rule {
     STORE_IF_ABSENT = 1 << 0,  /* else STATUS_EXISTS */
@@ -142,6 +144,9 @@ uint64_t store_next_step_ms(const struct store *store);
 
 /* Room for a large value, with one pin, in device memory if it belongs there and fits. */
 enum status store_reserve(struct store *store, uint32_t size, struct extent **extent);
+
+/* Whether this is a cache that would have room for the value if no other were pinned. */
+bool store_may_wait_for(const struct store *store, uint32_t size);
 
 /* A pinned extent outlives an overwrite, a delete and expiry, and its bytes stay where they are. */
 void store_pin(struct store *store, struct extent *extent);

@@ -27,7 +27,9 @@ enum op_code {
     /* NUMBER is the first counter wanted; the reply's is the next, or 0 at the end. The payload
      * has, for each: u8 kind, u64 value, text name. */
     OP_STATS = 10,
-    OP_RESERVE = 11, /* HOLD, and NUMBER the size: room for a large value */
+    /* HOLD, NUMBER the size, [MAY_WAIT]: room for a large value. FULL with HELD means that the
+     * hold has a place in a line: send the same again, until the answer is another. */
+    OP_RESERVE = 11,
     /* HOLD, RANGE, NUMBER an id, VALUE the pieces, [LAST to free a get's hold afterwards]. Moves
      * the range, cut at the value's end, between hold and pieces. It has no reply in order:
      * one with MOVED, and NUMBER its id, comes when it is done. */
@@ -49,6 +51,7 @@ enum op_option {
     OP_KEEP_EXPIRY = 1 << 10,
     OP_DETAILS = 1 << 11,
     OP_LAST = 1 << 12,
+    OP_MAY_WAIT = OP_LAST, /* the same bit, on a reserve, where older servers ignore it */
     OP_KNOWN_OPTIONS = (1 << 13) - 1
 };
 
@@ -68,7 +71,13 @@ struct wire_op {
     uint8_t hold;
 };
 
-enum { OP_HEAD_SIZE = 4, OP_KEY_SHIFT = 6, OP_KEY_MASK = 0x3ff, OP_OPTIONS_SHIFT = 16 };
+enum {
+    OP_HEAD_SIZE = 4,
+    OP_CODE_MASK = 0x3f,
+    OP_KEY_SHIFT = 6,
+    OP_KEY_MASK = 0x3ff,
+    OP_OPTIONS_SHIFT = 16
+};
 
 static inline uint32_t op_head(uint32_t code, size_t key_size, uint32_t options)
 {

@@ -101,7 +101,7 @@ static void start_move_with(uint32_t pieces, uint32_t last_key)
         piece_encode(list + i * PIECE_SIZE, &(struct piece){i * (SIZE / pieces), SIZE / pieces,
                                                             i + 1 < pieces ? GOOD_KEY : last_key});
     returned = false;
-    assert_int_equal(holds_reserve(&holder, 0, SIZE), STATUS_OK);
+    assert_int_equal(holds_reserve(&holder, 0, SIZE, false), STATUS_OK);
     assert_int_equal(holds_start_move(&holder, &op), STATUS_PENDING);
 }
 
