@@ -36,6 +36,14 @@ and d. *kvbench --help* gives every default.
 *--keys* _N_, *--key-size* _B_, *--value-size* _B_|_MIN_-_MAX_
 	The number of keys, and the sizes.
 
+*--prefix* _TEXT_
+	Put this in front of every key, a trace's too. It has up to 128 bytes, which
+	come on top of the key size.
+
+*--clean*
+	Delete the keys afterwards, also after a failure, SIGINT or SIGTERM. Of a trace
+	without *--prefix*, delete only the keys that this run stored.
+
 *--ttl* _TIME_
 	Store values with this time to live.
 
@@ -108,6 +116,7 @@ it could not run.
 ```
 kvbench --keys 8M
 kvbench --depth 1
+kvbench --prefix bench: --clean
 kvbench --verify --threads 4 --value-size 0-64K
 ```
 

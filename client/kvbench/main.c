@@ -35,8 +35,10 @@ static enum status prepare(struct bench *b, enum phase phase, struct error *err)
         return err->status;
     if (result->errors == 0)
         return STATUS_OK;
+    *err = result->first_error;
+    if (b->total.errors == 0)
+        b->total.first_error = *err;
     b->total.errors += result->errors;
-    b->total.first_error = *err = result->first_error;
     b->reportable = true;
     error_prefix(err, "cannot %s the keys", phase == PHASE_LOAD ? "store" : "delete");
     return err->status;
@@ -89,8 +91,20 @@ static enum status run_sweep_step(struct bench *b, struct error *err)
         rows, json_pack("{sI so so so}", "value_size", (json_int_t)step->value_max, "settings",
                         report_json_settings(step), "get", report_json(b->pool.transport, get),
                         "put", report_json(b->pool.transport, put)));
-    /* The next size needs the room. */
-    return prepare(b, PHASE_DELETE, err);
+    return STATUS_OK;
+}
+
+/* Deletes the keys after a run that ended with this status, and returns the first failure. */
+static enum status clean_up(struct bench *b, enum status status, struct error *err)
+{
+    struct error second;
+
+    /* A sweep always deletes after a step, since the next size needs the room. */
+    if (status == STATUS_OK && (b->options.clean || b->options.sweep))
+        return prepare(b, PHASE_DELETE, err);
+    if (b->options.clean && prepare(b, PHASE_DELETE, &second) != STATUS_OK)
+        fprintf(stderr, "kvbench: %s\n", second.text);
+    return status;
 }
 
 static enum status with_pool(struct bench *b, struct options options,
@@ -100,7 +114,7 @@ static enum status with_pool(struct bench *b, struct options options,
         return err->status;
     enum status status = runner_pool_open(&b->pool, &options, err);
     if (status == STATUS_OK)
-        status = run(b, err);
+        status = clean_up(b, run(b, err), err);
     runner_pool_close(&b->pool);
     return status;
 }

@@ -48,7 +48,8 @@ enum {
     X(IDLE, "idle-sessions", 1)  X(CPUS, "cpus", 1)               X(DURATION, "duration", 1) \
     X(OPS, "ops", 1)             X(RATE, "rate", 1)               X(VERIFY, "verify", 0) \
     X(JSON, "json", 0)           X(QUIET, "quiet", 0)             X(HELP, "help", 0) \
-    X(VERSION, "version", 0)     X(META, "meta", 0)
+    X(VERSION, "version", 0)     X(META, "meta", 0)               X(PREFIX, "prefix", 1) \
+    X(CLEAN, "clean", 0)
 /* clang-format on */
 
 #define AS_ENUM(id, ...) OPTION_##id,
@@ -105,6 +106,15 @@ static enum status parse_value_size(const char *text, struct options *o, struct 
         return err->status;
     return parse_count(range ? dash + 1 : text, o->value_min, KVD_MAX_VALUE_SIZE, &o->value_max,
                        err);
+}
+
+static enum status parse_prefix(const char *text, struct options *o, struct error *err)
+{
+    o->prefix = bytes_of(text, strlen(text));
+    if (o->prefix.size > OPTIONS_MAX_PREFIX)
+        return FAIL(err, STATUS_INVALID, "it has %zu bytes; give at most %d", o->prefix.size,
+                    OPTIONS_MAX_PREFIX);
+    return STATUS_OK;
 }
 
 static enum status parse_distribution(const char *text, struct options *o, struct error *err)
@@ -177,6 +187,8 @@ static enum status parse_option(enum option_id id, const char *text, struct opti
         return parse_count(text, 1, CHOOSER_MAX_KEYS, &o->keys, err);
     case OPTION_KEY_SIZE:
         return parse_count(text, 1, KVD_MAX_KEY_SIZE, &o->key_size, err);
+    case OPTION_PREFIX:
+        return parse_prefix(text, o, err);
     case OPTION_VALUE_SIZE:
         return parse_value_size(text, o, err);
     case OPTION_TTL:
@@ -272,6 +284,7 @@ static struct options defaults(const char **given)
         .timeout_ms = KVD_DEFAULT_TIMEOUT_MS,
         .meta = given[OPTION_META],
         .key_size = 16,
+        .prefix = bytes_of("", 0),
         .value_min = sweep ? SWEEP_MIN : 32,
         .value_max = sweep ? SWEEP_MAX : 32,
         .reads = 95,
@@ -283,6 +296,7 @@ static struct options defaults(const char **given)
         .duration_ms = given[OPTION_OPS] ? NEVER : duration_ms,
         .ops = NEVER,
         .load = !given[OPTION_NO_LOAD] && !given[OPTION_TRACE],
+        .clean = given[OPTION_CLEAN],
         .verify = given[OPTION_VERIFY],
         .sweep = sweep,
         .json = given[OPTION_JSON],
@@ -338,6 +352,10 @@ enum status options_fit(struct options *o, struct error *err)
                     "%" PRIu64 " keys do not fit in %" PRIu64
                     " digits; raise --key-size or lower --keys",
                     o->keys, o->key_size);
+    if (!o->trace && o->prefix.size + o->key_size > KVD_MAX_KEY_SIZE)
+        return FAIL(err, STATUS_INVALID,
+                    "a key has at most %d bytes with its prefix; lower --key-size to %zu",
+                    KVD_MAX_KEY_SIZE, KVD_MAX_KEY_SIZE - o->prefix.size);
     if (o->distribution == DIST_LATEST && o->key_size < INSERT_DIGITS)
         return FAIL(err, STATUS_INVALID,
                     "workload d keeps adding keys; raise --key-size to at least %d", INSERT_DIGITS);

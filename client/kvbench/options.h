@@ -5,12 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "proto/base/bytes.h"
 #include "proto/base/error.h"
 
 enum distribution { DIST_UNIFORM, DIST_ZIPF, DIST_SEQUENTIAL, DIST_LATEST };
 enum buffers { BUFFERS_HOST, BUFFERS_GPU, BUFFERS_HEAP };
 enum action { ACTION_RUN, ACTION_HELP, ACTION_VERSION };
-enum { OPTIONS_MAX_CONNECTIONS = 1024 };
+enum { OPTIONS_MAX_CONNECTIONS = 1024, OPTIONS_MAX_PREFIX = 128 };
 
 /* The strings point into argv or the environment. */
 struct options {
@@ -20,8 +21,9 @@ struct options {
     uint64_t timeout_ms;
     bool meta; /* memcached: read with mg */
 
-    uint64_t keys; /* 0 until options_fit() */
-    uint64_t key_size;
+    uint64_t keys;     /* 0 until options_fit() */
+    uint64_t key_size; /* without the prefix */
+    struct bytes prefix;
     uint64_t value_min;
     uint64_t value_max;
     uint64_t ttl_ms;
@@ -46,6 +48,7 @@ struct options {
     enum buffers buffers;
     uint64_t gpu_device;
     bool load;
+    bool clean;
     bool verify;
     bool sweep;
     bool json;

@@ -6,11 +6,12 @@
 
 #define CLEAR_LINE "\r\033[K"
 
-struct progress progress_begin(const struct options *options, enum phase phase)
+struct progress progress_begin(const struct plan *plan)
 {
     uint64_t now_ns = clock_now_ns();
 
-    return (struct progress){options, phase, isatty(STDERR_FILENO), now_ns, now_ns, 0};
+    return (struct progress){&plan->options, plan->phase, plan->keys, isatty(STDERR_FILENO),
+                             now_ns,         now_ns,      0};
 }
 
 /* The percentage done, or a negative number where the end is not known. */
@@ -19,7 +20,7 @@ static double percent_done(const struct progress *p, uint64_t ops, uint64_t now_
     const struct options *o = p->options;
 
     if (p->phase != PHASE_MEASURE)
-        return 100 * (double)ops / (double)o->keys;
+        return 100 * (double)ops / (double)MAX(p->keys, 1);
     if (o->duration_ms != NEVER)
         return 100 * (double)(now_ns - p->began_ns) / (double)(o->duration_ms * NS_PER_MS + 1);
     return o->ops != NEVER ? 100 * (double)ops / (double)o->ops : -1;
@@ -53,4 +54,6 @@ void progress_end(const struct progress *p, const struct result *result)
     if (p->phase == PHASE_LOAD && !p->options->sweep)
         fprintf(stderr, "stored %s keys in %s\n", COUNT_TEXT(result->requests - result->errors),
                 TIME_TEXT(result->elapsed_ns));
+    if (p->phase == PHASE_DELETE && !p->options->sweep && result->errors == 0)
+        fprintf(stderr, "deleted the keys in %s\n", TIME_TEXT(result->elapsed_ns));
 }

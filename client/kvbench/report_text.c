@@ -10,7 +10,8 @@ static void print_workload(const struct options *o)
     if (o->trace)
         printf("workload    a trace");
     else
-        printf("workload    %s keys of %" PRIu64 " B", COUNT_TEXT(o->keys), o->key_size);
+        printf("workload    %s keys of %" PRIu64 " B", COUNT_TEXT(o->keys),
+               o->prefix.size + o->key_size);
     printf(", values of %s", BYTES_TEXT(o->value_min));
     if (o->value_min < o->value_max)
         printf(" to %s", BYTES_TEXT(o->value_max));

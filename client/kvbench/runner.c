@@ -231,10 +231,10 @@ static void begin_phase(struct runner *runner, uint64_t now_ns)
 {
     const struct options *o = &runner->plan->options;
     bool measured = runner->plan->phase == PHASE_MEASURE;
-    uint64_t total = measured ? o->ops : o->keys;
+    uint64_t total = measured ? o->ops : runner->plan->keys;
     double spacing_ns = measured && o->rate ? (double)NS_PER_S / (double)o->rate : 0;
 
-    runner->next_key = share_start(o->keys, runner->index, o->threads);
+    runner->next_key = share_start(runner->plan->keys, runner->index, o->threads);
     runner->remaining = share_start(total, runner->index + 1, o->threads) -
                         share_start(total, runner->index, o->threads);
     runner->started = 0;

@@ -1,6 +1,7 @@
 /* One thread of load. While a phase runs, other threads read only its `progress`. */
 #pragma once
 
+#include <jansson.h>
 #include <pthread.h>
 #include <stdatomic.h>
 
@@ -20,6 +21,7 @@ struct plan {
     struct history *history; /* NULL unless verifying */
     struct gpu *gpu;         /* NULL unless values lie on one */
     enum phase phase;
+    uint64_t keys; /* how many keys the phase covers */
     atomic_bool stop;
 };
 
@@ -53,6 +55,9 @@ struct replay {
     struct bytes waiting; /* read and not yet started, if its size is not 0 */
     uint64_t waiting_id;
     bool busy[REPLAY_BUSY_FLAGS];
+
+    /* For --clean: the keys, less their prefix, as the names in an object that serves as a set. */
+    json_t *to_delete;
 };
 
 struct runner {
@@ -89,6 +94,11 @@ void runner_run(struct runner *runner);
 static inline struct slot *slot_of(kvd_op *op)
 {
     return CONTAINER_OF(op, struct slot, op);
+}
+
+static inline void op_set_prefix(kvd_op *op, const struct options *o)
+{
+    memcpy((uint8_t *)op->key, o->prefix.data, o->prefix.size);
 }
 
 /* The start time lies in `context`, on a cache line that the library reads anyway. */

@@ -42,7 +42,8 @@ static uint8_t *allocate_values(const struct plan *plan, struct connection *c, s
 static enum status open_connection(const struct plan *plan, struct connection *c, struct error *err)
 {
     const struct options *o = &plan->options;
-    size_t key_stride = o->trace ? KVD_MAX_KEY_SIZE : ROUND_UP(o->key_size, KEY_DIGITS);
+    size_t key_size = o->prefix.size + o->key_size;
+    size_t key_stride = o->trace ? KVD_MAX_KEY_SIZE : ROUND_UP(key_size, KEY_DIGITS);
     size_t alignment = o->value_max > SMALL_VALUE ? SMALL_VALUE : SMALL_ALIGNMENT;
     size_t value_stride = ROUND_UP(MAX(o->value_max, 1), alignment);
 
@@ -58,8 +59,9 @@ static enum status open_connection(const struct plan *plan, struct connection *c
     memset(c->keys, '0', c->depth * key_stride);
     for (size_t i = 0; i < c->depth; i++) {
         kvd_op *op = &c->slots[i].op;
-        op->key = c->keys + i * key_stride + (o->trace ? 0 : key_stride - o->key_size);
-        op->key_size = o->key_size;
+        op->key = c->keys + i * key_stride + (o->trace ? 0 : key_stride - key_size);
+        op->key_size = key_size;
+        op_set_prefix(op, o);
         op->value = values + i * value_stride;
         op->size = o->value_max;
         op->ttl_ms = o->ttl_ms;
@@ -79,7 +81,8 @@ void runner_open(struct runner *runner)
     runner->draws.counter = random_next(&seed);
     if (o->trace) {
         runner->replay = allocate(sizeof *runner->replay, err);
-        if (!runner->replay || trace_open(&runner->replay->trace, o->trace, err) != STATUS_OK)
+        if (!runner->replay || trace_open(&runner->replay->trace, o->trace,
+                                          KVD_MAX_KEY_SIZE - o->prefix.size, err) != STATUS_OK)
             return;
     }
     if (plan->gpu)
@@ -104,8 +107,10 @@ void runner_close(struct runner *runner)
         free(c->keys);
         free(c->heap_values);
     }
-    if (runner->replay)
+    if (runner->replay) {
         trace_close(&runner->replay->trace);
+        json_decref(runner->replay->to_delete);
+    }
     free(runner->replay);
     free(runner->connections);
     free(runner->scratch);

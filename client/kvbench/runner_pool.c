@@ -11,9 +11,13 @@
 
 #include "client/kvbench/key.h"
 #include "client/kvbench/progress.h"
+#include "client/kvbench/workload.h"
 #include "proto/memory/gpu.h"
 
 enum { WATCH_NS = 250000000 };
+
+/* Makes a runner's read of its trace fail with EINTR, since more input may never come. */
+enum { END_READ_SIGNAL = SIGURG };
 
 static atomic_bool interrupted;
 
@@ -23,6 +27,11 @@ static void on_interrupt(int signal_number)
     atomic_store(&interrupted, true);
 }
 
+static void do_nothing(int signal_number)
+{
+    (void)signal_number;
+}
+
 void catch_interrupts(void)
 {
     struct sigaction action = {.sa_handler = on_interrupt,
@@ -30,6 +39,7 @@ void catch_interrupts(void)
 
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(END_READ_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
 }
 
 bool was_interrupted(void)
@@ -114,6 +124,8 @@ static enum status on_all_threads(struct runner_pool *pool, void *(*body)(void *
     for (uint64_t joined = 0; joined < spawned;) {
         if (spawned < threads || (was_interrupted() && pool->plan.phase != PHASE_DELETE))
             atomic_store(&pool->plan.stop, true);
+        if (pool->plan.options.trace && atomic_load(&pool->plan.stop))
+            pthread_kill(pool->runners[joined].thread, END_READ_SIGNAL);
         if (join_soon(pool->runners[joined].thread))
             joined++;
         else if (progress)
@@ -132,14 +144,18 @@ static enum status on_all_threads(struct runner_pool *pool, void *(*body)(void *
 static enum status open_idle_session(struct runner_pool *pool, struct error *err)
 {
     const struct driver *driver = pool->plan.driver;
-    uint8_t key[KEY_DIGITS + 1] = {'-'};
+    const struct options *o = &pool->plan.options;
+    uint8_t key[OPTIONS_MAX_PREFIX + 1 + KEY_DIGITS];
     uint8_t value[1];
-    kvd_op get = {.type = KVD_GET, .key = key, .key_size = sizeof key, .value = value};
+    kvd_op get = {
+        .type = KVD_GET, .key = key, .key_size = o->prefix.size + 1 + KEY_DIGITS, .value = value};
     kvd_op *op = &get;
     void *handle;
 
-    key_format(key + sizeof key, pool->idle_count);
-    if (driver->connect(&pool->plan.options, &handle, err) != STATUS_OK)
+    op_set_prefix(op, o);
+    key[o->prefix.size] = '-';
+    key_format(key + get.key_size, pool->idle_count);
+    if (driver->connect(o, &handle, err) != STATUS_OK)
         return err->status;
     pool->idle_handles[pool->idle_count++] = handle;
     driver->submit(handle, &op, 1);
@@ -222,18 +238,32 @@ void runner_pool_close(struct runner_pool *pool)
     gpu_close(pool->plan.gpu);
 }
 
+static uint64_t count_keys_used(const struct runner_pool *pool)
+{
+    uint64_t most = 0;
+
+    for (uint64_t i = 0; i < pool->plan.options.threads; i++)
+        most = MAX(most, workload_keys_used(&pool->runners[i]));
+    return most;
+}
+
 enum status runner_pool_run(struct runner_pool *pool, enum phase phase, struct result *result,
                             struct error *err)
 {
     const struct options *o = &pool->plan.options;
-    struct progress progress = progress_begin(o, phase);
     uint64_t began_ns = NEVER;
     uint64_t ended_ns = 0;
 
     pool->plan.phase = phase;
+    pool->plan.keys = phase == PHASE_DELETE ? count_keys_used(pool) : o->keys;
     atomic_store(&pool->plan.stop, false);
-    for (uint64_t i = 0; i < o->threads; i++)
+    for (uint64_t i = 0; i < o->threads; i++) {
         atomic_store(&pool->runners[i].progress, 0);
+        /* An earlier phase's failure was reported, and must not keep the keys from being deleted.
+         */
+        pool->runners[i].failure.status = STATUS_OK;
+    }
+    struct progress progress = progress_begin(&pool->plan);
     enum status status = on_all_threads(pool, run_thread, &progress, err);
 
     memset(result, 0, sizeof *result);

@@ -1,5 +1,6 @@
 #include "client/kvbench/trace.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "proto/base/text.h"
@@ -22,11 +23,13 @@ static const struct {
     {MARK("\xfe\xff"), "UTF-16", "iconv -f UTF-16 -t UTF-8"},
 };
 
-enum status trace_open(struct trace *trace, const char *path, struct error *err)
+enum status trace_open(struct trace *trace, const char *path, size_t max_key_size,
+                       struct error *err)
 {
     bool standard_input = strcmp(path, "-") == 0;
 
-    *trace = (struct trace){.name = standard_input ? "standard input" : path};
+    *trace = (struct trace){.name = standard_input ? "standard input" : path,
+                            .max_key_size = max_key_size};
     trace->file = standard_input ? stdin : fopen(path, "re");
     if (!trace->file)
         return FAIL(err, STATUS_INVALID, "cannot open the trace %s: %m", ESCAPED(path));
@@ -89,6 +92,10 @@ static enum status check_line(const struct trace *trace, size_t size, struct err
         return FAIL(err, STATUS_INVALID,
                     "%s:%" PRIu64 ": a key has at most %d bytes; a trace has one key a line",
                     ESCAPED(trace->name), trace->line, KVD_MAX_KEY_SIZE);
+    if (size > trace->max_key_size)
+        return FAIL(err, STATUS_INVALID,
+                    "%s:%" PRIu64 ": a key has at most %d bytes with its prefix; shorten --prefix",
+                    ESCAPED(trace->name), trace->line, KVD_MAX_KEY_SIZE);
     return STATUS_OK;
 }
 
@@ -96,6 +103,8 @@ enum status trace_next(struct trace *trace, struct bytes *key, struct error *err
 {
     while (!feof_unlocked(trace->file)) {
         size_t size = read_line(trace);
+        if (ferror_unlocked(trace->file) && errno == EINTR)
+            return STATUS_NOT_FOUND;
         if (ferror_unlocked(trace->file))
             return FAIL(err, STATUS_INVALID, "cannot read the trace %s: %m", ESCAPED(trace->name));
         if (size > 0) {

@@ -12,13 +12,18 @@ struct trace {
     const char *name;
     uint64_t line;
     uint64_t keys;
+    size_t max_key_size;
     bool after_cr;
     uint8_t key[KVD_MAX_KEY_SIZE];
 };
 
 /* path is borrowed until trace_close(); "-" is standard input. */
-enum status trace_open(struct trace *trace, const char *path, struct error *err);
+enum status trace_open(struct trace *trace, const char *path, size_t max_key_size,
+                       struct error *err);
 void trace_close(struct trace *trace);
 
-/* STATUS_NOT_FOUND at the end. The key is valid until the next call. */
+/*
+ * Returns STATUS_NOT_FOUND at the end, and if a signal interrupts the wait for input. The key is
+ * valid until the next call.
+ */
 enum status trace_next(struct trace *trace, struct bytes *key, struct error *err);

@@ -79,7 +79,7 @@ static void fill_ordered(struct runner *runner, struct connection *c, kvd_op **o
             set_key(ops[i], latest_key(plan, c, read, random_next(&runner->random)));
         } else {
             set_key(ops[i], runner->next_key);
-            runner->next_key = runner->next_key + 1 < o->keys ? runner->next_key + 1 : 0;
+            runner->next_key = runner->next_key + 1 < plan->keys ? runner->next_key + 1 : 0;
         }
     }
 }
@@ -98,6 +98,12 @@ static bool read_trace(struct runner *runner)
     return true;
 }
 
+static void set_text_key(const struct options *o, kvd_op *op, struct bytes text)
+{
+    memcpy((uint8_t *)op->key + o->prefix.size, text.data, text.size);
+    op->key_size = o->prefix.size + text.size;
+}
+
 static size_t fill_from_trace(struct runner *runner, kvd_op **ops, size_t count)
 {
     struct replay *replay = runner->replay;
@@ -109,8 +115,7 @@ static size_t fill_from_trace(struct runner *runner, kvd_op **ops, size_t count)
             break;
         *busy = true;
         struct slot *slot = slot_of(ops[filled++]);
-        memcpy((uint8_t *)slot->op.key, replay->waiting.data, replay->waiting.size);
-        slot->op.key_size = replay->waiting.size;
+        set_text_key(&runner->plan->options, &slot->op, replay->waiting);
         slot->op.type = KVD_GET;
         slot->key_id = replay->waiting_id;
         replay->waiting.size = 0;
@@ -123,6 +128,50 @@ static size_t fill_from_trace(struct runner *runner, kvd_op **ops, size_t count)
     return filled;
 }
 
+/* Notes a trace's key for --clean. Returns false if it cannot, and the run then ends. */
+static bool remember_key(struct runner *runner, const kvd_op *op)
+{
+    struct replay *replay = runner->replay;
+    size_t prefix_size = runner->plan->options.prefix.size;
+    char name[KVD_MAX_KEY_SIZE + 1];
+
+    /* A trace's keys hold no NUL. */
+    *(char *)mempcpy(name, (const char *)op->key + prefix_size, op->key_size - prefix_size) = '\0';
+    if (!replay->to_delete)
+        replay->to_delete = json_object();
+    if (json_object_set_new_nocheck(replay->to_delete, name, json_null()) == 0)
+        return true;
+    error_set(&runner->failure, STATUS_NO_MEMORY,
+              "no memory to remember the trace's keys; leave out --clean, and use kvctl clear");
+    return false;
+}
+
+static void fill_remembered(struct runner *runner, kvd_op **ops, size_t count, uint64_t now_ns)
+{
+    json_t *keys = runner->replay->to_delete;
+
+    for (size_t i = 0; i < count; i++) {
+        const char *name = json_object_iter_key(json_object_iter(keys));
+
+        set_text_key(&runner->plan->options, ops[i], bytes_of(name, strlen(name)));
+        ops[i]->type = KVD_DELETE;
+        op_set_started(ops[i], now_ns);
+        json_object_del(keys, name);
+    }
+}
+
+uint64_t workload_keys_used(const struct runner *runner)
+{
+    const struct options *o = &runner->plan->options;
+    uint64_t inserted = 0;
+
+    if (runner->replay)
+        return json_object_size(runner->replay->to_delete);
+    for (uint64_t i = 0; i < o->connections; i++)
+        inserted = MAX(inserted, runner->connections[i].inserted);
+    return o->keys + inserted * o->threads * o->connections;
+}
+
 size_t workload_fill(struct runner *runner, struct connection *c, kvd_op **ops, size_t count,
                      uint64_t now_ns)
 {
@@ -130,13 +179,18 @@ size_t workload_fill(struct runner *runner, struct connection *c, kvd_op **ops, 
     const struct options *o = &plan->options;
     const bool measured = plan->phase == PHASE_MEASURE;
 
-    if (runner->replay)
+    if (runner->replay && measured)
         count = fill_from_trace(runner, ops, count);
+    else if (runner->replay)
+        fill_remembered(runner, ops, count, now_ns);
     else if (measured && (o->distribution == DIST_UNIFORM || o->distribution == DIST_ZIPF))
         fill_drawn(runner, ops, count, now_ns);
     else
         fill_ordered(runner, c, ops, count, now_ns);
 
+    /* Digits are written KEY_DIGITS at a time, which overwrites the prefix of a shorter key. */
+    for (size_t i = 0; o->key_size < KEY_DIGITS && o->prefix.size > 0 && i < count; i++)
+        op_set_prefix(ops[i], o);
     for (size_t i = 0; measured && o->read_before_write && i < count; i++) {
         slot_of(ops[i])->then_put = ops[i]->type == KVD_PUT;
         ops[i]->type = KVD_GET;
@@ -148,15 +202,21 @@ size_t workload_fill(struct runner *runner, struct connection *c, kvd_op **ops, 
 
 bool workload_has_sequels(const struct runner *runner)
 {
-    return runner->replay || runner->plan->options.read_before_write;
+    return runner->plan->phase == PHASE_MEASURE &&
+           (runner->replay || runner->plan->options.read_before_write);
 }
 
 bool workload_follow(struct runner *runner, kvd_op *op)
 {
+    const struct options *o = &runner->plan->options;
     bool missed = op->status == KVD_NOT_FOUND;
     bool wanted =
         runner->replay ? missed : slot_of(op)->then_put && (missed || op->status == KVD_OK);
 
+    /* Without a prefix, a key that was already there may be somebody's real one. */
+    if (runner->replay && o->clean && op->type == KVD_GET &&
+        (missed || (op->status == KVD_OK && o->prefix.size > 0)) && !remember_key(runner, op))
+        wanted = false;
     if (op->type == KVD_GET && wanted) {
         op->type = KVD_PUT;
         op->size = put_size(runner);

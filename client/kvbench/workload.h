@@ -15,3 +15,9 @@ bool workload_has_sequels(const struct runner *runner);
 
 /* Turns a completed GET into the PUT that follows it, or returns false if none does. */
 bool workload_follow(struct runner *runner, kvd_op *op);
+
+/*
+ * How many keys there are to delete, as far as this runner knows. They are a trace's remembered
+ * keys, or else those with a lower number, which takes in the ones that workload d has added.
+ */
+uint64_t workload_keys_used(const struct runner *runner);
