@@ -88,3 +88,17 @@ def test_the_workers_feed_the_watchdog(guest):
 def test_systemd_rates_it_well_confined(guest):
     verdict = guest.run("systemd-analyze security kvd.service").stdout
     assert float(re.search(r"Overall exposure level for kvd.service: ([\d.]+)", verdict)[1]) <= 2.5
+
+
+def test_the_unit_of_a_private_prefix_has_the_services_socket_and_data(guest):
+    make("install", f"DESTDIR={guest.guests.share}/private", "PREFIX=/opt/kvd")
+    found = guest.run(f"""
+        {KVCTL} put moved along
+        systemctl stop kvd
+        cp -a /share/private/opt /
+        cp /opt/kvd/lib/systemd/system/kvd.service /usr/lib/systemd/system
+        sed -i 's/^memory = .*/memory = "128M";/' /opt/kvd/etc/kvd/kvd.conf
+        systemctl daemon-reload
+        systemctl start kvd || {{ journalctl -u kvd; false; }}
+        setpriv --reuid=65534 --regid=65534 --groups=kvd {KVCTL} get moved""", timeout=300)
+    assert found.stdout == "along" and "/opt/kvd/bin/kvd" in show(guest, "ExecStart")

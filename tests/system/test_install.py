@@ -1,6 +1,9 @@
 """make install and make uninstall, and what the library exports."""
 
+import os
 import re
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -35,6 +38,32 @@ def test_what_is_installed_works_outside_the_checkout(prefix, tmp_path, make_kvd
 def test_the_unit_follows_the_prefix(prefix):
     unit = (prefix / "lib/systemd/system/kvd.service").read_text()
     assert f"ExecStart={prefix}/bin/kvd -c {prefix}/etc/kvd/kvd.conf\n" in unit
+
+
+def test_a_private_prefixs_settings_start_for_the_user_who_owns_it(make_kvd):
+    as_user = []
+    # pytest's own directories are closed to other users.
+    with tempfile.TemporaryDirectory(prefix="kvd-test-") as home:
+        prefix = Path(home, "local")
+        if os.geteuid() == 0:
+            as_user = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+        assert "To start it" in make("install", f"PREFIX={prefix}")
+        if as_user:
+            output("chown", "-R", "65534:65534", home)
+        env = {"XDG_RUNTIME_DIR": home}
+        kvd = make_kvd({"socket": None, "memory": None}, args=["-c", prefix / "etc/kvd/kvd.conf"],
+                       env=env, wrapper=as_user, start=False)
+        kvd.program = prefix / "bin/kvd"
+        kvd.start()
+        # Without this socket, kvctl would turn to the machine's service.
+        assert Path(home, "kvd.sock").is_socket()
+        output(*as_user, prefix / "bin/kvctl", "put", "key", "value", env=env)
+        kvd.restart()
+        assert output(*as_user, prefix / "bin/kvctl", "get", "key", env=env) == "value"
+        kvd.stop()
+
+        make("uninstall", f"PREFIX={prefix}")
+        assert {Path(name).parent for name in files_under(prefix)} == {Path("var/lib/kvd")}
 
 
 def test_uninstall_removes_all_that_install_put(tmp_path):
