@@ -1,4 +1,7 @@
-"""Builds libkvd with the checkout's Makefile and links it into the package."""
+"""Builds libkvd with the checkout's Makefile and links it into the package.
+
+The repository's root links to this file, since pip looks there when it installs from git.
+"""
 
 import os
 import re
@@ -12,10 +15,11 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 SCRATCH = ROOT / "build" / "setuptools"
 LIBRARY = "build/lib/libkvd.a"
+HEADER = "build/include/kvd.h"
 
-if not (ROOT / "client" / "lib" / "include" / "kvd.h").exists():
-    raise SystemExit("kvd builds only inside its checkout: run `pip install client/python` or "
-                     "`pip wheel client/python` there")
+if not (ROOT / "client" / "lib").is_dir():
+    raise SystemExit("kvd builds only inside its checkout: run `pip install .` in its root, or "
+                     "install from its git URL")
 
 
 def declared(path, pattern):
@@ -26,7 +30,8 @@ class BuildWithLibrary(build_ext):
     def build_extension(self, extension):
         if subprocess.run([ROOT / "tools" / "deps", "--check", "build"]).returncode:
             raise SystemExit("install what is named above, then try again")
-        subprocess.run(["make", f"-j{os.cpu_count()}", "VARIANT=", LIBRARY], cwd=ROOT, check=True)
+        subprocess.run(["make", f"-j{len(os.sched_getaffinity(0))}", "VARIANT=", LIBRARY, HEADER],
+                       cwd=ROOT, check=True)
         packages = declared("Makefile", r"^LIBRARY_PACKAGES :?= (.*)").split()
         libraries = subprocess.check_output(["pkg-config", "--libs", *packages], text=True).split()
         extension.extra_link_args += [*libraries, "-pthread", "-ldl", "-lm"]
@@ -39,15 +44,16 @@ setup(
     version=declared("proto/base/version.h", r'KVD_VERSION "(.*)"'),
     description="The client of kvd, a key-value store over RDMA, shared memory and TCP",
     license="MIT",
-    license_files=["../../LICENSE"],
+    license_files=["LICENSE"],
     python_requires=">=3.9",
     packages=["kvd"],
+    package_dir={"kvd": os.path.relpath(HERE / "kvd")},
     package_data={"kvd": ["py.typed", "*.pyi"]},
     ext_modules=[Extension(
         "kvd._native",
-        sorted(f"native/{source.name}" for source in HERE.glob("native/*.c")),
+        sorted(map(os.path.relpath, HERE.glob("native/*.c"))),
         depends=[*map(str, HERE.glob("native/*.h")), str(ROOT / LIBRARY)],
-        include_dirs=[str(ROOT / "client" / "lib" / "include")],
+        include_dirs=[str((ROOT / HEADER).parent)],
         extra_compile_args=["-fvisibility=hidden"],
         extra_objects=[str(ROOT / LIBRARY)],
         extra_link_args=["-Wl,--exclude-libs,ALL"])],

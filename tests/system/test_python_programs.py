@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,15 +11,17 @@ import pytest
 
 import harness
 import python_package
+from installed import output
 
 pytestmark = pytest.mark.unsanitized
 
 PIP = ["-m", "pip", "--disable-pip-version-check", "--no-cache-dir"]
 
 
-def python(*arguments, path=python_package.PATH, server=""):
+def python(*arguments, path=python_package.PATH, server="", env=None):
     result = subprocess.run([sys.executable, *map(str, arguments)], cwd="/", text=True, timeout=600,
-                            env=harness.environment({"PYTHONPATH": path, "KVD_SERVER": server}),
+                            env=harness.environment({"PYTHONPATH": path, "KVD_SERVER": server,
+                                                     **(env or {})}),
                             capture_output=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
@@ -40,10 +43,27 @@ def test_the_wheel_carries_the_library_and_the_types(kvd, tmp_path):
     assert version.strip() in harness.run("kvd", "--version").stdout.decode()
 
 
+def test_pip_installs_from_a_git_url(kvd, tmp_path):
+    # A repository of its own has today's files, whether or not they are committed here.
+    repository, site = tmp_path / "repository", tmp_path / "site"
+    shutil.copytree(harness.ROOT, repository, symlinks=True,
+                    ignore=shutil.ignore_patterns("build", ".git", "__pycache__"))
+    no_settings = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_SYSTEM": "/dev/null"}
+    for command in ["init"], ["add", "."], ["commit", "-m", "All"]:
+        output("git", "-c", "user.name=Test", "-c", "user.email=test@localhost", *command,
+               cwd=repository, env=no_settings)
+    python(*PIP, "install", "--no-index", "--no-build-isolation", "--target", site,
+           f"git+file://{repository}", path="", env={"CFLAGS": "-O0 -g0", "MAKEFLAGS": ""})
+    assert {path.name.split("-")[0] for path in site.iterdir()} == {"kvd"}
+    assert (site / "kvd/py.typed").exists() and list(site.glob("kvd-*/**/LICENSE"))
+    python("-c", "import kvd; kvd.Client().put('key', b'hi')", path=site, server=kvd.socket)
+    assert kvd.ctl("get", "key").stdout == b"hi"
+
+
 def test_the_example_reuses_prefixes_and_gets_the_same_state(make_kvd):
     def run(daemon):
-        output = python(harness.ROOT / "examples" / "llm_prefix_cache.py", daemon.socket)
-        rows = re.findall(r"reused (\d+) of \d+ chunks, state (\w+)", output)
+        printed = python(harness.ROOT / "examples" / "llm_prefix_cache.py", daemon.socket)
+        rows = re.findall(r"reused (\d+) of \d+ chunks, state (\w+)", printed)
         return [int(reused) for reused, _ in rows], [state for _, state in rows]
 
     full = make_kvd({"memory": "16M", "workers": 1})

@@ -1,0 +1,1 @@
+client/python/setup.py
