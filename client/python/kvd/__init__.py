@@ -7,19 +7,21 @@
 
 from . import _native
 from ._async import AsyncClient
+from ._batch import Batch
 from ._calls import Info
 from ._client import Client
 from ._connection import Buffer
 from ._errors import (BufferLent, BufferTooSmall, Denied, Error, Exists, Full, InvalidArgument,
                       NotANumber, NotFound, OutcomeUnknown, Timeout, TooLarge, Unavailable,
                       Unsupported, VersionMismatch)
+from ._nodes import Counter, Node
 
 __version__ = _native.VERSION
 
 __all__ = [
-    "AsyncClient", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Denied", "Error", "Exists",
-    "Full", "Info", "InvalidArgument", "NotANumber", "NotFound", "OutcomeUnknown", "Timeout",
-    "TooLarge", "Unavailable", "Unsupported", "VersionMismatch",
+    "AsyncClient", "Batch", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Counter", "Denied",
+    "Error", "Exists", "Full", "Info", "InvalidArgument", "Node", "NotANumber", "NotFound",
+    "OutcomeUnknown", "Timeout", "TooLarge", "Unavailable", "Unsupported", "VersionMismatch",
 ]
 
 # So that tracebacks and help() show the names that users type.

@@ -4,16 +4,23 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import Iterable
-from typing import Callable, Optional
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, Callable, Literal, Optional, TypeVar, Union, overload
 
-from . import _calls
-from ._calls import Info, Items, Key, Seconds, Value
-from ._connection import Connection
+from . import _calls, _nodes
+from ._async_scan import AsyncScan
+from ._batch import Batch
+from ._calls import Info, Items, Key, Moment, Seconds, Unset, Value, Versions
+from ._client import Client
+from ._connection import CLOSED, Connection
+from ._errors import Error, InvalidArgument
 from ._native import Handle, Operation
+from ._nodes import Counter, Node
 from ._pump import Pump
 
 _LENT_POLL_SECONDS = 0.01
+
+T = TypeVar("T")
 
 
 class AsyncClient(Connection):
@@ -25,6 +32,8 @@ class AsyncClient(Connection):
 
     _pump: Optional[Pump] = None
     _dialing: "Optional[asyncio.Future[Handle]]" = None
+    _blocking: Optional[Client] = None
+    _PER_PROCESS = (*Connection._PER_PROCESS, "_pump", "_dialing", "_blocking")
 
     async def connect(self) -> "AsyncClient":
         await self._start()
@@ -37,15 +46,15 @@ class AsyncClient(Connection):
         await self.close()
 
     async def close(self) -> None:
-        """Waits for the calls that are under way."""
+        """Waits for the calls on keys that are under way."""
         self._closed = True
         if self._pump and not self._pump.loop.is_closed():
             await self._pump.drain()
-        self._pump = self._dialing = None
+        self._pump = self._dialing = self._blocking = None
         self._close()
 
     def _forget_parent(self) -> None:
-        self._pump = self._dialing = None
+        self._pump = self._dialing = self._blocking = None
         super()._forget_parent()
 
     def _waker(self) -> Callable[[], None]:
@@ -104,18 +113,38 @@ class AsyncClient(Connection):
         await self._run_all([operation])
         return operation
 
+    async def _in_thread(self, call: Callable[[Client], T]) -> T:
+        """Makes a call that the library offers only in a blocking form.
+
+        It gets a second connection, since it would keep the loop from using the first.
+        """
+        if self._closed:
+            raise InvalidArgument(CLOSED)
+        self._blocking = self._blocking or Client._unconnected(self._settings)
+        return await asyncio.to_thread(call, self._blocking)
+
     async def get(self, key: Key) -> Optional[bytes]:
         return _calls.value(await self._run(_calls.get(key)))
+
+    async def get_with_info(self, key: Key) -> Optional[tuple[bytes, Info]]:
+        return _calls.value_and_info(await self._run(_calls.get_with_info(key)))
 
     async def get_into(self, key: Key, buffer: Value, *,
                        offset: Optional[int] = None) -> Optional[int]:
         return _calls.size_read(await self._run(_calls.get_into(key, buffer, offset)), offset)
 
+    async def get_into_with_info(self, key: Key, buffer: Value, *,
+                                 offset: Optional[int] = None) -> Optional[tuple[int, Info]]:
+        operation = _calls.get_into_with_info(key, buffer, offset)
+        return _calls.size_and_info(await self._run(operation), offset)
+
     async def put(self, key: Key, value: Value, *, ttl: Optional[Seconds] = None,
+                  expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
                   if_absent: bool = False, if_present: bool = False,
-                  if_version: Optional[int] = None, keep_ttl: bool = False) -> int:
-        operation = _calls.put(key, value, ttl, if_absent, if_present, if_version, keep_ttl)
-        return _calls.succeeded(await self._run(operation)).version
+                  if_version: Optional[int] = None) -> int:
+        operation = _calls.put(key, value, ttl, expires_at, keep_ttl, flags, if_absent, if_present,
+                               if_version)
+        return _calls.version(await self._run(operation))
 
     async def delete(self, key: Key, *, if_version: Optional[int] = None) -> bool:
         return _calls.found(await self._run(_calls.delete(key, if_version)))
@@ -126,35 +155,135 @@ class AsyncClient(Connection):
     async def stat(self, key: Key) -> Optional[Info]:
         return _calls.info(await self._run(_calls.stat(key)))
 
-    async def touch(self, key: Key, ttl: Optional[Seconds]) -> bool:
-        return _calls.found(await self._run(_calls.touch(key, ttl)))
+    async def touch(self, key: Key, ttl: Union[Seconds, None, Unset] = Unset.UNSET, *,
+                    expires_at: Optional[Moment] = None, if_version: Optional[int] = None) -> bool:
+        return _calls.found(await self._run(_calls.touch(key, ttl, expires_at, if_version)))
 
-    async def incr(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None) -> int:
-        return _calls.succeeded(await self._run(_calls.incr(key, by, ttl))).number
+    async def incr(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None,
+                   expires_at: Optional[Moment] = None) -> int:
+        return _calls.number(await self._run(_calls.incr(key, by, ttl, expires_at)))
 
-    async def get_many(self, keys: Iterable[Key]) -> list[Optional[bytes]]:
-        operations = await self._run_all([_calls.get(key) for key in _calls.each(keys)])
-        return [_calls.value(one) for one in operations]
+    async def incr_with_version(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None,
+                                expires_at: Optional[Moment] = None) -> tuple[int, int]:
+        return _calls.number_and_version(await self._run(_calls.incr(key, by, ttl, expires_at)))
 
-    async def get_many_into(self, items: Items) -> list[Optional[int]]:
-        operations = await self._run_all([_calls.get_into(*item) for item in _calls.pairs(items)])
-        return _calls.sizes_read(operations)
+    @overload
+    async def get_many(self, keys: Iterable[Key], *,
+                       return_exceptions: Literal[False] = False) -> list[Optional[bytes]]: ...
 
-    async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None) -> list[int]:
-        operations = await self._run_all([_calls.put(*item, ttl) for item in _calls.pairs(items)])
-        return _calls.versions(operations)
+    @overload
+    async def get_many(self, keys: Iterable[Key], *,
+                       return_exceptions: bool) -> list[Union[bytes, None, Error]]: ...
 
-    async def delete_many(self, keys: Iterable[Key]) -> list[bool]:
-        operations = await self._run_all([_calls.delete(key) for key in _calls.each(keys)])
-        return [_calls.found(one) for one in operations]
+    async def get_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.get(key) for key in _calls.each(keys)]
+        return _calls.results(await self._run_all(operations), _calls.value, return_exceptions)
 
-    async def exists_many(self, keys: Iterable[Key]) -> list[bool]:
+    @overload
+    async def get_many_with_info(
+            self, keys: Iterable[Key], *,
+            return_exceptions: Literal[False] = False) -> list[Optional[tuple[bytes, Info]]]: ...
+
+    @overload
+    async def get_many_with_info(
+            self, keys: Iterable[Key], *,
+            return_exceptions: bool) -> list[Union[tuple[bytes, Info], None, Error]]: ...
+
+    async def get_many_with_info(self, keys: Iterable[Key], *,
+                                 return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.get_with_info(key) for key in _calls.each(keys)]
+        return _calls.results(await self._run_all(operations), _calls.value_and_info,
+                              return_exceptions)
+
+    @overload
+    async def get_many_into(self, items: Items, *,
+                            return_exceptions: Literal[False] = False) -> list[Optional[int]]: ...
+
+    @overload
+    async def get_many_into(self, items: Items, *,
+                            return_exceptions: bool) -> list[Union[int, None, Error]]: ...
+
+    async def get_many_into(self, items: Items, *, return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.get_into(*item) for item in _calls.pairs(items)]
+        return _calls.results(await self._run_all(operations), _calls.size_read, return_exceptions)
+
+    @overload
+    async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                       expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                       if_absent: bool = False, if_present: bool = False,
+                       if_version: Optional[Versions] = None,
+                       return_exceptions: Literal[False] = False) -> list[int]: ...
+
+    @overload
+    async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                       expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                       if_absent: bool = False, if_present: bool = False,
+                       if_version: Optional[Versions] = None,
+                       return_exceptions: bool) -> list[Union[int, Error]]: ...
+
+    async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                       expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                       if_absent: bool = False, if_present: bool = False,
+                       if_version: Optional[Versions] = None,
+                       return_exceptions: bool = False) -> list[Any]:
+        operations = _calls.puts(items, ttl, expires_at, keep_ttl, flags, if_absent, if_present,
+                                 if_version)
+        return _calls.results(await self._run_all(operations), _calls.version, return_exceptions)
+
+    @overload
+    async def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                          return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    async def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                          return_exceptions: bool) -> list[Union[bool, Error]]: ...
+
+    async def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                          return_exceptions: bool = False) -> list[Any]:
+        operations = _calls.deletes(keys, if_version)
+        return _calls.results(await self._run_all(operations), _calls.found, return_exceptions)
+
+    @overload
+    async def exists_many(self, keys: Iterable[Key], *,
+                          return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    async def exists_many(self, keys: Iterable[Key], *,
+                          return_exceptions: bool) -> list[Union[bool, Error]]: ...
+
+    async def exists_many(self, keys: Iterable[Key], *,
+                          return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.exists(key) for key in _calls.each(keys)]
+        return _calls.results(await self._run_all(operations), _calls.found, return_exceptions)
+
+    async def run(self, batch: Batch, *, return_exceptions: bool = False) -> list[Any]:
+        operations, read = batch._prepare()
+        return _calls.results(await self._run_all(operations), read, return_exceptions)
+
+    async def count_prefix(self, keys: Iterable[Key], *, stop_at_unavailable: bool = False) -> int:
         operations = await self._run_all([_calls.exists(key) for key in _calls.each(keys)])
-        return [_calls.found(one) for one in operations]
+        return _calls.leading(operations, stop_at_unavailable)
 
-    async def count_prefix(self, keys: Iterable[Key]) -> int:
-        operations = await self._run_all([_calls.exists(key) for key in _calls.each(keys)])
-        return _calls.leading(operations)
+    def keys(self, prefix: Key = b"") -> AsyncIterator[bytes]:
+        return AsyncScan(lambda: self._in_thread(lambda client: client.keys(prefix)))
+
+    async def clear(self, prefix: Key) -> int:
+        return await self._in_thread(lambda client: client.clear(prefix))
+
+    async def nodes(self, *, ping: bool = True) -> list[Node]:
+        if ping:
+            return await self._in_thread(Client.nodes)
+        await self._start()
+        return _nodes.describe(self._connect(), False)
+
+    async def ping(self, *, node: Optional[str] = None) -> None:
+        await self._in_thread(lambda client: client.ping(node=node))
+
+    async def counters(self, *, node: Optional[str] = None) -> dict[str, Counter]:
+        return await self._in_thread(lambda client: client.counters(node=node))
+
+    async def stats(self, *, node: Optional[str] = None) -> dict[str, int]:
+        return await self._in_thread(lambda client: client.stats(node=node))
 
     async def wait_for(self, buffer: Value, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

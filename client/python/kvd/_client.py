@@ -1,18 +1,24 @@
 """The blocking client."""
 
 from collections.abc import Iterable, Iterator
-from typing import Optional
+from typing import Any, Literal, Optional, Union, overload
 
-from . import _calls
-from ._calls import Info, Items, Key, Seconds, Value
+from . import _calls, _nodes
+from ._batch import Batch
+from ._calls import Info, Items, Key, Moment, Seconds, Unset, Value, Versions
 from ._connection import Connection, Path
+from ._errors import Error
 from ._native import Operation, Scan
+from ._nodes import Counter, Node
 
 
 class Client(Connection):
     """A connection to a node or a cluster. It reconnects by itself, and in a forked child.
 
     Threads may share one, and then take turns; each call releases the GIL while it waits.
+
+    A call on many keys tries them all, and then raises the first failure. With
+    return_exceptions=True it returns each failure in the place of its key's result instead.
     """
 
     def __init__(self, address: Optional[Path] = None, *, timeout: Optional[Seconds] = None,
@@ -44,6 +50,10 @@ class Client(Connection):
         """The value, or None."""
         return _calls.value(self._run(_calls.get(key)))
 
+    def get_with_info(self, key: Key) -> Optional[tuple[bytes, Info]]:
+        """The value and its version, expiry time and flags, all of one moment, or None."""
+        return _calls.value_and_info(self._run(_calls.get_with_info(key)))
+
     def get_into(self, key: Key, buffer: Value, *, offset: Optional[int] = None) -> Optional[int]:
         """Reads into a buffer or a list of them, and returns the bytes read, or None.
 
@@ -51,12 +61,20 @@ class Client(Connection):
         """
         return _calls.size_read(self._run(_calls.get_into(key, buffer, offset)), offset)
 
+    def get_into_with_info(self, key: Key, buffer: Value, *,
+                           offset: Optional[int] = None) -> Optional[tuple[int, Info]]:
+        """As get_into(), and gives the Info of the whole value too."""
+        operation = _calls.get_into_with_info(key, buffer, offset)
+        return _calls.size_and_info(self._run(operation), offset)
+
     def put(self, key: Key, value: Value, *, ttl: Optional[Seconds] = None,
-            if_absent: bool = False, if_present: bool = False, if_version: Optional[int] = None,
-            keep_ttl: bool = False) -> int:
+            expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+            if_absent: bool = False, if_present: bool = False,
+            if_version: Optional[int] = None) -> int:
         """Stores a buffer or a list of them, and returns the new version."""
-        operation = _calls.put(key, value, ttl, if_absent, if_present, if_version, keep_ttl)
-        return _calls.succeeded(self._run(operation)).version
+        operation = _calls.put(key, value, ttl, expires_at, keep_ttl, flags, if_absent, if_present,
+                               if_version)
+        return _calls.version(self._run(operation))
 
     def delete(self, key: Key, *, if_version: Optional[int] = None) -> bool:
         """Whether the key was there."""
@@ -66,42 +84,125 @@ class Client(Connection):
         return _calls.found(self._run(_calls.exists(key)))
 
     def stat(self, key: Key) -> Optional[Info]:
-        """The value's size, version and expiry time, or None."""
+        """The value's size, version, expiry time and flags, or None."""
         return _calls.info(self._run(_calls.stat(key)))
 
-    def touch(self, key: Key, ttl: Optional[Seconds]) -> bool:
-        """Sets the time to live, or removes it if None. Returns whether the key was there."""
-        return _calls.found(self._run(_calls.touch(key, ttl)))
+    def touch(self, key: Key, ttl: Union[Seconds, None, Unset] = Unset.UNSET, *,
+              expires_at: Optional[Moment] = None, if_version: Optional[int] = None) -> bool:
+        """Sets the expiry, or removes it if ttl is None. Returns whether the key was there."""
+        return _calls.found(self._run(_calls.touch(key, ttl, expires_at, if_version)))
 
-    def incr(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None) -> int:
-        """Adds to a decimal number and returns the sum. A missing key starts at 0, with ttl."""
-        return _calls.succeeded(self._run(_calls.incr(key, by, ttl))).number
+    def incr(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None,
+             expires_at: Optional[Moment] = None) -> int:
+        """Adds to a decimal number and returns the sum. A new key starts at 0, with the expiry."""
+        return _calls.number(self._run(_calls.incr(key, by, ttl, expires_at)))
 
-    def get_many(self, keys: Iterable[Key]) -> list[Optional[bytes]]:
-        operations = self._run_all([_calls.get(key) for key in _calls.each(keys)])
-        return [_calls.value(one) for one in operations]
+    def incr_with_version(self, key: Key, by: int = 1, *, ttl: Optional[Seconds] = None,
+                          expires_at: Optional[Moment] = None) -> tuple[int, int]:
+        """As incr(), and returns the sum and the new version."""
+        return _calls.number_and_version(self._run(_calls.incr(key, by, ttl, expires_at)))
 
-    def get_many_into(self, items: Items) -> list[Optional[int]]:
+    @overload
+    def get_many(self, keys: Iterable[Key], *,
+                 return_exceptions: Literal[False] = False) -> list[Optional[bytes]]: ...
+
+    @overload
+    def get_many(self, keys: Iterable[Key], *,
+                 return_exceptions: bool) -> list[Union[bytes, None, Error]]: ...
+
+    def get_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.get(key) for key in _calls.each(keys)]
+        return _calls.results(self._run_all(operations), _calls.value, return_exceptions)
+
+    @overload
+    def get_many_with_info(
+            self, keys: Iterable[Key], *,
+            return_exceptions: Literal[False] = False) -> list[Optional[tuple[bytes, Info]]]: ...
+
+    @overload
+    def get_many_with_info(
+            self, keys: Iterable[Key], *,
+            return_exceptions: bool) -> list[Union[tuple[bytes, Info], None, Error]]: ...
+
+    def get_many_with_info(self, keys: Iterable[Key], *,
+                           return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.get_with_info(key) for key in _calls.each(keys)]
+        return _calls.results(self._run_all(operations), _calls.value_and_info, return_exceptions)
+
+    @overload
+    def get_many_into(self, items: Items, *,
+                      return_exceptions: Literal[False] = False) -> list[Optional[int]]: ...
+
+    @overload
+    def get_many_into(self, items: Items, *,
+                      return_exceptions: bool) -> list[Union[int, None, Error]]: ...
+
+    def get_many_into(self, items: Items, *, return_exceptions: bool = False) -> list[Any]:
         """Takes a mapping, or pairs, of keys and buffers."""
-        operations = self._run_all([_calls.get_into(*item) for item in _calls.pairs(items)])
-        return _calls.sizes_read(operations)
+        operations = [_calls.get_into(*item) for item in _calls.pairs(items)]
+        return _calls.results(self._run_all(operations), _calls.size_read, return_exceptions)
 
-    def put_many(self, items: Items, *, ttl: Optional[Seconds] = None) -> list[int]:
-        """Takes a mapping or pairs. Tries them all, then raises the first failure, if any."""
-        operations = self._run_all([_calls.put(*item, ttl) for item in _calls.pairs(items)])
-        return _calls.versions(operations)
+    @overload
+    def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                 expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                 if_absent: bool = False, if_present: bool = False,
+                 if_version: Optional[Versions] = None,
+                 return_exceptions: Literal[False] = False) -> list[int]: ...
 
-    def delete_many(self, keys: Iterable[Key]) -> list[bool]:
-        operations = self._run_all([_calls.delete(key) for key in _calls.each(keys)])
-        return [_calls.found(one) for one in operations]
+    @overload
+    def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                 expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                 if_absent: bool = False, if_present: bool = False,
+                 if_version: Optional[Versions] = None,
+                 return_exceptions: bool) -> list[Union[int, Error]]: ...
 
-    def exists_many(self, keys: Iterable[Key]) -> list[bool]:
+    def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
+                 expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
+                 if_absent: bool = False, if_present: bool = False,
+                 if_version: Optional[Versions] = None,
+                 return_exceptions: bool = False) -> list[Any]:
+        """Takes a mapping or pairs. if_version has a version for each key, by key or in order."""
+        operations = _calls.puts(items, ttl, expires_at, keep_ttl, flags, if_absent, if_present,
+                                 if_version)
+        return _calls.results(self._run_all(operations), _calls.version, return_exceptions)
+
+    @overload
+    def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                    return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                    return_exceptions: bool) -> list[Union[bool, Error]]: ...
+
+    def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
+                    return_exceptions: bool = False) -> list[Any]:
+        operations = _calls.deletes(keys, if_version)
+        return _calls.results(self._run_all(operations), _calls.found, return_exceptions)
+
+    @overload
+    def exists_many(self, keys: Iterable[Key], *,
+                    return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    def exists_many(self, keys: Iterable[Key], *,
+                    return_exceptions: bool) -> list[Union[bool, Error]]: ...
+
+    def exists_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
+        operations = [_calls.exists(key) for key in _calls.each(keys)]
+        return _calls.results(self._run_all(operations), _calls.found, return_exceptions)
+
+    def run(self, batch: Batch, *, return_exceptions: bool = False) -> list[Any]:
+        """Runs a batch of any calls, and returns what each would have."""
+        operations, read = batch._prepare()
+        return _calls.results(self._run_all(operations), read, return_exceptions)
+
+    def count_prefix(self, keys: Iterable[Key], *, stop_at_unavailable: bool = False) -> int:
+        """How many of the keys exist, counted from the first up to the first that does not.
+
+        With stop_at_unavailable, a key whose node is down or silent counts as missing.
+        """
         operations = self._run_all([_calls.exists(key) for key in _calls.each(keys)])
-        return [_calls.found(one) for one in operations]
-
-    def count_prefix(self, keys: Iterable[Key]) -> int:
-        """How many of the keys exist, counted from the first up to the first that does not."""
-        return _calls.leading(self._run_all([_calls.exists(key) for key in _calls.each(keys)]))
+        return _calls.leading(operations, stop_at_unavailable)
 
     def keys(self, prefix: Key = b"") -> Iterator[bytes]:
         """A key that exists throughout comes exactly once, in no particular order."""
@@ -111,13 +212,23 @@ class Client(Connection):
         """Deletes the keys that start with prefix, and returns their number. Not atomic."""
         return self._connect().clear(prefix)
 
-    def ping(self) -> None:
-        """Raises unless every node answers."""
-        self._connect().ping()
+    def nodes(self, *, ping: bool = True) -> list[Node]:
+        """Every member, up or down. With ping=False, what the client last knew of each."""
+        return _nodes.describe(self._connect(), ping)
 
-    def stats(self) -> dict[str, int]:
-        """The counters of `kvctl stats`, over all nodes."""
-        return dict(self._connect().node_stats())
+    def ping(self, *, node: Optional[str] = None) -> None:
+        """Raises unless every node answers, or the one with this name."""
+        handle = self._connect()
+        for index in _nodes.indexes(handle, node):
+            handle.ping(index)
+
+    def counters(self, *, node: Optional[str] = None) -> dict[str, Counter]:
+        """The counters of `kvctl stats` with their kinds, over all nodes or of one."""
+        return _nodes.counters(self._connect(), node)
+
+    def stats(self, *, node: Optional[str] = None) -> dict[str, int]:
+        """The counters of `kvctl stats`, over all nodes or of one."""
+        return {name: counter.value for name, counter in self.counters(node=node).items()}
 
     def wait_for(self, buffer: Value, timeout: float) -> bool:
         """After BufferLent: whether the daemon has let go of the buffer, within the timeout."""

@@ -4,16 +4,20 @@ import contextlib
 import os
 import threading
 import weakref
-from typing import Any, Callable, Optional, Union
+from typing import Any, Callable, NamedTuple, Optional, TypeVar, Union
 
-from . import _calls
-from ._calls import Seconds, Value
+from . import _calls, _nodes
+from ._calls import Key, Seconds, Value
 from ._errors import BufferLent, Error, InvalidArgument
 from ._native import Handle, Memory
+from ._secret import Secret
 from ._values import memory_of
 
 Path = Union[str, "os.PathLike[str]"]
 
+C = TypeVar("C", bound="Connection")
+
+CLOSED = "the client is closed"
 _MAX_WAIT_MS = 2**31 - 1
 
 _connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
@@ -55,7 +59,22 @@ class Buffer(Memory):
         self._released()
 
 
+class Settings(NamedTuple):
+    address: Optional[str]
+    timeout_ms: int
+    secret_file: Optional[str]
+    secret: Optional[Secret]
+    rdma_device: Optional[str]
+
+    def connect(self) -> Handle:
+        return Handle(self.address, self.timeout_ms, self.secret_file,
+                      None if self.secret is None else self.secret.value, self.rdma_device)
+
+
 class Connection:
+    # A pickle leaves out these attributes, and _forget_parent() makes them anew.
+    _PER_PROCESS: tuple[str, ...] = ("_connecting", "_handle", "_registered")
+
     def __init__(self, address: Optional[Path] = None, *, timeout: Optional[Seconds] = None,
                  secret: Optional[bytes] = None, secret_file: Optional[Path] = None,
                  rdma_device: Optional[str] = None) -> None:
@@ -68,21 +87,36 @@ class Connection:
         self._handle: Optional[Handle] = None
         self._closed = False
         self._connecting = threading.Lock()
-        self._arguments = (None if address is None else os.fspath(address),
-                           _calls.milliseconds(timeout),
-                           None if secret_file is None else os.fspath(secret_file),
-                           secret, rdma_device)
+        self._settings = Settings(None if address is None else os.fspath(address),
+                                  _calls.milliseconds(timeout),
+                                  None if secret_file is None else os.fspath(secret_file),
+                                  None if secret is None else Secret(secret), rdma_device)
         _connections.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name not in self._PER_PROCESS}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The copy connects at its first call. An error here would hang a multiprocessing.Pool."""
+        vars(self).update(state)
+        self._forget_parent()
+        _connections.add(self)
+
+    @classmethod
+    def _unconnected(cls: type[C], settings: Settings) -> C:
+        client = cls.__new__(cls)
+        client.__setstate__({"_settings": settings, "_closed": False})
+        return client
 
     def _connect(self) -> Handle:
         with self._connecting:
             handle = self._handle
             if not handle and not self._closed:
-                handle = self._handle = Handle(*self._arguments)
+                handle = self._handle = self._settings.connect()
                 if self._closed:  # Another thread closed the client meanwhile.
                     self._handle = None
             if not handle or self._closed:
-                raise InvalidArgument("the client is closed")
+                raise InvalidArgument(CLOSED)
             return handle
 
     def _forget_parent(self) -> None:
@@ -119,7 +153,12 @@ class Connection:
 
     def client_stats(self) -> dict[str, int]:
         """This client's own counters, such as bytes_direct and bytes_staged."""
-        return dict(self._connect().client_stats())
+        return {name: value for name, _, value in self._connect().client_stats()}
+
+    def node_of(self, key: Key) -> str:
+        """The name of the node that owns a key."""
+        handle = self._connect()
+        return _nodes.node_at(handle, handle.node_of(key)).name
 
     def allocate(self, size: int, *, device: Optional[int] = None) -> Buffer:
         """Memory that kvd reaches directly on every link, on the host or on a GPU."""

@@ -8,6 +8,7 @@ class Error(Exception):
 
     status: int = 0
     key: Optional[bytes] = None
+    deleted: int = 0  # After clear() fails, at least this many keys are gone.
 
 
 class NotFound(Error):

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-enum { POLL_BATCH = 256, MAX_COUNTERS = 256, COUNTER_NAME_SIZE = 64 };
+enum { POLL_BATCH = 256 };
 
 #define METHOD(name) static PyObject *name(struct handle *self, PyObject *args)
 
@@ -171,13 +171,6 @@ METHOD(transport)
     return text_object(name);
 }
 
-static PyObject *none_or_raise(kvd_status status)
-{
-    if (status != KVD_OK)
-        return raise_status(status);
-    Py_RETURN_NONE;
-}
-
 METHOD(allocate)
 {
     uint64_t size;
@@ -242,91 +235,16 @@ METHOD(clear)
     EXCLUSIVELY(self, status = kvd_clear(self->client, PyBytes_AS_STRING(prefix),
                                          (size_t)PyBytes_GET_SIZE(prefix), &deleted));
     Py_DECREF(prefix);
-    return status == KVD_OK ? PyLong_FromUnsignedLongLong(deleted) : raise_status(status);
-}
+    if (status == KVD_OK)
+        return PyLong_FromUnsignedLongLong(deleted);
 
-static kvd_status ping_nodes(kvd_client *client)
-{
-    kvd_status status = KVD_OK;
-
-    for (size_t node = 0; status == KVD_OK && node < kvd_node_count(client); node++)
-        status = kvd_ping(client, node);
-    return status;
-}
-
-METHOD(ping)
-{
-    kvd_status status;
-
-    (void)args;
-    EXCLUSIVELY(self, status = ping_nodes(self->client));
-    return none_or_raise(status);
-}
-
-struct counters {
-    size_t count;
-    char names[MAX_COUNTERS][COUNTER_NAME_SIZE];
-    uint64_t values[MAX_COUNTERS];
-};
-
-static void add_counter(void *context, const char *name, kvd_counter_kind kind, uint64_t value)
-{
-    struct counters *counters = context;
-    size_t i = 0;
-
-    while (i < counters->count && strncmp(counters->names[i], name, COUNTER_NAME_SIZE - 1) != 0)
-        i++;
-    if (i == MAX_COUNTERS)
-        return;
-    if (i == counters->count)
-        snprintf(counters->names[counters->count++], COUNTER_NAME_SIZE, "%s", name);
-    if (kind != KVD_COUNTER_PEAK)
-        counters->values[i] += value;
-    else if (value > counters->values[i])
-        counters->values[i] = value;
-}
-
-static kvd_status sum_nodes(kvd_client *client, struct counters *counters)
-{
-    kvd_status status = KVD_OK;
-
-    for (size_t node = 0; status == KVD_OK && node < kvd_node_count(client); node++)
-        status = kvd_node_stats(client, node, add_counter, counters);
-    return status;
-}
-
-static PyObject *counter_pairs(const struct counters *counters)
-{
-    PyObject *pairs = PyList_New((Py_ssize_t)counters->count);
-
-    for (size_t i = 0; pairs && i < counters->count; i++) {
-        PyObject *pair = Py_BuildValue("NK", text_object(counters->names[i]),
-                                       (unsigned long long)counters->values[i]);
-        if (pair)
-            PyList_SET_ITEM(pairs, (Py_ssize_t)i, pair);
-        else
-            Py_CLEAR(pairs);
-    }
-    return pairs;
-}
-
-METHOD(node_stats)
-{
-    struct counters counters = {0};
-    kvd_status status;
-
-    (void)args;
-    EXCLUSIVELY(self, status = sum_nodes(self->client, &counters));
-    return status == KVD_OK ? counter_pairs(&counters) : raise_status(status);
-}
-
-METHOD(client_stats)
-{
-    struct counters counters = {0};
-
-    (void)args;
-    EXCLUSIVELY(self, kvd_client_stats(self->client, add_counter, &counters));
-    return counter_pairs(&counters);
+    PyObject *error = error_object(status);
+    PyObject *count = error ? PyLong_FromUnsignedLongLong(deleted) : NULL;
+    if (count && PyObject_SetAttrString(error, "deleted", count) == 0)
+        PyErr_SetObject((PyObject *)Py_TYPE(error), error);
+    Py_XDECREF(count);
+    Py_XDECREF(error);
+    return NULL;
 }
 
 #define ROW(name, function)                                                                        \
@@ -345,9 +263,12 @@ static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("release", release),
                                 ROW("wait_for", wait_for),
                                 ROW("clear", clear),
-                                ROW("ping", ping),
-                                ROW("node_stats", node_stats),
-                                ROW("client_stats", client_stats),
+                                ROW("node_count", handle_node_count),
+                                ROW("describe", handle_describe),
+                                ROW("node_of", handle_node_of),
+                                ROW("ping", handle_ping),
+                                ROW("node_stats", handle_node_stats),
+                                ROW("client_stats", handle_client_stats),
                                 {0}};
 
 PyTypeObject handle_type = {

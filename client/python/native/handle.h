@@ -28,3 +28,11 @@ struct handle {
 
 /* Whether this process is a forked child, which may only close what it inherited. */
 bool handle_is_inherited(const struct handle *handle);
+
+/* The methods that tell of nodes and counters. A node is given by its index. */
+PyObject *handle_node_count(struct handle *self, PyObject *args);
+PyObject *handle_describe(struct handle *self, PyObject *args);
+PyObject *handle_node_of(struct handle *self, PyObject *args);
+PyObject *handle_ping(struct handle *self, PyObject *args);
+PyObject *handle_node_stats(struct handle *self, PyObject *args);
+PyObject *handle_client_stats(struct handle *self, PyObject *args);

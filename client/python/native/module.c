@@ -25,7 +25,7 @@ PyObject *text_object(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
-PyObject *raise_status(kvd_status status)
+PyObject *error_object(kvd_status status)
 {
     /* Copy the text first: Python code that runs below may call the library and replace it. */
     PyObject *message = text_object(kvd_last_error());
@@ -33,12 +33,26 @@ PyObject *raise_status(kvd_status status)
     PyObject *error =
         errors ? PyObject_CallMethod(errors, "error_for", "iO", status, message) : NULL;
 
+    Py_XDECREF(errors);
+    Py_XDECREF(message);
+    return error;
+}
+
+PyObject *raise_status(kvd_status status)
+{
+    PyObject *error = error_object(status);
+
     if (error)
         PyErr_SetObject((PyObject *)Py_TYPE(error), error);
     Py_XDECREF(error);
-    Py_XDECREF(errors);
-    Py_XDECREF(message);
     return NULL;
+}
+
+PyObject *none_or_raise(kvd_status status)
+{
+    if (status != KVD_OK)
+        return raise_status(status);
+    Py_RETURN_NONE;
 }
 
 static int add_constants(PyObject *module)
@@ -46,8 +60,8 @@ static int add_constants(PyObject *module)
 #define ADD(name) PyModule_AddIntConstant(module, #name, KVD_##name)
     return ADD(GET) || ADD(PUT) || ADD(DELETE) || ADD(EXISTS_OP) || ADD(STAT) || ADD(TOUCH) ||
            ADD(INCR) || ADD(IF_ABSENT) || ADD(IF_PRESENT) || ADD(IF_VERSION) || ADD(KEEP_EXPIRY) ||
-           ADD(RANGE) || ADD(ALLOCATE) || ADD(OK) || ADD(NOT_FOUND) || ADD(BUFFER_LENT) ||
-           PyModule_AddStringConstant(module, "VERSION", kvd_version());
+           ADD(RANGE) || ADD(ALLOCATE) || ADD(DETAILS) || ADD(OK) || ADD(NOT_FOUND) ||
+           ADD(BUFFER_LENT) || PyModule_AddStringConstant(module, "VERSION", kvd_version());
 #undef ADD
 }
 

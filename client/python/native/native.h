@@ -51,5 +51,9 @@ int convert_u64(PyObject *number, void *result);
 /* The library's text may hold any bytes. */
 PyObject *text_object(const char *text);
 
-/* Raises the exception for a status, with this thread's last error. Returns NULL. */
+/* A new reference to the exception for a status, with this thread's last error as its text. */
+PyObject *error_object(kvd_status status);
+
+/* Raises that exception, and returns NULL. */
 PyObject *raise_status(kvd_status status);
+PyObject *none_or_raise(kvd_status status);

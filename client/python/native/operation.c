@@ -35,19 +35,35 @@ static int borrow_pieces(struct operation *self, PyObject *pieces)
     return 0;
 }
 
+static int convert_user_flags(PyObject *number, void *result)
+{
+    uint64_t flags;
+
+    if (!convert_u64(number, &flags))
+        return 0;
+    if (flags > UINT32_MAX) {
+        PyErr_SetString(PyExc_OverflowError, "flags must fit in 32 bits");
+        return 0;
+    }
+    *(uint32_t *)result = (uint32_t)flags;
+    return 1;
+}
+
 static PyObject *operation_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
-    static char *names[] = {"type",       "key",    "pieces", "flags", "ttl_ms",
-                            "if_version", "offset", "number", NULL};
+    static char *names[] = {"type",          "key",        "pieces", "flags",
+                            "ttl_ms",        "if_version", "offset", "number",
+                            "expires_at_ms", "user_flags", NULL};
     kvd_op op = {.status = KVD_PENDING};
     PyObject *key;
     PyObject *pieces = NULL;
     uint64_t offset = 0;
     long long number = 0;
 
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "HO|O!HO&O&O&L", names, &op.type, &key,
-                                     &PyTuple_Type, &pieces, &op.flags, convert_u64, &op.ttl_ms,
-                                     convert_u64, &op.if_version, convert_u64, &offset, &number))
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "HO|O!HO&O&O&LO&O&", names, &op.type, &key, &PyTuple_Type, &pieces,
+            &op.flags, convert_u64, &op.ttl_ms, convert_u64, &op.if_version, convert_u64, &offset,
+            &number, convert_u64, &op.expires_at_ms, convert_user_flags, &op.user_flags))
         return NULL;
 
     struct operation *self = (struct operation *)type->tp_alloc(type, 0);
