@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from typing import Any, Callable, Literal, Optional, TypeVar, Union, overload
 
 from . import _calls, _nodes
@@ -173,7 +173,7 @@ class AsyncClient(Connection):
 
     @overload
     async def get_many(self, keys: Iterable[Key], *,
-                       return_exceptions: bool) -> list[Union[bytes, None, Error]]: ...
+                       return_exceptions: bool) -> Sequence[Union[bytes, None, Error]]: ...
 
     async def get_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.get(key) for key in _calls.each(keys)]
@@ -187,7 +187,7 @@ class AsyncClient(Connection):
     @overload
     async def get_many_with_info(
             self, keys: Iterable[Key], *,
-            return_exceptions: bool) -> list[Union[tuple[bytes, Info], None, Error]]: ...
+            return_exceptions: bool) -> Sequence[Union[tuple[bytes, Info], None, Error]]: ...
 
     async def get_many_with_info(self, keys: Iterable[Key], *,
                                  return_exceptions: bool = False) -> list[Any]:
@@ -201,7 +201,7 @@ class AsyncClient(Connection):
 
     @overload
     async def get_many_into(self, items: Items, *,
-                            return_exceptions: bool) -> list[Union[int, None, Error]]: ...
+                            return_exceptions: bool) -> Sequence[Union[int, None, Error]]: ...
 
     async def get_many_into(self, items: Items, *, return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.get_into(*item) for item in _calls.pairs(items)]
@@ -219,7 +219,7 @@ class AsyncClient(Connection):
                        expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
                        if_absent: bool = False, if_present: bool = False,
                        if_version: Optional[Versions] = None,
-                       return_exceptions: bool) -> list[Union[int, Error]]: ...
+                       return_exceptions: bool) -> Sequence[Union[int, Error]]: ...
 
     async def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
                        expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
@@ -236,7 +236,7 @@ class AsyncClient(Connection):
 
     @overload
     async def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
-                          return_exceptions: bool) -> list[Union[bool, Error]]: ...
+                          return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
 
     async def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
                           return_exceptions: bool = False) -> list[Any]:
@@ -249,7 +249,7 @@ class AsyncClient(Connection):
 
     @overload
     async def exists_many(self, keys: Iterable[Key], *,
-                          return_exceptions: bool) -> list[Union[bool, Error]]: ...
+                          return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
 
     async def exists_many(self, keys: Iterable[Key], *,
                           return_exceptions: bool = False) -> list[Any]:

@@ -1,6 +1,6 @@
 """The blocking client."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal, Optional, Union, overload
 
 from . import _calls, _nodes
@@ -108,7 +108,7 @@ class Client(Connection):
 
     @overload
     def get_many(self, keys: Iterable[Key], *,
-                 return_exceptions: bool) -> list[Union[bytes, None, Error]]: ...
+                 return_exceptions: bool) -> Sequence[Union[bytes, None, Error]]: ...
 
     def get_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.get(key) for key in _calls.each(keys)]
@@ -122,7 +122,7 @@ class Client(Connection):
     @overload
     def get_many_with_info(
             self, keys: Iterable[Key], *,
-            return_exceptions: bool) -> list[Union[tuple[bytes, Info], None, Error]]: ...
+            return_exceptions: bool) -> Sequence[Union[tuple[bytes, Info], None, Error]]: ...
 
     def get_many_with_info(self, keys: Iterable[Key], *,
                            return_exceptions: bool = False) -> list[Any]:
@@ -135,7 +135,7 @@ class Client(Connection):
 
     @overload
     def get_many_into(self, items: Items, *,
-                      return_exceptions: bool) -> list[Union[int, None, Error]]: ...
+                      return_exceptions: bool) -> Sequence[Union[int, None, Error]]: ...
 
     def get_many_into(self, items: Items, *, return_exceptions: bool = False) -> list[Any]:
         """Takes a mapping, or pairs, of keys and buffers."""
@@ -154,7 +154,7 @@ class Client(Connection):
                  expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
                  if_absent: bool = False, if_present: bool = False,
                  if_version: Optional[Versions] = None,
-                 return_exceptions: bool) -> list[Union[int, Error]]: ...
+                 return_exceptions: bool) -> Sequence[Union[int, Error]]: ...
 
     def put_many(self, items: Items, *, ttl: Optional[Seconds] = None,
                  expires_at: Optional[Moment] = None, keep_ttl: bool = False, flags: int = 0,
@@ -172,7 +172,7 @@ class Client(Connection):
 
     @overload
     def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
-                    return_exceptions: bool) -> list[Union[bool, Error]]: ...
+                    return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
 
     def delete_many(self, keys: Iterable[Key], *, if_version: Optional[Versions] = None,
                     return_exceptions: bool = False) -> list[Any]:
@@ -185,7 +185,7 @@ class Client(Connection):
 
     @overload
     def exists_many(self, keys: Iterable[Key], *,
-                    return_exceptions: bool) -> list[Union[bool, Error]]: ...
+                    return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
 
     def exists_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.exists(key) for key in _calls.each(keys)]
