@@ -47,7 +47,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "kvd on {{ $labels.instance }} refuses writes, because its disk is full"
-          action: "Make room beside storage.dir. Writes then resume by themselves."
+          action: "Delete keys, or make room beside storage.dir. Writes then resume by themselves."
+
+      - alert: KvdDiskHung
+        expr: kvd_storage_hung == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of kvd on {{ $labels.instance }} does not answer, and writes wait"
+          action: "Check the disk and the kernel's log. A restart of kvd will not help."
 
       - alert: KvdJournalBehind
         expr: kvd_journal_lag_seconds > 5

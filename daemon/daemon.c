@@ -233,7 +233,7 @@ static void reload(struct daemon *daemon)
     log_info("reloaded the settings");
 }
 
-static void check_health(struct daemon *daemon)
+static void check_workers(struct daemon *daemon)
 {
     uint64_t now_ns = clock_now_ns();
 
@@ -250,14 +250,32 @@ static void check_health(struct daemon *daemon)
         log_info("every worker makes progress again");
 }
 
-/* Checking wakes the workers, so it is done only where someone reads the result. */
+/* Checking the workers wakes them, so it is done only where someone reads the result. */
+static bool checks_workers(const struct daemon *daemon)
+{
+    return supervisor_watchdog_ns() > 0 || daemon->in_force.metrics_listen.count > 0;
+}
+
+static void check_health(struct daemon *daemon)
+{
+    if (checks_workers(daemon))
+        check_workers(daemon);
+    for (size_t i = 0; services[i]; i++) {
+        if (daemon->states[i] && services[i]->check)
+            services[i]->check(daemon->states[i]);
+    }
+}
+
 static uint64_t next_check_ns(const struct daemon *daemon)
 {
     uint64_t watchdog_ns = supervisor_watchdog_ns();
+    bool wanted = checks_workers(daemon);
 
     if (watchdog_ns > 0)
         return clock_now_ns() + MIN(watchdog_ns / 4, HEALTH_INTERVAL_NS);
-    return daemon->in_force.metrics_listen.count > 0 ? clock_now_ns() + HEALTH_INTERVAL_NS : NEVER;
+    for (size_t i = 0; services[i]; i++)
+        wanted |= daemon->states[i] && services[i]->check;
+    return wanted ? clock_now_ns() + HEALTH_INTERVAL_NS : NEVER;
 }
 
 static void serve(struct daemon *daemon)

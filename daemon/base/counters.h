@@ -59,6 +59,7 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(compactions,        TOTAL, "Compactions completed.") \
     X(storage_bytes,      GAUGE, "The size of the files in storage.dir.") \
     X(storage_full,       PEAK,  "1 while the disk is full.") \
+    X(storage_hung,       PEAK,  "1 while the disk has not answered for 5 seconds.") \
     X(workers,            GAUGE, "Workers.") \
     X(uptime_seconds,     PEAK,  "Seconds since the start.")
 

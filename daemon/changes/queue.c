@@ -58,6 +58,12 @@ void change_queue_unfollow(struct change_queue *queue, const struct change_curso
     *at = cursor->next;
 }
 
+void change_queue_skip(const struct change_queue *queue, struct change_cursor *cursor)
+{
+    atomic_store_explicit(&cursor->pins_passed, queue->pins_made, memory_order_relaxed);
+    atomic_store_explicit(&cursor->position, queue->head, memory_order_relaxed);
+}
+
 uint64_t change_queue_end(const struct change_queue *queue)
 {
     uint64_t slowest = queue->head;

@@ -59,6 +59,9 @@ void change_queue_close(struct change_queue *queue);
 void change_queue_follow(struct change_queue *queue, struct change_cursor *cursor);
 void change_queue_unfollow(struct change_queue *queue, const struct change_cursor *cursor);
 
+/* Moves a cursor of the worker's own past all changes, unread. */
+void change_queue_skip(const struct change_queue *queue, struct change_cursor *cursor);
+
 /* What all changes so far take when written out, with their large values. */
 static inline uint64_t change_queue_bytes(const struct change_queue *queue)
 {

@@ -43,3 +43,14 @@ uint64_t scan_estimate(const struct change_queue *queue)
     store_read_stats(queue->store, &stats);
     return stats.live_bytes + stats.keys * CHANGE_PUT_OVERHEAD;
 }
+
+uint64_t scan_bound(const struct change_queue *queue)
+{
+    struct store_stats stats;
+
+    store_read_stats(queue->store, &stats);
+    /* Each part of a large value has a head, and the last part of each may be short. */
+    uint64_t parts =
+        stats.live_bytes / CHANGE_PART_SIZE + MIN(stats.keys, stats.live_bytes / STORE_MAX_SMALL);
+    return stats.live_bytes + stats.keys * CHANGE_MAX_OVERHEAD + parts * CHANGE_HEAD_SIZE;
+}

@@ -15,3 +15,6 @@ enum scan_result scan_step(struct change_queue *queue, uint64_t *place);
 
 /* About what a scan of the queue's store would yield now, in bytes. */
 uint64_t scan_estimate(const struct change_queue *queue);
+
+/* The most that it could yield: as if every key had every optional field. */
+uint64_t scan_bound(const struct change_queue *queue);

@@ -44,8 +44,10 @@ enum status partition_touch(struct partition *partition, const struct lookup *lo
 enum status partition_delete(struct partition *partition, const struct lookup *lookup,
                              struct store_rules rules)
 {
-    enum status status = partition_prepare(partition, lookup->key, 0);
+    enum status status = partition_allows(partition, lookup->key, KEY_TO_CHANGE);
 
+    if (status == STATUS_OK)
+        status = readers_admit_removal(partition, lookup->key.size);
     if (status == STATUS_OK)
         status = store_delete(partition->hot.store, lookup, rules);
     if (status != STATUS_OK)

@@ -15,9 +15,12 @@ struct partition {
     struct change_queue changes; /* open while there are readers */
 };
 
-/* readers.c. A change was admitted before it is added. */
-void readers_add_change(struct partition *partition, enum change_kind kind, const struct lookup *lookup,
-                        const struct item *item);
+/* readers.c. As partition_admit(), for a delete, which may go on where a put is refused. */
+enum status readers_admit_removal(struct partition *partition, size_t key_size);
+
+/* A change was admitted before it is added. */
+void readers_add_change(struct partition *partition, enum change_kind kind,
+                        const struct lookup *lookup, const struct item *item);
 
 /* Adds an eviction, beside any change that was admitted. False if there is no room for it now. */
 bool readers_add_eviction(struct partition *partition, struct bytes key);

@@ -17,10 +17,12 @@ enum { READER_EVICTION_ROOM = 16 << 10 };
 /* Sizes and limits are in the terms of change_queue_bytes(). */
 struct change_reader_ops {
     /*
-     * Whether it can take a write of this size. STATUS_AGAIN: not yet, and it will wake the worker.
-     * On STATUS_OK, *limit says up to where further small writes need not ask.
+     * Whether it can take a change of this size: a CHANGE_DELETE, or CHANGE_PUT for any other.
+     * STATUS_AGAIN: not yet, and it will wake the worker. On STATUS_OK, *limit says up to where
+     * further small changes of any kind need not ask.
      */
-    enum status (*admit)(struct change_reader *reader, uint64_t size, uint64_t *limit);
+    enum status (*admit)(struct change_reader *reader, enum change_kind kind, uint64_t size,
+                         uint64_t *limit);
 
     /* Whether it can take this many bytes now, for an eviction and the write that needs it. */
     bool (*admit_eviction)(struct change_reader *reader, uint64_t size);

@@ -70,7 +70,8 @@ enum status partition_open_scan(struct partition *partition, struct change_queue
     return change_queue_open(queue, partition->hot.store, capacity, err);
 }
 
-static enum status ask_readers(struct partition *partition, size_t queued_size, size_t value_size)
+static enum status ask_readers(struct partition *partition, enum change_kind kind,
+                               size_t queued_size, size_t value_size)
 {
     const struct change_queue *queue = &partition->changes;
     uint64_t size = queued_size + change_parts_bytes(value_size);
@@ -81,7 +82,7 @@ static enum status ask_readers(struct partition *partition, size_t queued_size, 
     partition->admitted = 0;
     EACH_READER (reader, partition) {
         uint64_t limit;
-        enum status status = reader->ops->admit(reader, size, &limit);
+        enum status status = reader->ops->admit(reader, kind, size, &limit);
 
         if (status != STATUS_OK)
             return status;
@@ -95,17 +96,27 @@ static enum status ask_readers(struct partition *partition, size_t queued_size, 
     return STATUS_OK;
 }
 
+static enum status admit_small(struct partition *partition, enum change_kind kind, size_t size)
+{
+    if (UNLIKELY(partition->changes.head + size > partition->open_until))
+        return ask_readers(partition, kind, size, 0);
+    partition->admitted = size;
+    return STATUS_OK;
+}
+
 enum status partition_admit(struct partition *partition, size_t key_size, size_t value_size)
 {
     size_t size = CHANGE_MAX_OVERHEAD + key_size;
 
     if (UNLIKELY(value_size > STORE_MAX_SMALL))
-        return ask_readers(partition, size, value_size);
-    size += value_size;
-    if (UNLIKELY(partition->changes.head + size > partition->open_until))
-        return ask_readers(partition, size, value_size);
-    partition->admitted = size;
-    return STATUS_OK;
+        return ask_readers(partition, CHANGE_PUT, size, value_size);
+    return admit_small(partition, CHANGE_PUT, size + value_size);
+}
+
+enum status readers_admit_removal(struct partition *partition, size_t key_size)
+{
+    return partition->readers ? admit_small(partition, CHANGE_DELETE, CHANGE_HEAD_SIZE + key_size)
+                              : STATUS_OK;
 }
 
 static void note_changed(struct partition *partition, const struct lookup *lookup)
@@ -126,8 +137,8 @@ void partition_add_value(struct partition *partition, const struct lookup *looku
         partition_ask_readers_again(partition);
 }
 
-void readers_add_change(struct partition *partition, enum change_kind kind, const struct lookup *lookup,
-                        const struct item *item)
+void readers_add_change(struct partition *partition, enum change_kind kind,
+                        const struct lookup *lookup, const struct item *item)
 {
     if (!partition->readers)
         return;

@@ -36,7 +36,8 @@ static inline void unsettled_add(struct unsettled *table, uint64_t hash, uint64_
 }
 
 /* The mark that a reader of this key must wait for, or one that is at most `settled`. */
-static inline uint64_t unsettled_find(const struct unsettled *table, uint64_t hash, uint64_t settled)
+static inline uint64_t unsettled_find(const struct unsettled *table, uint64_t hash,
+                                      uint64_t settled)
 {
     uint64_t number = table->newest[hash % UNSETTLED_BUCKETS];
 

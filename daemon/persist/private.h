@@ -2,12 +2,14 @@
 #pragma once
 
 #include "daemon/persist/journal/journal.h"
+#include "daemon/persist/journal/tally.h"
 #include "daemon/persist/journal/writer.h"
 #include "daemon/persist/storage.h"
 
 struct worker_storage {
     struct journal_shared shared;
     struct journal *journal;
+    struct tally tally; /* in its place, with STORAGE_SHUTDOWN */
     _Alignas(CACHE_LINE) struct journal_writer writer;
     uint64_t journal_size; /* as loaded */
 };
@@ -15,6 +17,7 @@ struct worker_storage {
 struct storage {
     struct storage_config config;
     struct directory directory;
+    struct reserve reserve;
     struct worker_storage *workers;
 
     /* What loading found. */

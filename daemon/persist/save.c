@@ -32,7 +32,7 @@ static enum status save_step(struct task *task, uint32_t part, bool *done, struc
         bool synced = saver->synced;
 
         saver->synced = true;
-        return synced ? STATUS_OK : appender_sync(&saver->appender, err);
+        return synced ? STATUS_OK : appender_finish(&saver->appender, err);
     }
     while (!saver->scanned && result == SCAN_MORE) {
         result = scan_step(queue, &saver->cursor);
@@ -59,7 +59,14 @@ static enum status open_saver(struct storage *storage, struct saver *saver, stru
     if (status != STATUS_OK)
         return status;
     change_queue_follow(&saver->queue, &saver->feed.cursor);
-    return appender_open(&saver->appender, id, &header, 0, err);
+    status = appender_open(&saver->appender, id, &header, 0, err);
+
+    /* So that nobody takes the reserve's room during a long save. The writes will tell if it fits.
+     */
+    uint64_t claimed = storage->workers[id.worker].writer.claimed.snapshot;
+    if (status == STATUS_OK && claimed > 0)
+        config->disk->allocate(saver->appender.file, 0, claimed);
+    return status;
 }
 
 /* Writes a snapshot of each store with this number, and lists them in *next. */
@@ -79,6 +86,7 @@ static enum status write_snapshots(struct storage *storage, uint64_t number, str
             open_saver(storage, &save.savers[i], (struct file_id){FILE_SNAPSHOT, i, number}, err);
         save.task.total_bytes += scan_estimate(&save.savers[i].queue);
     }
+    save.task.file_bytes = save.task.total_bytes;
     if (status == STATUS_OK)
         status = storage_run(storage, &save.task, err);
 

@@ -15,16 +15,21 @@ struct writer_thread {
     struct timer timer;
     struct persist *persist;
     uint32_t worker;
+    _Atomic uint64_t busy_since_ns; /* when the work that it is in began, or 0 */
 };
 
+/* No step of a writer asks the disk for more than a sound one does in this time. */
+#define HUNG_NS (5 * NS_PER_S)
+
 struct persist {
+    struct service_host *host;
     struct server *server;
     struct disk *disk;
     struct storage *storage;
     struct storage_worker workers[WIRE_MAX_WORKERS];
     struct writer_thread *threads;
     uint32_t thread_count;
-    struct timer renewal; /* on the server's slow loop */
+    struct timer renewal; /* on the first writer's loop */
     bool stopping;
 };
 
@@ -44,8 +49,12 @@ static void write_step(struct job *job)
 
     if (!storage)
         return;
-    if (storage_write_step(storage, thread->worker, clock_now_ns(), &worked, &err) != STATUS_OK)
+
+    uint64_t now_ns = clock_now_ns();
+    atomic_store_explicit(&thread->busy_since_ns, now_ns, memory_order_relaxed);
+    if (storage_write_step(storage, thread->worker, now_ns, &worked, &err) != STATUS_OK)
         die(&err);
+    atomic_store_explicit(&thread->busy_since_ns, 0, memory_order_relaxed);
 
     uint64_t next_ns = storage_next_write_ns(storage, thread->worker);
     if (worked)
@@ -62,12 +71,15 @@ static void write_on_time(struct timer *timer)
 static void renew(struct timer *timer)
 {
     struct persist *persist = CONTAINER_OF(timer, struct persist, renewal);
+    struct writer_thread *thread = &persist->threads[0];
     uint64_t now_ns = clock_now_ns();
     struct error err;
 
+    atomic_store_explicit(&thread->busy_since_ns, now_ns, memory_order_relaxed);
     if (storage_renew(persist->storage, now_ns, &err) != STATUS_OK)
         die(&err);
-    loop_set_timer(&persist->server->slow, timer, now_ns + STORAGE_RENEW_NS);
+    atomic_store_explicit(&thread->busy_since_ns, 0, memory_order_relaxed);
+    loop_set_timer(&thread->loop, timer, now_ns + STORAGE_RENEW_NS);
 }
 
 static void wake_worker(void *context, uint32_t worker)
@@ -77,9 +89,11 @@ static void wake_worker(void *context, uint32_t worker)
 
 static void wake_writer(void *context, uint32_t worker)
 {
-    struct writer_thread *thread = &((struct persist *)context)->threads[worker];
+    struct persist *persist = context;
 
-    loop_post(&thread->loop, &thread->job);
+    /* One that has no loop yet takes its first step when it starts. */
+    if (worker < persist->thread_count)
+        loop_post(&persist->threads[worker].loop, &persist->threads[worker].job);
 }
 
 static enum status run_task(void *context, struct task *task, struct error *err)
@@ -134,10 +148,13 @@ static enum status start_writers(struct persist *persist, struct error *err)
             return status;
         persist->thread_count++;
         loop_post(&thread->loop, &thread->job);
-        status = loop_start(&thread->loop, "journal", err);
-        if (status != STATUS_OK)
-            return status;
     }
+    loop_set_timer(&persist->threads[0].loop, &persist->renewal, clock_now_ns() + STORAGE_RENEW_NS);
+
+    /* Writers wake each other, so all loops are there before the first runs. */
+    for (uint32_t i = 0; i < count; i++)
+        if (loop_start(&persist->threads[i].loop, "journal", err) != STATUS_OK)
+            return err->status;
     return STATUS_OK;
 }
 
@@ -150,6 +167,7 @@ static void stop_writers(struct persist *persist)
 static void destroy(struct persist *persist)
 {
     stop_writers(persist);
+    loop_cancel_timer(&persist->renewal);
     if (persist->storage)
         storage_close(persist->storage);
     persist->storage = NULL;
@@ -168,13 +186,14 @@ static enum status create(struct service_host *host, enum storage_mode mode,
 
     if (!persist)
         return FAIL(err, STATUS_NO_MEMORY, "no memory to open storage.dir; free some");
+    persist->host = host;
     persist->server = host->server;
     persist->renewal.fire = renew;
 
     enum status status = disk_open(host->settings->storage_dir, &persist->disk, err);
     if (status == STATUS_OK)
         status = open_storage(persist, mode, err);
-    if (status == STATUS_OK && (mode == STORAGE_ALWAYS || mode == STORAGE_SECOND))
+    if (status == STATUS_OK && mode != STORAGE_SALVAGE)
         status = start_writers(persist, err);
     if (status != STATUS_OK) {
         destroy(persist);
@@ -197,9 +216,32 @@ static enum status persist_open(struct service_host *host, void **state, struct 
     enum status status = create(host, modes[host->settings->storage_sync], &persist, err);
     if (status != STATUS_OK)
         return status;
-    loop_set_timer(&host->server->slow, &persist->renewal, clock_now_ns() + STORAGE_RENEW_NS);
     *state = persist;
     return STATUS_OK;
+}
+
+static void persist_check(void *state)
+{
+    struct persist *persist = state;
+    uint64_t now_ns = clock_now_ns();
+    bool hangs = false;
+
+    for (uint32_t i = 0; i < persist->thread_count; i++) {
+        uint64_t since_ns =
+            atomic_load_explicit(&persist->threads[i].busy_since_ns, memory_order_relaxed);
+
+        hangs |= since_ns != 0 && since_ns + HUNG_NS < now_ns;
+    }
+    counter_set(&persist->server->counters.storage_hung, hangs);
+    if (atomic_exchange(&persist->host->disk_hangs, hangs) == hangs)
+        return;
+    if (hangs)
+        log_error(
+            "the disk of %s has not answered for %d s, and writes wait for it; check the disk "
+            "and the kernel's log",
+            persist->disk->path, (int)(HUNG_NS / NS_PER_S));
+    else
+        log_info("the disk of %s answers again", persist->disk->path);
 }
 
 static enum status persist_close(void *state, struct error *err)
@@ -207,7 +249,6 @@ static enum status persist_close(void *state, struct error *err)
     struct persist *persist = state;
 
     persist->stopping = true;
-    loop_cancel_timer(&persist->renewal);
     stop_writers(persist);
 
     enum status status = storage_stop(persist->storage, err);
@@ -231,4 +272,8 @@ static enum status persist_salvage(struct service_host *host, struct error *err)
 }
 
 const struct service persist_service = {
-    .open = persist_open, .close = persist_close, .salvage = persist_salvage};
+    .open = persist_open,
+    .check = persist_check,
+    .close = persist_close,
+    .salvage = persist_salvage,
+};

@@ -5,18 +5,20 @@
 
 /*
  * The directory's constant, in docs/storage.md: SHARED_ROOM, and ROOM_PER_WORKER for each worker.
- * Room set aside ahead of a journal, which is at most its buffer's size, comes out of it.
+ * Credit, which is at most a buffer's size, comes out of it: in the journal and twice in the
+ * reserve.
  */
-enum { SHARED_ROOM = 128 << 20, ROOM_PER_WORKER = 4 << 20 };
+enum { SHARED_ROOM = 128 << 20, ROOM_PER_WORKER = 4 << 20, COPIES_OF_CREDIT = 3 };
 
 enum { SHARED_BUFFERS = 16 << 20, LEAST_BUFFER = 1 << 20 };
 
 enum status storage_run(struct storage *storage, struct task *task, struct error *err)
 {
     const struct storage_config *config = &storage->config;
+    enum status outcome = config->run ? config->run(config->context, task, err) : STATUS_LIMIT;
 
-    if (config->run)
-        return config->run(config->context, task, err);
+    if (outcome != STATUS_LIMIT)
+        return outcome;
     for (bool all_done = false; !all_done;) {
         all_done = true;
         for (uint32_t part = 0; part < task->parts; part++) {
@@ -39,6 +41,12 @@ struct appender storage_appender(const struct storage *storage, uint32_t worker)
         .disk = config->disk, .gpu = config->gpu, .counters = config->workers[worker].counters};
 }
 
+static enum status release_reserve(struct storage *storage, struct error *err)
+{
+    return disk_check(storage->config.disk, reserve_release(&storage->reserve), "empty",
+                      RESERVE_NAME, err);
+}
+
 uint64_t storage_next_version(const struct storage *storage)
 {
     uint64_t next = 0;
@@ -57,50 +65,85 @@ static void choose_sizes(struct storage_config *config)
             config->buffer_size /= 2;
     }
     if (config->slack == 0)
-        config->slack =
-            SHARED_ROOM / config->worker_count + ROOM_PER_WORKER / 2 - config->buffer_size;
+        config->slack = SHARED_ROOM / config->worker_count + ROOM_PER_WORKER / 8 * 7 -
+                        COPIES_OF_CREDIT * config->buffer_size;
 }
 
-static enum status open_journal(struct storage *storage, uint32_t worker, struct error *err)
+static enum status open_worker(struct storage *storage, uint32_t worker, struct error *err)
 {
     const struct storage_config *config = &storage->config;
     struct worker_storage *own = &storage->workers[worker];
     struct journal_shared *shared = &own->shared;
-    bool worked;
+    struct partition *partition = config->workers[worker].partition;
 
     *shared = (struct journal_shared){.worker = worker,
                                       .always = config->mode == STORAGE_ALWAYS,
+                                      .at_stop = config->mode == STORAGE_SHUTDOWN,
+                                      .reserve = &storage->reserve,
                                       .counters = config->workers[worker].counters,
                                       .wake_worker = config->wake_worker,
                                       .wake_writer = config->wake_writer,
                                       .context = config->context,
-                                      .refused_credit = SHARED_NO_REFUSAL,
-                                      .free_bytes = UINT64_MAX};
+                                      .puts.refused = CREDIT_NO_REFUSAL,
+                                      .removals.refused = CREDIT_NO_REFUSAL};
     own->writer = (struct journal_writer){.shared = shared,
                                           .directory = &storage->directory,
+                                          .reserve = &storage->reserve,
                                           .now_ns = config->now_ns,
+                                          .most_ahead = config->buffer_size,
                                           .files = storage->directory.manifest.files[worker],
                                           .journal = storage_appender(storage, worker),
                                           .snapshot = storage_appender(storage, worker)};
 
-    enum status status = journal_open(config->workers[worker].partition, shared,
-                                      config->buffer_size, config->slack, &own->journal, err);
-    if (status == STATUS_OK)
-        status = writer_open(&own->writer, own->journal_size, err);
-    if (status == STATUS_OK)
-        status = writer_step(&own->writer, config->now_ns(), &worked, err);
+    enum status status = shared->at_stop
+                             ? tally_open(&own->tally, partition, shared, config->buffer_size, err)
+                             : journal_open(partition, shared, config->buffer_size, config->slack,
+                                            &own->journal, err);
+    return status != STATUS_OK ? status : writer_open(&own->writer, own->journal_size, err);
+}
+
+static enum status open_workers(struct storage *storage, struct error *err)
+{
+    struct reserve *reserve = &storage->reserve;
+    enum status status = STATUS_OK;
+
+    reserve->for_save = storage->config.mode == STORAGE_SHUTDOWN;
+    reserve->saved_bytes = 0;
+    for (uint32_t i = 0; i < reserve->workers && status == STATUS_OK; i++) {
+        status = open_worker(storage, i, err);
+        reserve->saved_bytes += SHARED_GET(&storage->workers[i].shared, stored_base);
+    }
     return status;
 }
 
-/* With no writer to do it. */
-static void show_sizes(struct storage *storage)
+static void close_workers(struct storage *storage)
 {
     for (uint32_t i = 0; i < storage->config.worker_count; i++) {
-        const struct worker_files *files = &storage->directory.manifest.files[i];
+        struct worker_storage *own = &storage->workers[i];
 
-        counter_set(&storage->config.workers[i].counters->storage_bytes,
-                    files->snapshot_size + files->closed_size + storage->workers[i].journal_size);
+        writer_close(&own->writer);
+        journal_close(own->journal);
+        own->journal = NULL;
+        tally_close(&own->tally);
     }
+}
+
+/* Where no save fits, not even a delete could be kept by one. Journals need far less room. */
+static enum status use_journals_if_needed(struct storage *storage, struct error *err)
+{
+    struct disk *disk = storage->config.disk;
+    uint64_t room;
+    int result = reserve_measure(&storage->reserve, FOR_REMOVALS, &room);
+
+    if (result != 0 || (room > 0 && atomic_load(&storage->directory.leased)))
+        return disk_check(disk, result, "measure", "", err);
+    log_warning("the disk of %s has no room for the second copy that storage.sync = \"shutdown\" "
+                "saves, so kvd keeps journals as with \"second\"; make room on that disk, and "
+                "restart kvd",
+                disk->path);
+    close_workers(storage);
+    storage->config.mode = STORAGE_SECOND;
+    return open_workers(storage, err);
 }
 
 /* Each worker's files hold its keys and no others, and a key that was left out must stay out. */
@@ -128,6 +171,9 @@ static enum status start(struct storage *storage, struct error *err)
     struct directory *directory = &storage->directory;
     enum status status = directory_sweep(directory, err);
 
+    /* The start itself may need the room that the last run kept. */
+    if (status == STATUS_OK)
+        status = release_reserve(storage, err);
     if (status == STATUS_OK)
         status = rewrite_if_needed(storage, err);
     if (status != STATUS_OK)
@@ -136,20 +182,21 @@ static enum status start(struct storage *storage, struct error *err)
     directory->first_version = storage_next_version(storage);
     directory->started_ns = storage->config.now_ns();
     status = directory_lease(directory, directory->started_ns, err);
-    if (status == STATUS_STORAGE && !storage->is_new && storage->config.mode == STORAGE_SHUTDOWN)
-        return FAIL(err, status,
-                    "%s, or start with storage.sync = \"second\", which serves reads meanwhile",
-                    err->text);
     /* A full disk must not keep stored data from being read. The writers try again. */
     if (status == STATUS_STORAGE && !storage->is_new) {
         log_warning("%s", err->text);
         status = STATUS_OK;
     }
 
-    show_sizes(storage);
-    if (storage->config.mode != STORAGE_SHUTDOWN)
-        for (uint32_t i = 0; i < storage->config.worker_count && status == STATUS_OK; i++)
-            status = open_journal(storage, i, err);
+    if (status == STATUS_OK)
+        status = open_workers(storage, err);
+    if (status == STATUS_OK && storage->config.mode == STORAGE_SHUTDOWN)
+        status = use_journals_if_needed(storage, err);
+    for (uint32_t i = 0; i < storage->config.worker_count && status == STATUS_OK; i++) {
+        bool worked;
+
+        status = writer_step(&storage->workers[i].writer, storage->config.now_ns(), &worked, err);
+    }
     return status;
 }
 
@@ -164,7 +211,9 @@ static enum status salvage(struct storage *storage, struct error *err)
         return STATUS_OK;
     }
 
-    enum status status = directory_set_aside(&storage->directory, &folder, err);
+    enum status status = release_reserve(storage, err);
+    if (status == STATUS_OK)
+        status = directory_set_aside(&storage->directory, &folder, err);
     if (status == STATUS_OK)
         status = save_all(storage, err);
     if (status == STATUS_OK)
@@ -190,6 +239,9 @@ enum status storage_open(const struct storage_config *config, struct storage **o
     storage->workers = memset(workers, 0, size);
     storage->directory.disk = config->disk;
     pthread_mutex_init(&storage->directory.lock, NULL);
+    storage->reserve.disk = config->disk;
+    storage->reserve.workers = config->worker_count;
+    pthread_mutex_init(&storage->reserve.lock, NULL);
     choose_sizes(&storage->config);
 
     enum status status = load_all(storage, err);
@@ -222,13 +274,35 @@ enum status storage_renew(struct storage *storage, uint64_t now_ns, struct error
     return status == STATUS_STORAGE ? STATUS_OK : status;
 }
 
+static enum status save_at_stop(struct storage *storage, struct error *err)
+{
+    struct reserve *reserve = &storage->reserve;
+    enum status status = release_reserve(storage, err);
+    bool again;
+
+    if (status == STATUS_OK)
+        status = save_all(storage, err);
+    if (status != STATUS_OK)
+        return status;
+
+    /* The next run will want the same room. The data is safe whether or not it gets it. */
+    reserve->saved_bytes = UINT64_MAX;
+    for (uint32_t i = 0; i < reserve->workers; i++)
+        reserve_set_claim(
+            reserve, i,
+            &(struct claim){.snapshot = DISK_ALIGNMENT +
+                                        storage->directory.manifest.files[i].snapshot_size});
+    reserve_review(reserve, 0, &again);
+    return STATUS_OK;
+}
+
 enum status storage_stop(struct storage *storage, struct error *err)
 {
     struct directory *directory = &storage->directory;
     enum status status = STATUS_OK;
 
     if (storage->config.mode == STORAGE_SHUTDOWN)
-        return save_all(storage, err);
+        return save_at_stop(storage, err);
 
     /* One journal's failure must not cost the others their last changes. */
     for (uint32_t i = 0; i < storage->config.worker_count; i++) {
@@ -250,10 +324,8 @@ enum status storage_stop(struct storage *storage, struct error *err)
 
 void storage_close(struct storage *storage)
 {
-    for (uint32_t i = 0; i < storage->config.worker_count; i++) {
-        writer_close(&storage->workers[i].writer);
-        journal_close(storage->workers[i].journal);
-    }
+    close_workers(storage);
+    reserve_close(&storage->reserve);
     pthread_mutex_destroy(&storage->directory.lock);
     free(storage->workers);
     free(storage);

@@ -20,7 +20,8 @@ enum storage_mode { STORAGE_ALWAYS, STORAGE_SECOND, STORAGE_SHUTDOWN, STORAGE_SA
 struct task {
     const char *name; /* "loading" or "saving" */
     uint32_t parts;
-    uint64_t total_bytes;
+    uint64_t total_bytes; /* counts a file once for each part that reads it */
+    uint64_t file_bytes;  /* counts it once */
     _Atomic uint64_t done_bytes;
     /* Sets *done. A part that is done must still be stepped, to give memory to the others. */
     enum status (*step)(struct task *task, uint32_t part, bool *done, struct error *err);
@@ -55,7 +56,10 @@ struct storage_config {
     /* Any thread calls these, to have partition_step() or storage_write_step() run soon. */
     void (*wake_worker)(void *context, uint32_t worker);
     void (*wake_writer)(void *context, uint32_t worker);
-    /* Steps all parts until all are done or one fails. NULL: in turn, on the caller's thread. */
+    /*
+     * Steps all parts until all are done or one fails. If it is NULL, or gives STATUS_LIMIT for
+     * want of threads, they are stepped in turn on the caller's thread.
+     */
     enum status (*run)(void *context, struct task *task, struct error *err);
     void *context;
 };
@@ -68,9 +72,9 @@ enum status storage_open(const struct storage_config *config, struct storage **o
                          struct error *err);
 
 /*
- * One thread for each worker, except with STORAGE_SHUTDOWN. If it sets *worked, call again at once,
- * and otherwise after wake_writer or at storage_next_write_ns(). A failure means that the disk has
- * failed, and that the daemon must die.
+ * One thread for each worker. If it sets *worked, call again at once, and otherwise after
+ * wake_writer or at storage_next_write_ns(). A failure means that the disk has failed, and that the
+ * daemon must die.
  */
 enum status storage_write_step(struct storage *storage, uint32_t worker, uint64_t now_ns,
                                bool *worked, struct error *err);

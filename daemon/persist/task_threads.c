@@ -72,7 +72,7 @@ static void report(const struct task *task, uint64_t done, bool to_log)
     unsigned percent = (unsigned)(100.0 * (double)done / (double)total);
     char size[UNITS_TEXT_SIZE];
 
-    units_format_bytes(size, total);
+    units_format_bytes(size, task->file_bytes);
     supervisor_progress("%s data: %u%% of %s", task->name, percent, size);
     if (to_log)
         log_info("%s data: %u%% of %s", task->name, percent, size);
@@ -101,17 +101,14 @@ static void watch(struct task_threads *threads, bool may_stop)
     }
 }
 
-static enum status outcome(const struct task_threads *threads, const struct task_thread *parts,
-                           struct error *err)
+static enum status first_failure(const struct task_thread *parts, uint32_t count, struct error *err)
 {
-    for (uint32_t i = 0; i < threads->task->parts; i++) {
+    for (uint32_t i = 0; i < count; i++) {
         if (parts[i].status != STATUS_OK) {
             *err = parts[i].err;
             return parts[i].status;
         }
     }
-    if (atomic_load(&threads->busy) > 0)
-        return FAIL(err, STATUS_CANCELLED, "stopped while %s", threads->task->name);
     return STATUS_OK;
 }
 
@@ -138,12 +135,14 @@ enum status task_threads_run(const struct server *server, struct task *task, boo
     for (uint32_t i = 0; i < started; i++)
         pthread_join(parts[i].thread, NULL);
 
+    enum status status = first_failure(parts, started, err);
     errno = failure;
-    enum status status = failure == 0 ? outcome(&threads, parts, err)
-                                      : FAIL(err, STATUS_SYSTEM,
-                                             "cannot start a thread for %s: %m; raise the limit "
-                                             "on processes, or use fewer workers",
-                                             task->name);
+    if (status == STATUS_OK && failure != 0) {
+        log_warning("%s on one thread, since no more can start: %m", task->name);
+        status = FAIL(err, STATUS_LIMIT, "no threads for %s", task->name);
+    } else if (status == STATUS_OK && atomic_load(&threads.busy) > 0) {
+        status = FAIL(err, STATUS_CANCELLED, "stopped while %s", task->name);
+    }
     sem_destroy(&threads.ended);
     free(parts);
     return status;

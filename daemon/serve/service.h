@@ -3,7 +3,7 @@
  * daemon.c has the one list of them, and takes them through these steps:
  *
  *     server_open, open..., server_start, start...,
- *     reload... at each SIGHUP,
+ *     reload... at each SIGHUP, check... every second,
  *     stop..., server_end_sessions, server_stop, close..., server_close
  *
  * open, start and reload go down the list; stop and close go back up it. After a failure or a
@@ -31,8 +31,9 @@ struct service_host {
     struct server *server;
     const struct settings *settings; /* as at the start; never changes */
     struct presence presence;
-    bool running;        /* from server_start() to server_stop(): the loops have their threads */
-    atomic_bool stalled; /* any thread: some worker has not made a turn for seconds */
+    bool running;           /* from server_start() to server_stop(): the loops have their threads */
+    atomic_bool stalled;    /* any thread: some worker has not made a turn for seconds */
+    atomic_bool disk_hangs; /* any thread: a call to storage.dir has not returned for seconds */
 };
 
 /* Every hook but open may be NULL. */
@@ -48,6 +49,9 @@ struct service {
 
     /* settings is borrowed for the call. Take only the LIVE ones from it. */
     void (*reload)(void *state, const struct settings *settings);
+
+    /* Looks for trouble that the service's own threads could not report. Must not block. */
+    void (*check)(void *state);
 
     /* Stops accepting clients. */
     void (*stop)(void *state);

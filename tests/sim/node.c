@@ -149,7 +149,7 @@ void node_trouble_disk(struct sim_node *node)
 {
     struct virtual_disk *disk = node->disk;
 
-    if (!disk || sim.mode == STORAGE_SHUTDOWN)
+    if (!disk)
         return;
     end_calm(node, sim.now_ns);
     if (sim_below(2)) {
@@ -238,8 +238,9 @@ void node_stop(struct sim_node *node, bool cleanly)
     wires_cut(node);
     server_end_sessions(node->server);
     cleanly &= !disk || !disk->failing;
-    if (cleanly)
-        node_mend_disk(node);
+    /* A disk that is full stays so: what was accepted must fit all the same. */
+    if (cleanly && disk)
+        disk->fail_after = 0;
     if (node->storage && cleanly && storage_stop(node->storage, &err) != STATUS_OK)
         sim_fail("a node does not stop cleanly: %s", err.text);
     record_losses(node, cleanly);

@@ -83,7 +83,7 @@ static void consider_node(struct thread *soonest, struct sim_node *node)
         if (loop->inbox || loop->woken)
             threads_poke_worker(node, i, true);
         consider(soonest, (struct thread){node, run_worker, i, node->turn_ns[i]});
-        if (node->storage && sim.mode != STORAGE_SHUTDOWN)
+        if (node->storage)
             consider(soonest, (struct thread){node, run_writer, i, node->write_ns[i]});
     }
 }

@@ -98,9 +98,10 @@ static bool note_removals(struct change_reader *reader, uint64_t now)
     return passed_a_value;
 }
 
-static enum status admit_all(struct change_reader *reader, uint64_t size, uint64_t *limit)
+static enum status admit_all(struct change_reader *reader, enum change_kind kind, uint64_t size,
+                             uint64_t *limit)
 {
-    (void)reader, (void)size;
+    (void)reader, (void)kind, (void)size;
     *limit = UINT64_MAX;
     return STATUS_OK;
 }
@@ -318,8 +319,7 @@ bool rig_turn_writers(struct rig *rig)
     for (uint32_t i = 0; i < rig->config.worker_count && !rig->died; i++) {
         struct rig_worker *worker = &rig->workers[i];
 
-        if (rig->config.mode == STORAGE_SHUTDOWN ||
-            (!worker->writer_awake && storage_next_write_ns(rig->storage, i) > now_ns))
+        if (!worker->writer_awake && storage_next_write_ns(rig->storage, i) > now_ns)
             continue;
         ran = true;
         bool worked;
@@ -371,8 +371,8 @@ static enum status try_change(struct rig_worker *worker, struct change *change)
     if (change->kind == PUT && item->size > STORE_MAX_SMALL && !item->extent)
         status = store_reserve(worker->store, item->size, &item->extent);
     change->waits_for_store = status == STATUS_AGAIN;
-    if (status == STATUS_OK)
-        status = partition_prepare(partition, key, change->kind == PUT ? item->size : 0);
+    if (status == STATUS_OK && change->kind == PUT)
+        status = partition_prepare(partition, key, item->size);
     if (status != STATUS_OK)
         return status;
 

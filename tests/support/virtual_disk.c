@@ -183,6 +183,8 @@ static int open_file(struct disk *base, const char *name, enum disk_mode mode,
 
     if (fails(disk))
         return disk->fail_errno;
+    if (disk->open_errno != 0)
+        return disk->open_errno;
 
     struct virtual_inode *inode =
         mode == DISK_CREATE ? create(disk, name) : find(&disk->names, name);
@@ -258,6 +260,12 @@ static int allocate(struct disk_file *file, uint64_t offset, uint64_t size)
     file->inode->reserved = end;
     note_growth(file->disk);
     return 0;
+}
+
+static int file_footprint(struct disk_file *file, uint64_t *size)
+{
+    *size = footprint(file->inode);
+    return fails(file->disk) ? file->disk->fail_errno : 0;
 }
 
 static int truncate_file(struct disk_file *file, uint64_t size)
@@ -350,9 +358,10 @@ struct virtual_disk *virtual_disk_create(uint64_t seed)
     struct virtual_disk *disk = calloc(1, sizeof *disk);
 
     assert(disk);
-    disk->disk = (struct disk){"data",      open_file,   close_file,    file_size,  read_file,
-                               write_file,  allocate,    truncate_file, sync_file,  list,
-                               rename_file, remove_file, set_aside,     sync_names, free_bytes};
+    disk->disk =
+        (struct disk){"data",      open_file,      close_file,    file_size, read_file, write_file,
+                      allocate,    file_footprint, truncate_file, sync_file, list,      rename_file,
+                      remove_file, set_aside,      sync_names,    free_bytes};
     disk->capacity = UINT64_C(1) << 40;
     disk->reserves = true;
     disk->fail_errno = EIO;

@@ -39,6 +39,7 @@ struct virtual_disk {
     int fail_errno;
     bool keeps_failing; /* and so does every call after it, as if the process had died there */
     int sync_errno;     /* what the next sync of a file fails with, or 0 */
+    int open_errno;     /* what every open fails with, or 0 */
 
     /* For tests to read. */
     uint64_t changes; /* calls that changed something */

@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
-from pathlib import Path
 
 import harness
 import pytest
@@ -151,6 +150,22 @@ def test_data_too_large_for_memory_is_refused_untouched(stored, data):
 
 
 @pytest.mark.unsanitized
+def test_a_refusal_gives_the_size_of_the_files_whatever_the_workers(stored, data):
+    kvd = stored()
+    kvd.bench("--keys", 2000, "--value-size", "16K", "--duration", 0)
+    kvd.stop()
+    size = sum(path.stat().st_size for path in data.glob("*-*-*"))
+    kvd.settings.update({"workers": 8, "memory": "16M"})
+    said = re.search(r"\(([\d.]+) MiB of files\)", kvd.refused())[1]
+    assert float(said) == pytest.approx(size / MIB, abs=0.1)
+
+
+def test_only_a_start_on_an_empty_directory_says_that_the_store_is_new(stored):
+    kvd = stored()
+    assert re.search(r"warning: .* a new, empty store", kvd.log())
+    assert "warning" not in kvd.restart().log()
+
+
 @pytest.mark.parametrize("when_full", ["reject", "evict"])
 def test_full_store_comes_back_whole(stored, when_full):
     kvd = stored({"memory": "32M", "when_full": when_full, "storage.sync": "second"})
@@ -160,52 +175,6 @@ def test_full_store_comes_back_whole(stored, when_full):
     assert stats["rejected_full"] + stats["evictions"] > 0
     keys = sorted(kvd.ctl("keys").stdout.split())
     assert sorted(kvd.restart().ctl("keys").stdout.split()) == keys
-
-
-def on_small_disk(directory, size):
-    """A wrapper that gives the daemon a mount namespace with a tmpfs there."""
-    directory.mkdir(parents=True)
-    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-c",
-               f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"', directory]
-    probe = subprocess.run([*wrapper, "true"], capture_output=True, text=True)
-    if probe.returncode != 0:
-        pytest.skip(f"cannot mount a tmpfs in a namespace: {probe.stderr.strip()}")
-    return wrapper
-
-
-@pytest.mark.parametrize("sync", ["always", "second"])
-def test_full_disk_fails_writes_until_there_is_room(stored, data, sync):
-    kvd = stored({"storage.sync": sync}, wrapper=on_small_disk(data, "12m"))
-    filler = Path(f"/proc/{kvd.pid}/root{data}/filler")
-    filler.write_bytes(bytes(8 * MIB))
-    value = value_of(MIB // 2)
-
-    for count in range(10):
-        result = kvd.ctl("put", f"key-{count}", input=value, status=None)
-        if result.returncode != 0:
-            break
-    assert result.returncode == 3 and b"disk" in result.stderr and count > 2
-    assert get(kvd, f"key-{count}") is None
-    assert get(kvd, "key-0") == value
-    assert kvd.stats()["storage_full"] == 1
-    assert "make room" in kvd.log()
-
-    filler.unlink()
-    harness.wait_until(lambda: kvd.ctl("put", "later", input=value, status=None).returncode == 0)
-    assert kvd.stats()["storage_full"] == 0
-
-
-def test_full_disk_fails_a_write_that_must_evict(stored, data):
-    kvd = stored({"workers": 1, "memory": "16M", "when_full": "evict"},
-                 wrapper=on_small_disk(data, "32m"))
-    kvd.bench("--keys", "100K", "--key-size", 100, "--value-size", 60, "--duration", 0)
-    with pytest.raises(OSError):
-        Path(f"/proc/{kvd.pid}/root{data}/filler").write_bytes(bytes(32 * MIB))
-    harness.wait_until(lambda: harness.run("kvbench", "-s", kvd.socket, "--keys", "100K",
-                                           "--duration", 0, status=None).returncode != 0)
-    refused = kvd.stats()["rejected_disk"]
-    assert b"disk" in kvd.ctl("put", "large", input=bytes(8 * MIB), status=3).stderr
-    assert kvd.stats()["rejected_disk"] == refused + 1
 
 
 @pytest.mark.unsanitized

@@ -225,7 +225,7 @@ static void full_disk_refuses_writes_until_there_is_room(void **state)
     assert_int_equal(put(rig, 0, 3 << 20), STATUS_STORAGE);
     while (put(rig, key, 1000) == STATUS_OK)
         key++;
-    assert_in_range(key, 1500, 2100);
+    assert_in_range(key, 750, 1050); /* the other half is kept for a compaction */
     assert_int_equal(put(rig, 0, 1000), STATUS_STORAGE);
     assert_int_equal(RIG_COUNT(rig, storage_full), 1);
 

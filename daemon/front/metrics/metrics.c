@@ -80,6 +80,8 @@ static enum MHD_Result answer(void *context, struct MHD_Connection *connection, 
         return say(connection, MHD_HTTP_NOT_FOUND, "kvd serves /metrics and /healthz\n");
     if (atomic_load(&host->stalled))
         return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "a worker makes no progress\n");
+    if (atomic_load(&host->disk_hangs))
+        return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "the disk does not answer\n");
     return say(connection, MHD_HTTP_OK, "ok\n");
 }
 

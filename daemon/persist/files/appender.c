@@ -84,6 +84,17 @@ enum status appender_sync(struct appender *appender, struct error *err)
     return disk_check_sync(disk, disk->sync(appender->file), appender->name.text, err);
 }
 
+enum status appender_finish(struct appender *appender, struct error *err)
+{
+    struct disk *disk = appender->disk;
+    enum status status = appender_flush(appender, err);
+
+    if (status == STATUS_OK)
+        status = disk_check(disk, disk->truncate(appender->file, appender_size(appender)),
+                            "truncate", appender->name.text, err);
+    return status != STATUS_OK ? status : appender_sync(appender, err);
+}
+
 /* Seals the record that has been laid out at the buffer's end. */
 static inline void accept_record(struct appender *appender, size_t size)
 {

@@ -58,5 +58,8 @@ enum status appender_flush(struct appender *appender, struct error *err);
 /* Flushes too. */
 enum status appender_sync(struct appender *appender, struct error *err);
 
+/* Cuts the file to what it holds, which gives back the room that was set aside, and syncs it. */
+enum status appender_finish(struct appender *appender, struct error *err);
+
 /* Right after a sync, between two changes: writes a CHANGE_SYNCED. */
 enum status appender_note_sync(struct appender *appender, struct error *err);

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/persist/files/reserve.h"
 
 #define NEXT_MANIFEST_NAME MANIFEST_NAME ".new"
 
@@ -155,7 +156,8 @@ static void set_file_aside(void *context, const char *name)
     struct setting_aside *aside = context;
     struct file_id file;
 
-    if (aside->result == 0 && (strcmp(name, MANIFEST_NAME) == 0 || file_name_parse(name, &file)))
+    if (aside->result == 0 && (strcmp(name, MANIFEST_NAME) == 0 ||
+                               strcmp(name, RESERVE_NAME) == 0 || file_name_parse(name, &file)))
         aside->result = aside->disk->set_aside(aside->disk, name, aside->folder);
 }
 

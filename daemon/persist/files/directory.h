@@ -2,7 +2,7 @@
  * storage.dir as a whole. Replacing the manifest is the one step that adds a file to the data or
  * takes one out: a file is synced before it is listed, and removed only after it no longer is.
  *
- * STATUS_STORAGE from any function means a full disk, and that nothing has changed.
+ * STATUS_STORAGE from any function means that nothing has changed, and that it may be tried again.
  * Threads: only one, except where noted.
  */
 #pragma once

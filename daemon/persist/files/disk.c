@@ -151,6 +151,16 @@ static int allocate(struct disk_file *file, uint64_t offset, uint64_t size)
     return result == EOPNOTSUPP || result == ENOSYS ? 0 : result;
 }
 
+static int footprint(struct disk_file *file, uint64_t *size)
+{
+    struct stat about;
+
+    if (fstat(file->fd, &about) < 0)
+        return errno;
+    *size = (uint64_t)about.st_blocks * S_BLKSIZE;
+    return 0;
+}
+
 static int truncate_file(struct disk_file *file, uint64_t size)
 {
     return result_of(ftruncate(file->fd, (off_t)size));
@@ -225,6 +235,7 @@ static const struct disk real_functions = {
     .read = read_file,
     .write = write_file,
     .allocate = allocate,
+    .footprint = footprint,
     .truncate = truncate_file,
     .sync = sync_file,
     .list = list,
@@ -313,23 +324,34 @@ void disk_close(struct disk *disk)
     free(CONTAINER_OF(disk, struct real_disk, disk));
 }
 
+static bool is_full(int result)
+{
+    return result == ENOSPC || result == EDQUOT || result == EFBIG;
+}
+
+bool disk_may_retry(int result)
+{
+    return is_full(result) || result == EMFILE || result == ENFILE || result == ENOMEM;
+}
+
 enum status disk_check(const struct disk *disk, int result, const char *verb, const char *name,
                        struct error *err)
 {
     const char *remedy = "check the disk and the kernel's log";
-    bool full = result == ENOSPC || result == EDQUOT || result == EFBIG;
 
     if (result == 0)
         return STATUS_OK;
-    if (full)
+    if (is_full(result))
         remedy = "make room on that disk";
     else if (result == EACCES || result == EPERM || result == EROFS)
         remedy = "let kvd's user read and write storage.dir and its files";
     else if (result == EMFILE || result == ENFILE)
         remedy = "raise ulimit -n or the unit's LimitNOFILE";
+    else if (result == ENOMEM)
+        remedy = "free some memory";
     errno = result;
-    return FAIL(err, full ? STATUS_STORAGE : STATUS_SYSTEM, "cannot %s %s/%s: %m; %s", verb,
-                disk->path, name, remedy);
+    return FAIL(err, disk_may_retry(result) ? STATUS_STORAGE : STATUS_SYSTEM,
+                "cannot %s %s/%s: %m; %s", verb, disk->path, name, remedy);
 }
 
 enum status disk_check_sync(const struct disk *disk, int result, const char *name,

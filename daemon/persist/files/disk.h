@@ -27,6 +27,8 @@ struct disk {
     int (*write)(struct disk_file *file, uint64_t offset, const void *data, size_t size);
     /* Sets room aside, where the file system can, and leaves the file's size as it is. */
     int (*allocate)(struct disk_file *file, uint64_t offset, uint64_t size);
+    /* What the file takes on the disk, with the room that is set aside. */
+    int (*footprint)(struct disk_file *file, uint64_t *size);
     /* Also gives back the room set aside beyond the new size. */
     int (*truncate)(struct disk_file *file, uint64_t size);
     int (*sync)(struct disk_file *file);
@@ -44,10 +46,10 @@ struct disk {
 enum status disk_open(const char *path, struct disk **disk, struct error *err);
 void disk_close(struct disk *disk);
 
-/*
- * Turns a function's result into a status. STATUS_STORAGE means a full disk, and that the call
- * may be tried again. Any other failure is STATUS_SYSTEM.
- */
+/* Whether a result means that something ran out for now: room, descriptors or memory. */
+bool disk_may_retry(int result);
+
+/* Turns a result into STATUS_STORAGE if the call may be tried again, and else STATUS_SYSTEM. */
 enum status disk_check(const struct disk *disk, int result, const char *verb, const char *name,
                        struct error *err);
 

@@ -1,13 +1,16 @@
 #include "daemon/persist/journal/compaction.h"
 
 #include "daemon/changes/scan.h"
+#include "daemon/persist/journal/credit.h"
 #include "proto/base/clock.h"
 
 /* Keys also expire while nothing is written, so time brings a check as well as bytes. */
 #define CHECK_NS NS_PER_S
 #define RETRY_NS (2 * NS_PER_S)
+#define MOST_WAIT_NS NS_PER_S
 
-enum { LEAST_GARBAGE = 256 << 10, CHECKS_PER_SLACK = 256 };
+/* On a full disk, a compaction must free this share of what it writes. */
+enum { LEAST_GARBAGE = 32 << 10, LEAST_GARBAGE_SHARE = 16, CHECKS_PER_SLACK = 256 };
 
 static uint64_t stored_bytes(const struct journal_shared *shared)
 {
@@ -22,14 +25,27 @@ static uint64_t journal_room(const struct compaction *compaction, uint64_t live)
 
 static bool is_due(const struct compaction *compaction, uint64_t live)
 {
-    uint64_t stored = stored_bytes(compaction->shared);
-    uint64_t garbage = stored > live ? stored - live : 0;
+    const struct journal_shared *shared = compaction->shared;
+    uint64_t stored = stored_bytes(shared);
 
-    if (garbage > journal_room(compaction, live) / 8 * 7)
+    if (stored > live + journal_room(compaction, live) / 8 * 7)
         return true;
-    /* On a small disk, go early, while a snapshot still fits. */
-    return garbage > live / 4 * 3 + LEAST_GARBAGE &&
-           SHARED_GET(compaction->shared, free_bytes) < 2 * (garbage + live);
+
+    /* On a small disk, go while as much room is left as there is garbage. */
+    uint64_t kept = MIN(live + compaction->shortfall, scan_bound(shared->changes));
+    uint64_t garbage = stored - MIN(stored, kept);
+    return garbage > live / LEAST_GARBAGE_SHARE + LEAST_GARBAGE &&
+           (garbage > shared_spare(shared) ||
+            SHARED_GET(&shared->puts, refused) != CREDIT_NO_REFUSAL);
+}
+
+/* What may be written meanwhile. On a small disk, puts slow down before they would be refused. */
+static uint64_t allowance(const struct compaction *compaction, uint64_t live)
+{
+    const struct journal_shared *shared = compaction->shared;
+    uint64_t credit = shared_puts_limit(shared) - change_queue_bytes(shared->changes);
+
+    return MIN(journal_room(compaction, live) / 8, credit + shared_spare(shared) / 8);
 }
 
 static void check(struct compaction *compaction, uint64_t now_ns)
@@ -39,14 +55,18 @@ static void check(struct compaction *compaction, uint64_t now_ns)
 
     compaction->check_ns = now_ns + CHECK_NS;
     compaction->check_bytes =
-        change_queue_bytes(shared->changes) + compaction->slack / CHECKS_PER_SLACK;
-    if (now_ns < compaction->retry_ns || !is_due(compaction, live))
+        change_queue_bytes(shared->changes) +
+        MIN(compaction->slack / CHECKS_PER_SLACK, 1 + shared_spare(shared) / 16);
+    credit_show_size(shared);
+    if (!SHARED_GET(shared, must_compact) &&
+        (now_ns < compaction->retry_ns || !is_due(compaction, live)))
         return;
 
     compaction->running = true;
     compaction->cursor = 0;
     compaction->estimate = live;
-    compaction->allowance = journal_room(compaction, live) / 8;
+    compaction->allowance = allowance(compaction, live);
+    compaction->wanted_ns = now_ns;
     compaction->changes_start = change_queue_bytes(shared->changes);
     compaction->snapshot_start = change_queue_bytes(&shared->snapshot);
     SHARED_SET(shared, snapshot_estimate, live);
@@ -71,12 +91,39 @@ static bool scan(struct compaction *compaction)
     return result == SCAN_MORE;
 }
 
+/* Puts wait a little for a compaction that waits for its turn, and then take the room that is left.
+ */
+static bool follow_wait(struct compaction *compaction, enum compaction_phase phase, uint64_t now_ns)
+{
+    bool kept_waiting = compaction->kept_waiting;
+
+    compaction->kept_waiting =
+        phase == COMPACTION_WANTED && now_ns - compaction->wanted_ns >= MOST_WAIT_NS;
+    if (kept_waiting)
+        compaction->changes_start = change_queue_bytes(compaction->shared->changes);
+    if (phase != COMPACTION_WANTED)
+        compaction->wanted_ns = NEVER;
+    return compaction->kept_waiting && !kept_waiting;
+}
+
+static void end(struct compaction *compaction, uint64_t now_ns)
+{
+    const struct journal_shared *shared = compaction->shared;
+    uint64_t size = change_queue_bytes(&shared->snapshot) - compaction->snapshot_start;
+
+    if (SHARED_GET(shared, compaction_failed))
+        compaction->retry_ns = now_ns + RETRY_NS;
+    else
+        compaction->shortfall = size - MIN(size, compaction->estimate);
+    compaction->running = false;
+}
+
 bool compaction_step(struct compaction *compaction, uint64_t now_ns)
 {
     struct journal_shared *shared = compaction->shared;
 
     if (LIKELY(!compaction->running)) {
-        if (now_ns >= compaction->check_ns ||
+        if (now_ns >= compaction->check_ns || SHARED_GET(shared, must_compact) ||
             change_queue_bytes(shared->changes) >= compaction->check_bytes)
             check(compaction, now_ns);
         return false;
@@ -85,27 +132,29 @@ bool compaction_step(struct compaction *compaction, uint64_t now_ns)
     enum compaction_phase phase = SHARED_GET(shared, phase);
     bool more = change_queue_drop_pins(&shared->snapshot);
 
+    if (compaction->wanted_ns != NEVER)
+        more |= follow_wait(compaction, phase, now_ns);
     if (phase == COMPACTION_SCANNING)
         return scan(compaction) || more;
     if (phase != COMPACTION_IDLE || more)
         return more;
-    if (SHARED_GET(shared, compaction_failed))
-        compaction->retry_ns = now_ns + RETRY_NS;
-    compaction->running = false;
+    end(compaction, now_ns);
     check(compaction, now_ns);
     return true; /* writes that were held back may go on */
 }
 
 uint64_t compaction_next_step_ns(const struct compaction *compaction)
 {
-    if (compaction->running || stored_bytes(compaction->shared) <= LEAST_GARBAGE)
+    if (!compaction->running)
+        return stored_bytes(compaction->shared) > LEAST_GARBAGE ? compaction->check_ns : NEVER;
+    if (compaction->wanted_ns == NEVER || compaction->kept_waiting)
         return NEVER;
-    return compaction->check_ns;
+    return compaction->wanted_ns + MOST_WAIT_NS;
 }
 
 uint64_t compaction_limit(const struct compaction *compaction)
 {
-    if (!compaction->running)
+    if (!compaction->running || compaction->kept_waiting)
         return UINT64_MAX;
 
     /* The allowance comes in step with the scan, so that writers slow down and do not stop. */

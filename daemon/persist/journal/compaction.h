@@ -20,6 +20,9 @@ struct compaction {
     uint64_t changes_start;  /* change_queue_bytes() of the changes when it began */
     uint64_t snapshot_start; /* and of the snapshot */
     uint64_t woken_bytes;
+    uint64_t wanted_ns; /* when it asked the writer, until the scan begins, and then NEVER */
+    bool kept_waiting;  /* for its turn, too long to hold puts back */
+    uint64_t shortfall; /* by how much the last snapshot was larger than its estimate */
 
     uint64_t check_ns;
     uint64_t check_bytes;

@@ -1,117 +1,38 @@
-#include <errno.h>
+#include "daemon/persist/journal/credit.h"
 
-#include "daemon/base/log.h"
-#include "daemon/persist/journal/writer.h"
+#include "daemon/changes/scan.h"
 
-enum {
-    LEAST_AHEAD = 64 << 10,
-    HEADROOM = 256 << 10 /* left free for a manifest and a small snapshot */
-};
-
-uint64_t credit_end(const struct journal_writer *writer, uint64_t journal_size)
+enum status credit_check(struct journal_shared *shared, struct credit *credit, uint64_t size)
 {
-    return journal_size + SHARED_GET(writer->shared, credit) -
-           writer->shared->changes_feed.taken_bytes;
-}
+    uint64_t end = change_queue_bytes(shared->changes) + size;
 
-void credit_refuse(struct journal_writer *writer, uint64_t from, const char *why)
-{
-    struct journal_shared *shared = writer->shared;
-    uint64_t refused = SHARED_GET(shared, refused_credit);
-
-    if (refused == SHARED_NO_REFUSAL)
-        log_warning("writes fail until there is room: %s", why);
-    SHARED_SET(shared, refused_credit, MIN(from, refused));
-    counter_set(&shared->counters->storage_full, 1);
-    shared_wake_worker(shared);
-}
-
-static void end_refusal(struct journal_writer *writer)
-{
-    struct journal_shared *shared = writer->shared;
-
-    if (SHARED_GET(shared, refused_credit) != SHARED_NO_REFUSAL)
-        log_info("%s has room again, and writes go on", writer->directory->disk->path);
-    SHARED_SET(shared, refused_credit, SHARED_NO_REFUSAL);
-    counter_set(&shared->counters->storage_full, 0);
-    writer->lacking_bytes = 0;
-    shared_wake_worker(shared);
-}
-
-static enum status look_at_disk(struct journal_writer *writer, uint64_t *usable, struct error *err)
-{
-    struct disk *disk = writer->directory->disk;
-    uint64_t free_bytes = 0;
-    enum status status = disk_check(disk, disk->free_bytes(disk, &free_bytes), "measure", "", err);
-
-    SHARED_SET(writer->shared, free_bytes, free_bytes);
-    *usable = free_bytes > HEADROOM ? free_bytes - HEADROOM : 0;
-    return status;
-}
-
-/* Raises the credit to `needed` at least, and up to `ahead` beyond `shown` on a roomy disk. */
-static enum status grant(struct journal_writer *writer, uint64_t needed, uint64_t shown,
-                         uint64_t ahead, struct error *err)
-{
-    struct journal_shared *shared = writer->shared;
-    struct disk *disk = writer->directory->disk;
-    uint64_t credit = SHARED_GET(shared, credit);
-    uint64_t usable;
-    enum status status = look_at_disk(writer, &usable, err);
-    uint64_t target = MAX(needed, shown + MIN(ahead, usable / 8));
-
-    if (status != STATUS_OK || target <= credit)
-        return status;
-
-    uint64_t end = credit_end(writer, appender_size(&writer->journal)) + (target - credit);
-    uint64_t size = end + WRITER_NOTE_ROOM - MIN(writer->allocated, end);
-    int result = size > usable
-                     ? ENOSPC
-                     : disk->allocate(writer->journal.file, end + WRITER_NOTE_ROOM - size, size);
-
-    status = disk_check(disk, result, "extend", writer->journal.name.text, err);
-    if (status == STATUS_STORAGE) {
-        credit_refuse(writer, MAX(needed, credit + 1), err->text);
-        writer->lacking_bytes = size;
-        writer->refused_at = shown;
+    if (end >= SHARED_GET(credit, refused))
+        return STATUS_STORAGE;
+    if (end <= SHARED_GET(credit, granted))
         return STATUS_OK;
+
+    /* The least that anyone waits for goes first: a larger wish must not starve it. */
+    uint64_t wanted = SHARED_GET(credit, wanted);
+    if (wanted == 0 || end < wanted) {
+        credit_show_size(shared);
+        SHARED_SET(credit, wanted, end);
+        shared_wake_writer(shared);
     }
-    if (status == STATUS_OK) {
-        writer->allocated = end + WRITER_NOTE_ROOM;
-        SHARED_SET(shared, credit, target);
-        /* A large write stays refused until it fits, or smaller ones show that writes go on. */
-        if (target >= SHARED_GET(shared, refused_credit) || shown > writer->refused_at)
-            end_refusal(writer);
-        shared_wake_worker(shared);
-    }
-    return status;
+    return STATUS_AGAIN;
 }
 
-enum status credit_step(struct journal_writer *writer, uint64_t now_ns, struct error *err)
+void credit_show_size(struct journal_shared *shared)
 {
-    struct journal_shared *shared = writer->shared;
-    uint64_t wanted = atomic_exchange(&shared->wanted_credit, 0);
-    uint64_t shown = change_queue_shown_bytes(shared->changes);
-    uint64_t credit = SHARED_GET(shared, credit);
+    struct change_queue *queue = shared->changes;
+    struct store_stats stats;
 
-    if (SHARED_GET(shared, refused_credit) != SHARED_NO_REFUSAL && now_ns >= writer->recheck_ns) {
-        uint64_t usable;
-        enum status status = look_at_disk(writer, &usable, err);
+    store_read_stats(queue->store, &stats);
+    uint64_t base = scan_bound(queue) - change_queue_bytes(queue);
+    bool shrank = stats.keys < SHARED_GET(shared, keys);
 
-        if (status != STATUS_OK)
-            return status;
-        if (usable >= writer->lacking_bytes)
-            end_refusal(writer);
-        writer->recheck_ns = now_ns + WRITER_RETRY_NS;
-    }
-
-    /* The more that has been written, the further ahead: an idle store holds little room. */
-    uint64_t ahead = MIN(MAX(shown, 4 * (uint64_t)LEAST_AHEAD), shared->changes->capacity);
-    if (wanted > credit)
-        return grant(writer, wanted, shown, ahead, err);
-    if (wanted != 0) /* it may have kept a larger wish to itself */
-        shared_wake_worker(shared);
-    if (credit >= shown + ahead / 4 * 3 || SHARED_GET(shared, refused_credit) == credit + 1)
-        return STATUS_OK;
-    return grant(writer, credit < shown + LEAST_AHEAD ? credit + 1 : 0, shown, ahead, err);
+    change_queue_show(queue);
+    SHARED_SET(shared, snapshot_base, base);
+    SHARED_SET(shared, keys, stats.keys);
+    if (shrank)
+        shared_wake_writer(shared);
 }

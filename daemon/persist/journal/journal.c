@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/persist/journal/compaction.h"
-
+#include "daemon/persist/journal/credit.h"
 #include "proto/base/clock.h"
 
 /* With "second": how old a change gets before its sync starts, and before writers must wait. */
@@ -54,43 +54,31 @@ static void wake_writer(struct journal *journal)
     shared_wake_writer(journal->shared);
 }
 
-/* Whether the disk has room set aside for `size` more bytes. If not, asks for it. */
-static enum status check_credit(struct journal *journal, uint64_t size)
-{
-    struct journal_shared *shared = journal->shared;
-    uint64_t end = change_queue_bytes(shared->changes) + size;
-
-    if (end >= SHARED_GET(shared, refused_credit))
-        return STATUS_STORAGE;
-    if (end <= SHARED_GET(shared, credit))
-        return STATUS_OK;
-
-    /* The least that anyone waits for goes first: a larger wish must not starve it. */
-    uint64_t wanted = SHARED_GET(shared, wanted_credit);
-    if (wanted == 0 || end < wanted) {
-        SHARED_SET(shared, wanted_credit, end);
-        wake_writer(journal);
-    }
-    return STATUS_AGAIN;
-}
-
-static enum status admit(struct change_reader *reader, uint64_t size, uint64_t *limit)
+static enum status admit(struct change_reader *reader, enum change_kind kind, uint64_t size,
+                         uint64_t *limit)
 {
     struct journal *journal = journal_of(reader);
-    enum status status = check_credit(journal, size + READER_EVICTION_ROOM);
+    struct journal_shared *shared = journal->shared;
+    uint64_t bytes = change_queue_bytes(shared->changes);
+    enum status status = kind == CHANGE_DELETE
+                             ? credit_check(shared, &shared->removals, size)
+                             : credit_check(shared, &shared->puts, size + READER_EVICTION_ROOM);
 
     if (status != STATUS_OK)
         return status;
-    *limit = compaction_limit(&journal->compaction);
-    if (change_queue_bytes(journal->shared->changes) >= *limit || lag_ns(journal) > MAX_LAG_NS)
+    *limit = MAX(bytes, compaction_limit(&journal->compaction));
+    /* A removal only helps a compaction that is behind. */
+    if ((bytes == *limit && kind != CHANGE_DELETE) || lag_ns(journal) > MAX_LAG_NS)
         return STATUS_AGAIN;
-    *limit = MIN(*limit, SHARED_GET(journal->shared, credit) - READER_EVICTION_ROOM);
+    *limit = MIN(*limit, shared_puts_limit(shared));
     return STATUS_OK;
 }
 
 static bool admit_eviction(struct change_reader *reader, uint64_t size)
 {
-    return check_credit(journal_of(reader), size) == STATUS_OK;
+    struct journal_shared *shared = journal_of(reader)->shared;
+
+    return credit_check(shared, &shared->removals, size) == STATUS_OK;
 }
 
 static void show_changes(struct journal *journal)
@@ -128,7 +116,7 @@ static void follow_syncs(struct journal *journal)
     }
 
     uint64_t lag = lag_ns(journal);
-    if (lag > MAX_LAG_NS || SHARED_GET(shared, refused_credit) != SHARED_NO_REFUSAL)
+    if (lag > MAX_LAG_NS || SHARED_GET(&shared->puts, refused) != CREDIT_NO_REFUSAL)
         partition_ask_readers_again(journal->partition);
     counter_set(&shared->counters->journal_lag_ms, lag / NS_PER_MS);
     counter_set(&shared->counters->journal_lag_bytes,
@@ -194,6 +182,7 @@ enum status journal_open(struct partition *partition, struct journal_shared *sha
     shared->changes = partition_changes(partition);
     /* The writer's sizes and credit count from the start of the queue. */
     ASSERT(shared->changes->head == 0);
+    credit_show_size(shared);
     *opened = journal;
     return STATUS_OK;
 }

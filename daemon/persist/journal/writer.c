@@ -5,24 +5,11 @@
 void writer_show_sizes(struct journal_writer *writer)
 {
     struct journal_shared *shared = writer->shared;
-    uint64_t size =
-        writer->files.snapshot_size + writer->files.closed_size + appender_size(&writer->journal);
+    uint64_t size = writer->files.snapshot_size + writer->files.closed_size +
+                    (shared->at_stop ? writer->allocated : appender_size(&writer->journal));
 
     SHARED_SET(shared, stored_base, size - shared->changes_feed.taken_bytes);
     counter_set(&shared->counters->storage_bytes, size + appender_size(&writer->snapshot));
-}
-
-/* Cuts the journal to what it holds, which gives back the room that was set aside, and syncs it. */
-static enum status trim_journal(struct journal_writer *writer, struct error *err)
-{
-    struct appender *journal = &writer->journal;
-    struct disk *disk = journal->disk;
-    enum status status = appender_flush(journal, err);
-
-    if (status == STATUS_OK)
-        status = disk_check(disk, disk->truncate(journal->file, appender_size(journal)), "truncate",
-                            journal->name.text, err);
-    return status != STATUS_OK ? status : appender_sync(journal, err);
 }
 
 enum status writer_open(struct journal_writer *writer, uint64_t journal_size, struct error *err)
@@ -33,14 +20,17 @@ enum status writer_open(struct journal_writer *writer, uint64_t journal_size, st
     enum status status = STATUS_OK;
 
     /* A journal cut inside its header holds nothing, and a new one takes its place. */
-    if (journal_size > 0) {
+    if (journal_size > 0 && !writer->shared->at_stop) {
         status = appender_open(&writer->journal, id, &header, journal_size, err);
         /* This drops a torn tail, and syncs what a killed process left in the page cache. */
         if (status == STATUS_OK)
-            status = trim_journal(writer, err);
+            status = appender_finish(&writer->journal, err);
     }
     writer->allocated = journal_size;
+    writer->snapshot_bound = UINT64_MAX;
     writer_show_sizes(writer);
+    writer->claimed = grant_claim(writer);
+    reserve_set_claim(writer->reserve, id.worker, &writer->claimed);
     return status;
 }
 
@@ -67,7 +57,7 @@ static enum status sync_journal(struct journal_writer *writer, struct error *err
 
     /* The note only helps to tell damage from a torn tail, so it never takes promised room. */
     if (shared->changes_feed.in_value ||
-        credit_end(writer, appender_size(journal)) + RECORD_SYNCED_SIZE > writer->allocated)
+        grant_end(writer, appender_size(journal)) + RECORD_SYNCED_SIZE > writer->allocated)
         return STATUS_OK;
     return appender_note_sync(journal, err);
 }
@@ -82,11 +72,15 @@ static enum status create_journal(struct journal_writer *writer, struct appender
     struct file_header header = directory_header(directory, id, directory->manifest.workers);
     enum status status = appender_open(next, id, &header, 0, err);
 
+    struct reserve_request room = {.use = FOR_WAY_OUT,
+                                   .worker = id.worker,
+                                   .claim = grant_claim(writer),
+                                   .file = next->file,
+                                   .size = grant_end(writer, FILE_HEADER_SIZE) + WRITER_NOTE_ROOM};
+
     if (status == STATUS_OK)
-        status = disk_check(
-            disk,
-            disk->allocate(next->file, 0, credit_end(writer, FILE_HEADER_SIZE) + WRITER_NOTE_ROOM),
-            "extend", next->name.text, err);
+        status =
+            disk_check(disk, reserve_take(writer->reserve, &room), "extend", next->name.text, err);
     if (status == STATUS_OK)
         status = appender_sync(next, err);
     if (status == STATUS_OK)
@@ -127,7 +121,7 @@ enum status writer_start_journal(struct journal_writer *writer, struct error *er
     appender_close(journal);
     *journal = next;
     writer->files = files;
-    writer->allocated = credit_end(writer, FILE_HEADER_SIZE) + WRITER_NOTE_ROOM;
+    writer->allocated = grant_end(writer, FILE_HEADER_SIZE) + WRITER_NOTE_ROOM;
     return STATUS_OK;
 }
 
@@ -176,7 +170,7 @@ static enum status get_ready(struct journal_writer *writer, uint64_t now_ns, str
 
     if (!atomic_load(&writer->directory->leased))
         status = directory_lease(writer->directory, now_ns, err);
-    if (status == STATUS_OK && !writer->journal.file)
+    if (status == STATUS_OK && !writer->journal.file && !writer->shared->at_stop)
         status = writer_start_journal(writer, err);
     if (status == STATUS_OK && writer->stuck)
         status = appender_flush(&writer->journal, err);
@@ -191,20 +185,23 @@ static enum status journal_work(struct journal_writer *writer, uint64_t now_ns, 
 
     enum status status = get_ready(writer, now_ns, err);
     if (status == STATUS_OK)
-        status = credit_step(writer, now_ns, err);
-    if (status == STATUS_OK)
+        status = grant_step(writer, now_ns, err);
+    if (status == STATUS_OK && !writer->shared->at_stop)
         status = write_changes(writer, worked, err);
-    writer->stuck = status == STATUS_STORAGE;
+    writer->stuck = status == STATUS_STORAGE || status == STATUS_NO_MEMORY;
     if (!writer->stuck)
         return status;
 
     writer->retry_ns = now_ns + WRITER_RETRY_NS;
-    writer->lacking_bytes = 0;
-    writer->recheck_ns = 0;
-    credit_refuse(writer, 0, err->text);
+    grant_refuse_all(writer, err->text);
     if (writer->snapshot.file)
         snapshot_abandon(writer);
-    return STATUS_OK;
+
+    /* Changes that were accepted come before any snapshot. */
+    int result = reserve_release(writer->reserve);
+    return disk_may_retry(result)
+               ? STATUS_OK
+               : disk_check(writer->directory->disk, result, "empty", RESERVE_NAME, err);
 }
 
 enum status writer_step(struct journal_writer *writer, uint64_t now_ns, bool *worked,
@@ -213,7 +210,7 @@ enum status writer_step(struct journal_writer *writer, uint64_t now_ns, bool *wo
     *worked = false;
     enum status status = journal_work(writer, now_ns, worked, err);
 
-    if (status == STATUS_OK)
+    if (status == STATUS_OK && !writer->shared->at_stop)
         status = snapshot_step(writer, worked, err);
     writer_show_sizes(writer);
     return status;
@@ -221,11 +218,7 @@ enum status writer_step(struct journal_writer *writer, uint64_t now_ns, bool *wo
 
 uint64_t writer_next_ns(const struct journal_writer *writer)
 {
-    if (writer->stuck)
-        return writer->retry_ns;
-    if (SHARED_GET(writer->shared, refused_credit) != SHARED_NO_REFUSAL)
-        return writer->recheck_ns;
-    return NEVER;
+    return writer->stuck ? writer->retry_ns : writer->review_ns;
 }
 
 enum status writer_finish(struct journal_writer *writer, struct error *err)
@@ -243,5 +236,5 @@ enum status writer_finish(struct journal_writer *writer, struct error *err)
         status = appender_take(&writer->journal, feed, writer->round_head, err);
     if (status == STATUS_OK && SHARED_GET(writer->shared, durable) < writer->round_head)
         status = sync_journal(writer, err);
-    return status != STATUS_OK ? status : trim_journal(writer, err);
+    return status != STATUS_OK ? status : appender_finish(&writer->journal, err);
 }
