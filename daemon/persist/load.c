@@ -169,7 +169,8 @@ static void prepare_loader(struct recovery *recovery, uint32_t worker)
                    .now_ms = config->unix_ms,
                    .may_drop = config->evict},
     };
-    recovery->task.total_bytes += loader_total_bytes(&recovery->loaders[worker]);
+    loader_add_sizes(&recovery->loaders[worker], &recovery->task.total_bytes,
+                     &recovery->task.file_bytes);
 }
 
 static void collect_results(struct recovery *recovery)
@@ -211,7 +212,7 @@ static enum status load(struct recovery *recovery, struct error *err)
         return FAIL(err, STATUS_FULL,
                     "the data in %s (%s of files) is too large for memory = %s; raise memory, or "
                     "set when_full = \"evict\" to keep only what fits; no file was changed",
-                    config->disk->path, units_format_bytes(size, recovery->task.total_bytes),
+                    config->disk->path, units_format_bytes(size, recovery->task.file_bytes),
                     units_format_size(memory, config->memory));
     return status;
 }
@@ -257,5 +258,9 @@ enum status load_all(struct storage *storage, struct error *err)
                     err->text);
     if (status == STATUS_OK && !storage->is_new)
         report(storage, started_ns);
+    else if (status == STATUS_OK && storage->config.mode != STORAGE_SALVAGE)
+        log_warning("%s holds no data, so this is a new, empty store; if it should not be, stop "
+                    "kvd and check storage.dir and that its disk is mounted",
+                    storage->config.disk->path);
     return status;
 }

@@ -17,29 +17,32 @@ static bool inherits(const struct loader *loader, const struct source *source)
             replay->worker * source->workers < (source->id.worker + 1) * replay->workers);
 }
 
-uint64_t loader_total_bytes(const struct loader *loader)
+/* Several workers may read one file, and one of them speaks for it. */
+static bool speaks_for(const struct loader *loader, const struct source *source)
 {
-    uint64_t total = 0;
+    return loader->replay.worker == first_heir(source, loader->replay.workers);
+}
 
+void loader_add_sizes(const struct loader *loader, uint64_t *to_read, uint64_t *of_files)
+{
     for (size_t i = 0; i < loader->source_count; i++) {
+        const struct source *source = &loader->sources[i];
         struct reader reader;
         struct error ignored;
 
-        if (inherits(loader, &loader->sources[i]) &&
-            reader_open(&reader, loader->disk, loader->sources[i].id, &ignored) == STATUS_OK) {
-            total += reader.size;
+        if (inherits(loader, source) &&
+            reader_open(&reader, loader->disk, source->id, &ignored) == STATUS_OK) {
+            *to_read += reader.size;
+            *of_files += speaks_for(loader, source) ? reader.size : 0;
             reader_close(&reader);
         }
     }
-    return total;
 }
 
 static enum status open_file(struct loader *loader, const struct source *source, struct error *err)
 {
-    bool reports = loader->replay.worker == first_heir(source, loader->replay.workers);
-
-    loader->survey =
-        (struct survey){.source = source, .salvage = loader->salvage, .quiet = !reports};
+    loader->survey = (struct survey){
+        .source = source, .salvage = loader->salvage, .quiet = !speaks_for(loader, source)};
     loader->in_file = true;
 
     enum status status = survey_open(&loader->survey, loader->disk, err);

@@ -31,5 +31,5 @@ enum status loader_step(struct loader *loader, bool *done, struct error *err);
 /* Frees what it holds. Its results stay. */
 void loader_close(struct loader *loader);
 
-/* What done_bytes will reach, as far as the files can be opened. */
-uint64_t loader_total_bytes(const struct loader *loader);
+/* Adds the sizes of the files that it will read. Over all loaders, *of_files counts each once. */
+void loader_add_sizes(const struct loader *loader, uint64_t *to_read, uint64_t *of_files);
