@@ -21,7 +21,7 @@ static uint32_t count_runs(const struct extent *extent, uint32_t size)
 static struct extent *extent_of(struct rig *rig, uint64_t key)
 {
     struct lookup lookup = rig_lookup(rig, key);
-    struct item item;
+    struct item item = {0};
 
     assert_true(store_peek(rig_store(rig, key), &lookup, &item));
     return item.extent;
