@@ -129,6 +129,22 @@ static void every_accepted_write_survives_clean_stops(void **state)
     }
 }
 
+/* The writers have the changes in their buffers, and the disk still shows that room as free. */
+static void burst_is_refused_in_time_where_no_room_is_set_aside(void **state)
+{
+    for (uint32_t workers = 1; workers <= 4; workers++) {
+        struct rig *rig = small_disk(state, workers, STORAGE_SECOND, workers);
+
+        rig->disk->reserves = false;
+        rig->disk->capacity = 2 << 20;
+        assert_restarts(rig);
+        fill(rig, 0, 1000, 0);
+        assert_restarts(rig);
+        delete_all(rig);
+        assert_takes_writes(rig);
+    }
+}
+
 static void save_keeps_its_room_from_other_programs(void **state)
 {
     struct rig *rig = small_disk(state, 1, STORAGE_SHUTDOWN, 3);
@@ -324,6 +340,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(every_accepted_write_survives_clean_stops),
+        TEST(burst_is_refused_in_time_where_no_room_is_set_aside),
         TEST(save_keeps_its_room_from_other_programs),
         TEST(overwrites_need_no_more_room_for_a_save),
         TEST(data_too_large_to_save_twice_is_kept_by_journals),

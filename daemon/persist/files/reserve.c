@@ -30,6 +30,7 @@ static struct claim all_claims(const struct reserve *reserve)
         all.twice += claim->twice;
         all.removals += claim->removals;
         all.lent += claim->lent;
+        all.owed += claim->owed;
     }
     return all;
 }
@@ -38,10 +39,10 @@ static struct claim all_claims(const struct reserve *reserve)
 static uint64_t kept_from(const struct reserve *reserve, enum reserve_use use)
 {
     struct claim all = all_claims(reserve);
-    uint64_t kept = less(all.snapshot, all.lent) + all.twice + MANIFEST_ROOM;
+    uint64_t kept = less(all.snapshot, all.lent) + all.twice + all.owed + MANIFEST_ROOM;
 
     if (use != FOR_PUTS)
-        return use == FOR_REMOVALS ? kept : 0;
+        return use == FOR_REMOVALS ? kept : all.owed;
     /* A save that is larger than the files that it replaces must leave room for the next one. */
     if (reserve->for_save)
         kept += less(all.snapshot, reserve->saved_bytes);
@@ -110,6 +111,8 @@ static int hold(struct reserve *reserve, uint64_t room)
 
     /* One that failed may have taken a part, and one that succeeded may have taken nothing. */
     int measured = disk->footprint(reserve->file, &reserve->held);
+    if (result == 0 && measured == 0)
+        atomic_store(&reserve->only_a_sum, reserve->held < size);
     return measured != 0 ? measured : result;
 }
 
@@ -219,6 +222,8 @@ int reserve_take(struct reserve *reserve, struct reserve_request *request)
         request->lacking = MAX(less(needed, kept_before), 1U);
         *claim = before;
         show_spare(reserve, room);
+    } else if (atomic_load(&reserve->only_a_sum)) {
+        claim->owed += request->size;
     }
     pthread_mutex_unlock(&reserve->lock);
     return result;

@@ -23,13 +23,14 @@ struct claim {
     uint64_t twice;    /* what a compaction may leave in both that snapshot and the journal */
     uint64_t removals; /* for the deletes that lead up to a compaction */
     uint64_t lent;     /* what its unfinished snapshot has taken, which comes back at its end */
+    uint64_t owed;     /* what it counts as taken, but the disk still shows as free */
 };
 
 /* What room is taken for. Each use may go deeper into the reserve than the one before. */
 enum reserve_use {
     FOR_PUTS,     /* leaves all of it */
     FOR_REMOVALS, /* leaves enough for a snapshot */
-    FOR_WAY_OUT   /* a snapshot, or the removals without which none fits: leaves nothing */
+    FOR_WAY_OUT   /* a snapshot, or the removals without which none fits: leaves what is owed */
 };
 
 struct reserve_share {
@@ -45,6 +46,7 @@ struct reserve {
     uint64_t saved_bytes; /* the size of those old files */
 
     _Atomic uint64_t spare; /* what puts could still take, when last seen */
+    atomic_bool only_a_sum; /* the file system was seen to set no room aside */
 
     pthread_mutex_t lock; /* of the rest */
     struct disk_file *file;

@@ -26,6 +26,19 @@ static uint64_t puts_end(const struct journal_shared *shared)
     return MAX(SHARED_GET(&shared->puts, granted), shown);
 }
 
+/* Where no room is set aside, the disk knows nothing of credit, or of what is still in a buffer. */
+static uint64_t owed_bytes(const struct journal_writer *writer)
+{
+    const struct appender *journal = &writer->journal;
+    const struct appender *snapshot = &writer->snapshot;
+    uint64_t written = journal->base + journal->written;
+
+    if (!atomic_load(&writer->reserve->only_a_sum))
+        return 0;
+    return writer->allocated - MIN(writer->allocated, written) + snapshot->filled -
+           snapshot->written;
+}
+
 /*
  * No change adds more to a snapshot than its own size, so a bound that held once still holds with
  * the credit since then added. The claim is the lowest of these bounds. It then never rises without
@@ -49,6 +62,7 @@ struct claim grant_claim(struct journal_writer *writer)
         FILE_ROOM +
         grant_end(writer, writer->files.closed != 0 ? appender_size(&writer->journal) : 0);
     claim.removals = SHARED_GET(shared, keys) * REMOVALS_PER_KEY;
+    claim.owed = owed_bytes(writer);
     if (writer->snapshot.file)
         claim.lent = MAX(writer->snapshot_room, appender_size(&writer->snapshot));
     return claim;
@@ -112,9 +126,10 @@ static int raise_credit(struct journal_writer *writer, enum reserve_use use, uin
     *lacking = request.lacking;
     if (result != 0)
         return result;
-    writer->claimed = request.claim;
     writer->snapshot_bound += growth;
     writer->allocated += request.size;
+    writer->claimed = request.claim;
+    writer->claimed.owed = owed_bytes(writer);
     SHARED_SET(&shared->removals, granted, credit + more);
     if (use == FOR_PUTS)
         SHARED_SET(&shared->puts, granted, target);
@@ -274,8 +289,8 @@ enum status grant_step(struct journal_writer *writer, uint64_t now_ns, struct er
 
     /* Other workers may be short of the room that this one no longer needs. */
     struct claim claim = grant_claim(writer);
-    uint64_t needed = claim.snapshot + claim.twice;
-    uint64_t claimed = writer->claimed.snapshot + writer->claimed.twice;
+    uint64_t needed = claim.snapshot + claim.twice + claim.owed;
+    uint64_t claimed = writer->claimed.snapshot + writer->claimed.twice + writer->claimed.owed;
 
     if (claimed > needed + shared_spare(writer->shared) + LEAST_AHEAD)
         writer->review_ns = now_ns;
