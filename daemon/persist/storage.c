@@ -277,11 +277,13 @@ enum status storage_renew(struct storage *storage, uint64_t now_ns, struct error
 static enum status save_at_stop(struct storage *storage, struct error *err)
 {
     struct reserve *reserve = &storage->reserve;
-    enum status status = release_reserve(storage, err);
     bool again;
 
-    if (status == STATUS_OK)
-        status = save_all(storage, err);
+    /* This is the keys' only chance, and the save may well fit without that room. */
+    if (release_reserve(storage, err) != STATUS_OK)
+        log_warning("%s", err->text);
+
+    enum status status = save_all(storage, err);
     if (status != STATUS_OK)
         return status;
 

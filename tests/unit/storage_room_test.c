@@ -162,6 +162,16 @@ static void save_keeps_its_room_from_other_programs(void **state)
     assert_restarts(rig);
 }
 
+static void save_is_tried_even_if_the_reserve_cannot_be_emptied(void **state)
+{
+    struct rig *rig = small_disk(state, 1, STORAGE_SHUTDOWN, 1);
+
+    assert_int_equal(put(rig, 0, 1000), STATUS_OK);
+    rig->disk->fail_errno = ENOMEM;
+    rig->disk->fail_after = 1;
+    assert_restarts(rig);
+}
+
 static void overwrites_need_no_more_room_for_a_save(void **state)
 {
     struct rig *rig = small_disk(state, 1, STORAGE_SHUTDOWN, 2);
@@ -341,6 +351,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         TEST(every_accepted_write_survives_clean_stops),
         TEST(burst_is_refused_in_time_where_no_room_is_set_aside),
+        TEST(save_is_tried_even_if_the_reserve_cannot_be_emptied),
         TEST(save_keeps_its_room_from_other_programs),
         TEST(overwrites_need_no_more_room_for_a_save),
         TEST(data_too_large_to_save_twice_is_kept_by_journals),
