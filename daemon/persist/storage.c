@@ -298,6 +298,17 @@ static enum status save_at_stop(struct storage *storage, struct error *err)
     return STATUS_OK;
 }
 
+static enum status finish_journal(struct storage *storage, uint32_t worker, struct error *err)
+{
+    struct journal_writer *writer = &storage->workers[worker].writer;
+    enum status status = writer_finish(writer, err);
+
+    /* Changes that were accepted come before the reserve. */
+    if (status == STATUS_STORAGE && reserve_release(&storage->reserve) == 0)
+        status = writer_finish(writer, err);
+    return status;
+}
+
 enum status storage_stop(struct storage *storage, struct error *err)
 {
     struct directory *directory = &storage->directory;
@@ -309,8 +320,7 @@ enum status storage_stop(struct storage *storage, struct error *err)
     /* One journal's failure must not cost the others their last changes. */
     for (uint32_t i = 0; i < storage->config.worker_count; i++) {
         struct error later;
-        enum status finished =
-            writer_finish(&storage->workers[i].writer, status == STATUS_OK ? err : &later);
+        enum status finished = finish_journal(storage, i, status == STATUS_OK ? err : &later);
 
         status = status == STATUS_OK ? finished : status;
     }

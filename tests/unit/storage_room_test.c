@@ -172,6 +172,37 @@ static void save_is_tried_even_if_the_reserve_cannot_be_emptied(void **state)
     assert_restarts(rig);
 }
 
+/* As on a copy-on-write file system, where a write may need new blocks all the same. */
+static void journal_loses_its_room(struct rig *rig, const char *prefix)
+{
+    struct disk *disk = &rig->disk->disk;
+    struct disk_file *file;
+    uint64_t size;
+
+    assert_int_equal(disk->open(disk, rig_file(rig, prefix), DISK_UPDATE, &file), 0);
+    assert_int_equal(disk->size(file, &size), 0);
+    assert_int_equal(disk->truncate(file, size), 0);
+    disk->close(file);
+}
+
+static void accepted_changes_come_before_the_reserve(void **state)
+{
+    for (uint64_t waits = 0; waits < 2; waits++) {
+        struct rig *rig = small_disk(state, 1, STORAGE_SECOND, 2);
+
+        for (uint32_t key = 0; key < 1000; key++)
+            assert_int_equal(put(rig, key, 1000), STATUS_OK);
+        journal_loses_its_room(rig, "journal-001");
+        another_program_fills_the_disk(rig);
+        if (waits) {
+            fill(rig, 1000, 1000, 0);
+            rig_pass(rig, 3 * NS_PER_S);
+            assert_int_equal(RIG_COUNT(rig, journal_lag_bytes), 0);
+        }
+        assert_restarts(rig);
+    }
+}
+
 static void overwrites_need_no_more_room_for_a_save(void **state)
 {
     struct rig *rig = small_disk(state, 1, STORAGE_SHUTDOWN, 2);
@@ -353,6 +384,7 @@ int main(void)
         TEST(burst_is_refused_in_time_where_no_room_is_set_aside),
         TEST(save_is_tried_even_if_the_reserve_cannot_be_emptied),
         TEST(save_keeps_its_room_from_other_programs),
+        TEST(accepted_changes_come_before_the_reserve),
         TEST(overwrites_need_no_more_room_for_a_save),
         TEST(data_too_large_to_save_twice_is_kept_by_journals),
         TEST(more_workers_leave_more_of_the_disk_to_the_data),
