@@ -10,9 +10,10 @@ import harness
 import raw_client
 
 RINGS, WAKE, SHARE_HOST = 32, 33, 34
-GET, PUT, RESERVE, MOVE = 1, 2, 11, 12
-VALUE, NUMBER, RANGE, HOLD = 1, 32, 64, 128
-OK, INVALID, TRANSFER_FAILED = 0, 9, 20
+GET, PUT, RESERVE, MOVE, RELEASE = 1, 2, 11, 12, 13
+VALUE, NUMBER, RANGE, HOLD, MAY_WAIT = 1, 32, 64, 128, 4096
+OK, FULL, INVALID, TRANSFER_FAILED = 0, 5, 9, 20
+HELD = 16
 SIGNALS_SIZE = FRAME_SIZE = 4096
 
 
@@ -24,8 +25,12 @@ def put(key, value):
     return op(PUT, key, VALUE, struct.pack("<H", len(value)), value)
 
 
-def reserve(size):
-    return op(RESERVE, b"", NUMBER | HOLD, struct.pack("<QB", size, 0))
+def reserve(size, may_wait=False):
+    return op(RESERVE, b"", NUMBER | HOLD | may_wait * MAY_WAIT, struct.pack("<QB", size, 0))
+
+
+def release():
+    return op(RELEASE, b"", HOLD, b"\0")
 
 
 def move(offset, length, address, size, key):

@@ -20,6 +20,7 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(deletes,            TOTAL, "Keys deleted.") \
     X(rejected_full,      TOTAL, "Writes refused because memory was full.") \
     X(rejected_disk,      TOTAL, "Writes refused because the disk was full.") \
+    X(waits_in_line,      TOTAL, "Large puts that waited their turn for a cache's memory.") \
     X(evictions,          TOTAL, "Live keys evicted to make room.") \
     X(expirations,        TOTAL, "Keys removed after their expiry time.") \
     X(memory_limit,       GAUGE, "The memory setting, in bytes.") \

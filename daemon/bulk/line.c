@@ -19,6 +19,7 @@ void line_join(struct bulk *bulk, struct waiter *waiter, uint32_t size)
 
     *waiter = (struct waiter){
         .bulk = bulk, .size = size, .status = STATUS_PENDING, .joined_ns = *bulk->config.now_ns};
+    counter_add(&bulk->config.counters->waits_in_line, 1);
     pthread_mutex_lock(&line->lock);
     list_append(&line->waiters, &waiter->listed);
     call_first(line);

@@ -62,7 +62,13 @@ void partition_set_time(struct partition *partition, uint64_t unix_ms)
 
 void partition_set_evict(struct partition *partition, bool evict)
 {
+    partition->config.evict = evict;
     store_set_evict(partition->hot.store, evict);
+}
+
+bool partition_evicts(const struct partition *partition)
+{
+    return partition->config.evict;
 }
 
 bool partition_step(struct partition *partition, uint64_t now_ns)

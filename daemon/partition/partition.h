@@ -37,6 +37,7 @@ void partition_close(struct partition *partition);
 
 void partition_set_time(struct partition *partition, uint64_t unix_ms);
 void partition_set_evict(struct partition *partition, bool evict);
+bool partition_evicts(const struct partition *partition);
 
 /* A few microseconds of upkeep, the readers' too. Returns whether more is waiting. */
 bool partition_step(struct partition *partition, uint64_t now_ns);

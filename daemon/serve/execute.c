@@ -153,6 +153,13 @@ static enum status reserve(struct request *request)
 
     enum status status = holds_reserve(&request->lane->base.holder, request->op->hold,
                                        (uint32_t)size, has(request, OP_MAY_WAIT));
+    if (status == STATUS_FULL && has(request, OP_MAY_WAIT) &&
+        partition_evicts(request->partition)) {
+        request->reply.fields = REPLY_NUMBER;
+        request->reply.number = partition_may_wait_for(request->partition, (uint32_t)size)
+                                    ? FULL_CACHE_HELD_UP
+                                    : FULL_CACHE_TOO_SMALL;
+    }
     if (status != STATUS_PENDING)
         return status;
     request->reply.fields = REPLY_HELD;

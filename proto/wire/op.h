@@ -102,6 +102,9 @@ enum reply_field {
     REPLY_KNOWN_FIELDS = (1 << 6) - 1
 };
 
+/* The NUMBER of a cache's last answer FULL to a reserve that may wait. */
+enum full_reason { FULL_CACHE_TOO_SMALL = 1, FULL_CACHE_HELD_UP = 2 };
+
 struct wire_reply {
     enum status status;
     uint8_t fields;

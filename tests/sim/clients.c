@@ -7,12 +7,20 @@
 
 enum { SLOTS = 24, SLOT_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
 enum { BALLAST_SIZE = 96 << 10, BALLAST_KEYS = 2048 * SIM_NODES };
+enum { CROWD_PUTS = 6, CROWD_VALUE_SIZE = 1 << 20 };
 
 struct slot {
     kvd_op op;
     struct event *event; /* NULL while it is free */
     kvd_piece pieces[3];
     uint8_t *memory;
+};
+
+/* Puts of ballast that together need more memory than a node has. Their ops have no context. */
+struct crowd {
+    kvd_op ops[CROWD_PUTS];
+    uint32_t keys[CROWD_PUTS];
+    uint32_t pending;
 };
 
 struct client {
@@ -23,6 +31,7 @@ struct client {
     bool lossy;
     bool news;
     struct slot slots[SLOTS];
+    struct crowd crowd;
     const struct event *last_read[SIM_KEYS];
 };
 
@@ -234,13 +243,24 @@ static void submit_some(struct client *client)
     kvd_submit(client->handle, ops, count);
 }
 
+static void take_crowd_result(struct client *client, const kvd_op *op)
+{
+    SIM_CHECK(client->crowd.pending-- > 0);
+    if (all_must_work && op->status != KVD_OK && op->status != KVD_STORAGE)
+        sim_fail("a large put did not get its turn: %s", kvd_op_error(client->handle, op));
+}
+
 static void poll_client(struct client *client, int wait_ms)
 {
     kvd_op *done[SLOTS];
     size_t count = kvd_poll(client->handle, done, 1 + sim_below(SLOTS), wait_ms);
 
-    for (size_t i = 0; i < count; i++)
-        take_result(client, done[i]->context);
+    for (size_t i = 0; i < count; i++) {
+        if (done[i]->context)
+            take_result(client, done[i]->context);
+        else
+            take_crowd_result(client, done[i]);
+    }
 }
 
 void clients_act(void)
@@ -276,6 +296,7 @@ static void close_client(struct client *client)
     scans_forget(client->handle);
     kvd_close(client->handle);
     client->handle = NULL;
+    client->crowd.pending = 0;
     for (struct slot *slot = client->slots; slot < client->slots + SLOTS; slot++) {
         if (!slot->event)
             continue;
@@ -304,6 +325,46 @@ void clients_add_ballast(void)
         size = small ? WIRE_MAX_INLINE - sim_below(64) : sim_below(BALLAST_SIZE);
         status = kvd_put(handle, &key, sizeof key, value, size, NULL);
     }
+}
+
+void clients_crowd(void)
+{
+    static uint8_t value[CROWD_VALUE_SIZE];
+
+    for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
+        struct crowd *crowd = &client->crowd;
+        kvd_op *ops[CROWD_PUTS];
+
+        if (crowd->pending > 0 || !connect_client(client))
+            continue;
+        for (; crowd->pending < CROWD_PUTS; crowd->pending++) {
+            uint32_t i = crowd->pending;
+            crowd->keys[i] = ballast_count++ % BALLAST_KEYS;
+            crowd->ops[i] = (kvd_op){.type = KVD_PUT,
+                                     .key = &crowd->keys[i],
+                                     .key_size = sizeof crowd->keys[i],
+                                     .value = value,
+                                     .size = sizeof value - sim_below(sizeof value / 2)};
+            ops[i] = &crowd->ops[i];
+        }
+        kvd_submit(client->handle, ops, CROWD_PUTS);
+        kvd_flush(client->handle);
+    }
+}
+
+void clients_check_crowd_is_served(void)
+{
+    all_must_work = true;
+    clients_crowd();
+    /* A client that did not poll would keep its memory from the others, who would give up. */
+    for (bool busy = true; busy;) {
+        busy = false;
+        for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
+            poll_client(client, 1);
+            busy |= client->crowd.pending > 0;
+        }
+    }
+    all_must_work = false;
 }
 
 void clients_drain(void)

@@ -123,10 +123,12 @@ static void calm_down(void)
 }
 
 /* While other faults strike, a timeout is a fair answer. On a link that only loses, it is not. */
-static void check_loss_is_mended(void)
+static void check_loss_is_mended(bool crowded)
 {
     sim.faults = (struct faults){.drop = 30, .duplicate = 30, .tear = 30};
     clients_check_all_works();
+    if (crowded)
+        clients_check_crowd_is_served();
     sim.faults = (struct faults){0};
 }
 
@@ -154,6 +156,7 @@ static void run_seed(uint64_t seed)
     clients_begin();
 
     uint64_t ballast_step = sim_below(8) ? STEPS : sim_below(STEPS / 2);
+    uint64_t crowd_step = sim.evict && sim_below(4) == 0 ? sim_below(STEPS) : STEPS;
     uint32_t trouble = rate_up_to(100) + 10;
     for (uint64_t step = 0; step < STEPS; step++) {
         EACH_NODE (node)
@@ -161,6 +164,8 @@ static void run_seed(uint64_t seed)
                 node_start(node);
         if (step == ballast_step)
             clients_add_ballast();
+        if (step == crowd_step)
+            clients_crowd();
         clients_act();
         sim_run(sim.now_ns + (NS_PER_US << sim_below(sim_below(4) ? 7 : 13)), NULL);
         if (sim_chance(trouble))
@@ -169,7 +174,7 @@ static void run_seed(uint64_t seed)
 
     calm_down();
     clients_check_all_works();
-    check_loss_is_mended();
+    check_loss_is_mended(crowd_step < STEPS);
     clients_end();
     sim_run(sim.now_ns + 20 * NS_PER_MS, NULL);
     EACH_NODE (node) {

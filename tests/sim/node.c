@@ -194,6 +194,7 @@ static void check_nothing_is_held(struct server *server)
     SIM_CHECK(sum.pins == 0);
     SIM_CHECK(sum.bad_frames == 0);
     SIM_CHECK(sum.memory_used <= sim.memory);
+    sim.tallies.waits_in_line += sum.waits_in_line;
     sim.tallies.evictions += sum.evictions;
     sim.tallies.cleaned_bytes += sum.cleaned_bytes;
     sim.tallies.compactions += sum.compactions;

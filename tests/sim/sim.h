@@ -22,7 +22,8 @@ enum { LINE_SCANS = SIM_CLIENTS, LINE_CLEARS, LINE_NODES };
     X(operations) X(large_values) X(unknown_outcomes) X(refused_full) X(refused_disk) X(dropped) \
     X(duplicated) X(torn) X(retransmits) X(failed_moves) X(failed_allocations) X(failed_calls) \
     X(crashes) X(power_losses) X(clean_restarts) X(stalls) X(killed_clients) X(evictions) \
-    X(cleaned_bytes) X(compactions) X(lossy_crashes) X(clock_steps) X(scans) X(clears)
+    X(cleaned_bytes) X(compactions) X(lossy_crashes) X(clock_steps) X(scans) X(clears) \
+    X(waits_in_line)
 /* clang-format on */
 
 struct tallies {
@@ -215,5 +216,10 @@ void clients_act(void);
 void clients_kill_one(void);
 void clients_add_ballast(void);
 void clients_drain(void);
+
+/* Starts more large puts than a node has room for. The second also sees that a cache takes all. */
+void clients_crowd(void);
+void clients_check_crowd_is_served(void);
+
 void clients_check_all_works(void);
 void clients_end(void);

@@ -259,7 +259,7 @@ bool client_lane_uses(const struct client_lane *lane, const struct region *regio
            (lane->transfers && transfers_use(lane, region));
 }
 
-uint64_t client_lane_run_timers(struct client_lane *lane, uint64_t now_ns)
+static uint64_t run_timeout(struct client_lane *lane, uint64_t now_ns)
 {
     struct client_session *session = lane->session;
 
@@ -274,4 +274,14 @@ uint64_t client_lane_run_timers(struct client_lane *lane, uint64_t now_ns)
     if (!session->link->ops->lossy || !client_lane_is_owed(lane))
         return deadline_ns;
     return resend_run_timer(lane, now_ns, deadline_ns);
+}
+
+uint64_t client_lane_run_timers(struct client_lane *lane, uint64_t now_ns)
+{
+    uint64_t question_ns = lane->transfers ? transfers_next_question_ns(lane, now_ns) : NEVER;
+
+    /* A pause in line is our own, and the worker owes nothing during it. */
+    lane->progressed |= question_ns != NEVER && !client_lane_is_owed(lane);
+    uint64_t due_ns = run_timeout(lane, now_ns);
+    return MIN(due_ns, question_ns);
 }

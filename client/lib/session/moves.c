@@ -156,6 +156,8 @@ static bool may_move(const struct client_lane *lane, const struct transfer *tran
 {
     bool size_is_known = is_upload(transfer) || transfer->phase != PHASE_ASKED;
 
+    if (transfer->phase == PHASE_IN_LINE || transfer->phase == PHASE_ASKED_AGAIN)
+        return false;
     return transfer->status == STATUS_OK && transfer->asked < transfer->size &&
            transfer->moves < (size_is_known ? MOVES_A_TRANSFER : 1) &&
            lane->transfers->moves < WIRE_MOVES;

@@ -5,7 +5,13 @@
 
 enum { MOVES_A_TRANSFER = 8, DIRECT = -1 };
 
-enum phase { PHASE_ASKED, PHASE_MOVING, PHASE_COMMITTING };
+enum phase {
+    PHASE_ASKED,
+    PHASE_IN_LINE,     /* a put has a place in a cache's line, and will ask again */
+    PHASE_ASKED_AGAIN, /* with no moves behind the question, since most answers are "not yet" */
+    PHASE_MOVING,
+    PHASE_COMMITTING
+};
 
 struct transfer {
     kvd_op *op; /* NULL while its hold is free */
@@ -18,6 +24,8 @@ struct transfer {
     uint32_t size;  /* to move; until a get is answered, the most that it could be */
     uint32_t asked;
     uint32_t moves;
+    uint32_t pause_ms;     /* its last wait in line between two questions */
+    uint64_t ask_again_ns; /* when that wait ends */
 };
 
 /* A move that the worker has not answered yet. */

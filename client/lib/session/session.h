@@ -144,7 +144,7 @@ struct session_facts {
     uint64_t id; /* this and the next are 0 until the session opens, and stay after it ends */
     uint32_t workers;
     const struct link *link;     /* NULL unless the session is open */
-    const struct error *refusal; /* why a lane was last refused; its status is STATUS_OK if none */
+    const struct error *refusal; /* of the last lane or large put that was refused, or STATUS_OK */
 };
 
 struct session_facts client_session_facts(const struct client_session *session);

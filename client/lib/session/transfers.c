@@ -5,6 +5,8 @@
 #include "client/lib/buffers/value.h"
 #include "client/lib/session/moves_private.h"
 
+enum { LEAST_PAUSE_MS = 1, MOST_PAUSE_MS = 16 };
+
 bool transfers_are_open(const struct client_lane *lane)
 {
     return !list_is_empty(&lane->transfers->open);
@@ -62,6 +64,24 @@ static struct transfer *free_transfer(const struct client_lane *lane)
     return NULL;
 }
 
+static struct wire_op reserve_op(uint8_t hold, size_t size)
+{
+    return (struct wire_op){.code = OP_RESERVE,
+                            .options = OP_HOLD | OP_NUMBER | OP_MAY_WAIT,
+                            .hold = hold,
+                            .number = size};
+}
+
+static struct wire_op holding_get_op(const kvd_op *op, uint8_t hold, size_t size)
+{
+    struct wire_op wire = request_encode(op);
+
+    wire.options |= OP_HOLD | OP_NUMBER;
+    wire.hold = hold;
+    wire.number = op->flags & KVD_RANGE ? KVD_MAX_VALUE_SIZE : size;
+    return wire;
+}
+
 bool transfers_start(struct client_lane *lane, kvd_op *op)
 {
     if (!lane->transfers) {
@@ -78,11 +98,9 @@ bool transfers_start(struct client_lane *lane, kvd_op *op)
 
     struct value value = value_of(op);
     size_t size = op->flags & KVD_ALLOCATE ? KVD_MAX_VALUE_SIZE : value_size(&value);
+    uint8_t hold = hold_of(lane, transfer);
     struct wire_op wire =
-        op->type == KVD_PUT ? (struct wire_op){.code = OP_RESERVE} : request_encode(op);
-    wire.options |= OP_HOLD | OP_NUMBER;
-    wire.hold = hold_of(lane, transfer);
-    wire.number = op->flags & KVD_RANGE ? KVD_MAX_VALUE_SIZE : size;
+        op->type == KVD_PUT ? reserve_op(hold, size) : holding_get_op(op, hold, size);
     if (!client_lane_write(lane, &wire, op))
         return false;
 
@@ -93,6 +111,60 @@ bool transfers_start(struct client_lane *lane, kvd_op *op)
     return true;
 }
 
+/* The moves that went with the first question find no room, so they will be made again. */
+static void wait_in_line(struct client_lane *lane, struct transfer *transfer)
+{
+    if (transfer->status != STATUS_OK) {
+        /* It has failed at our end meanwhile, and only has its place to give up. */
+        transfer->phase = PHASE_MOVING;
+        transfer->held = true;
+        return;
+    }
+    transfer->phase = PHASE_IN_LINE;
+    transfer->asked = 0;
+    transfer->pause_ms = MAX(LEAST_PAUSE_MS, MIN(2 * transfer->pause_ms, MOST_PAUSE_MS));
+    transfer->ask_again_ns = client_session_now_ns(lane->session) + transfer->pause_ms * NS_PER_MS;
+}
+
+/* If the ring is full, a later pass tries again. */
+static void ask_again_if_due(struct client_lane *lane, struct transfer *transfer)
+{
+    struct wire_op wire = reserve_op(hold_of(lane, transfer), transfer->size);
+
+    if (transfer->moves == 0 && client_session_now_ns(lane->session) >= transfer->ask_again_ns &&
+        client_lane_write(lane, &wire, transfer->op))
+        transfer->phase = PHASE_ASKED_AGAIN;
+}
+
+uint64_t transfers_next_question_ns(const struct client_lane *lane, uint64_t now_ns)
+{
+    uint64_t next_ns = NEVER;
+
+    LIST_EACH (at, &lane->transfers->open) {
+        const struct transfer *transfer = CONTAINER_OF(at, struct transfer, listed);
+        if (transfer->phase == PHASE_IN_LINE)
+            next_ns = MIN(next_ns, transfer->ask_again_ns);
+    }
+    return next_ns > now_ns ? next_ns : now_ns + LEAST_PAUSE_MS * NS_PER_MS;
+}
+
+/* A cache says why it has no room, since a full store's remedies do not help there. */
+static void note_why_full(struct error *refusal, const struct wire_reply *reply)
+{
+    uint64_t reason = reply->fields & REPLY_NUMBER ? reply->number : 0;
+
+    if (reason == FULL_CACHE_TOO_SMALL)
+        error_set(
+            refusal, STATUS_FULL,
+            "the value is too large for the cache, even if it were empty; raise kvd's memory");
+    else if (reason == FULL_CACHE_HELD_UP)
+        error_set(refusal, STATUS_FULL,
+                  "the cache is full of large values whose transfers have stalled; try again, look "
+                  "for a stopped client, or raise kvd's memory");
+    else if (refusal->status == STATUS_FULL)
+        refusal->status = STATUS_OK;
+}
+
 void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct wire_reply *reply)
 {
     struct transfer *transfer = &lane->transfers->transfers[hold];
@@ -101,6 +173,13 @@ void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct 
     if (transfer->phase == PHASE_COMMITTING) {
         finish(lane, transfer, request_take_reply(lane->session->group->buffers, op, reply));
         return;
+    }
+    if (is_upload(transfer) && reply->status == STATUS_FULL) {
+        if (reply->fields & REPLY_HELD) {
+            wait_in_line(lane, transfer);
+            return;
+        }
+        note_why_full(&lane->session->refusal, reply);
     }
     enum status status = is_upload(transfer)
                              ? reply->status
@@ -139,6 +218,8 @@ enum status transfers_advance(struct client_lane *lane, struct error *err)
 
     LIST_EACH (at, &lane->transfers->open) {
         struct transfer *transfer = CONTAINER_OF(at, struct transfer, listed);
+        if (transfer->phase == PHASE_IN_LINE)
+            ask_again_if_due(lane, transfer);
         if (transfer_send_moves(lane, transfer, err) != STATUS_OK)
             return err->status;
         if (transfer->phase == PHASE_MOVING && transfer->moves == 0 &&
@@ -146,8 +227,11 @@ enum status transfers_advance(struct client_lane *lane, struct error *err)
             conclude(lane, transfer);
     }
     /* The caller did not write these, and may have no reason to flush them. */
-    if (lane->requester.requests.at != before)
+    if (lane->requester.requests.at != before) {
         client_lane_send(lane);
+        /* Pairs with a worker's fence before it parks: the caller looks at its flag next. */
+        atomic_thread_fence(memory_order_seq_cst);
+    }
     return STATUS_OK;
 }
 

@@ -3,7 +3,8 @@
  *
  * A get asks the worker to hold the value, which fixes its place in the order, and then moves it.
  * A put reserves room, moves the value in, and commits. Until the commit has been sent, later
- * operations on its key wait, and a failure has changed nothing.
+ * operations on its key wait, and a failure has changed nothing. A cache may give the put a place
+ * in line first. It then keeps nothing that another transfer needs, and asks again at intervals.
  */
 #pragma once
 
@@ -30,6 +31,9 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
 
 /* Sends what can be sent, and completes what is done. A failure is the link's. */
 enum status transfers_advance(struct client_lane *lane, struct error *err);
+
+/* When transfers_advance() next has a question for the line: after now_ns, or NEVER. */
+uint64_t transfers_next_question_ns(const struct client_lane *lane, uint64_t now_ns);
 
 /*
  * The steps of client_lane_close(), none of which needs lane->transfers. The first abandons the
