@@ -26,19 +26,27 @@ groups:
           action: "See journalctl -u kvd."
 
       - alert: KvdMemoryFull
-        expr: increase(kvd_rejected_full_total[5m]) > 0
+        expr: increase(kvd_rejected_full_total[5m]) > 0 and kvd_evicts_when_full == 0
         labels: {severity: critical}
         annotations:
           summary: "kvd on {{ $labels.instance }} refuses writes, because its memory is full"
           action: "Delete keys, raise memory, or set when_full to evict."
 
-      # A cache is meant to be full. Its evictions tell it from a store.
+      - alert: KvdCacheRefusesWrites
+        expr: increase(kvd_rejected_full_total[5m]) > 0 and kvd_evicts_when_full == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "The cache on {{ $labels.instance }} finds no room for some values"
+          action: "Look for a client that stopped during a large put, or raise memory."
+
+      # kvd_memory_used includes garbage, which is collected only when writes need the room.
+      # A cache is meant to be full, so this leaves it out.
       - alert: KvdMemoryNearlyFull
-        expr: kvd_memory_used / kvd_memory_limit > 0.9 and kvd_evictions_total == 0
+        expr: kvd_memory_available / kvd_memory_limit < 0.1 and kvd_evicts_when_full == 0
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "kvd on {{ $labels.instance }} uses over 90% of its memory"
+          summary: "kvd on {{ $labels.instance }} has under 10% of its memory available"
           action: "Delete keys or raise memory."
 
       - alert: KvdDiskFull
@@ -71,7 +79,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "kvd on {{ $labels.instance }} keeps refusing clients"
-          action: "The log says why: a wrong secret, a version, or sessions.max."
+          action: "The log says why: a wrong secret, a version, sessions.max or the open files."
 
       - alert: KvdLosingPackets
         expr: rate(kvd_resends_total[5m]) > 0.01 * rate(kvd_frames_out_total[5m])

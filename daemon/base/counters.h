@@ -21,10 +21,12 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(rejected_full,      TOTAL, "Writes refused because memory was full.") \
     X(rejected_disk,      TOTAL, "Writes refused because the disk was full.") \
     X(waits_in_line,      TOTAL, "Large puts that waited their turn for a cache's memory.") \
+    X(evicts_when_full,   PEAK,  "1 while when_full is evict.") \
     X(evictions,          TOTAL, "Live keys evicted to make room.") \
     X(expirations,        TOTAL, "Keys removed after their expiry time.") \
     X(memory_limit,       GAUGE, "The memory setting, in bytes.") \
-    X(memory_used,        GAUGE, "Bytes of the budget in use.") \
+    X(memory_used,        GAUGE, "Bytes of the budget in use, garbage included.") \
+    X(memory_available,   GAUGE, "Bytes that are free, or reclaimable without dropping a live key.") \
     X(memory_index,       GAUGE, "Bytes that the index holds.") \
     X(memory_log,         GAUGE, "Bytes that the log holds.") \
     X(memory_extents,     GAUGE, "Bytes that large values hold in host memory.") \

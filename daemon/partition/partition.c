@@ -36,6 +36,7 @@ enum status partition_open(const struct partition_config *config, struct partiti
         return err->status;
     }
     partition_set_time(partition, config->unix_ms);
+    counter_set(&config->counters->evicts_when_full, config->evict);
     *opened = partition;
     return STATUS_OK;
 }
@@ -63,6 +64,7 @@ void partition_set_time(struct partition *partition, uint64_t unix_ms)
 void partition_set_evict(struct partition *partition, bool evict)
 {
     partition->config.evict = evict;
+    counter_set(&partition->hot.counters->evicts_when_full, evict);
     store_set_evict(partition->hot.store, evict);
 }
 

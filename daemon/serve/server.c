@@ -209,6 +209,7 @@ void server_read_counters(struct server *server, struct counters *sum)
         counters_accumulate(sum, &server->workers[i]->counters);
     counter_set(&sum->memory_limit, server->config.memory);
     counter_set(&sum->memory_used, pool_used(server->pool));
+    counter_set(&sum->memory_available, pool_available(server->pool));
     counter_set(&sum->gpu_limit, server->config.gpu_memory);
     counter_set(&sum->workers, server->config.workers);
     counter_set(&sum->uptime_seconds,

@@ -130,6 +130,19 @@ size_t pool_used(const struct pool *pool)
     return (size_t)(capacity - atomic_load(&host->available)) * BLOCK_SIZE_BYTES;
 }
 
+size_t pool_available(const struct pool *pool)
+{
+    const struct arena *host = &pool->arenas[TIER_HOST];
+    /* Below 0 while the margin is owed, which what is freed pays first. */
+    int64_t bytes = atomic_load(&host->available) * BLOCK_SIZE_BYTES;
+
+    bytes += (int64_t)atomic_load(&host->leaving);
+    for (uint32_t i = 0; i < pool->config.partitions; i++)
+        bytes += (int64_t)atomic_load(&pool->peers[i].reclaimable);
+    /* The parts are read at different moments, so one block may have been seen twice. */
+    return MIN((size_t)MAX(bytes, 0), arena_capacity(host) * BLOCK_SIZE_BYTES);
+}
+
 void pool_keep_margin(struct pool *pool)
 {
     struct arena *host = &pool->arenas[TIER_HOST];

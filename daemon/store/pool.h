@@ -64,6 +64,12 @@ void pool_keep_margin(struct pool *pool);
 size_t pool_used(const struct pool *pool);
 
 /*
+ * The bytes that are free, or that upkeep could free without dropping a live key, as of each
+ * partition's last step. Any thread may ask.
+ */
+size_t pool_available(const struct pool *pool);
+
+/*
  * Touches a few MiB ahead of need, so that no worker waits while the kernel clears a huge page.
  * It blocks: call it from a thread that is no worker. The node is 0 if there is only one.
  */

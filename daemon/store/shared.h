@@ -16,6 +16,7 @@ struct peer {
     /* From the owner: about how many blocks it could free, and from when expiry adds to that. */
     _Alignas(CACHE_LINE) _Atomic uint64_t offer[TIERS];
     _Atomic uint64_t expiry_ms;
+    _Atomic uint64_t reclaimable; /* the bytes that it could free with no live key dropped */
 
     /* From the others: a bit for each tier that they wait for. */
     _Alignas(CACHE_LINE) _Atomic uint32_t asked;

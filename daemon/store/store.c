@@ -58,6 +58,7 @@ void store_close(struct store *store)
         return;
     for (enum tier tier = 0; tier < TIERS; tier++)
         atomic_store(&store->peer->offer[tier], 0);
+    atomic_store(&store->peer->reclaimable, 0);
     atomic_store(&store->peer->expiry_ms, NO_TIME);
     extent_free_run_lists(store);
     index_close(store);

@@ -214,6 +214,17 @@ void upkeep_end_waits(struct store *store)
     upkeep_note_change(store);
 }
 
+/* Expired records count once a pass has made garbage of them. */
+static uint64_t reclaimable_bytes(const struct store *store)
+{
+    uint64_t holes = store->tails[TIER_HOST].holes.units * TAIL_PAGE_SIZE;
+    uint64_t blocks = store->garbage / BLOCK_SIZE_BYTES + holes / BLOCK_SIZE_BYTES +
+                      index_excess_blocks(store, last_urge(store)) +
+                      store->claims[TIER_HOST].blocks;
+
+    return blocks * BLOCK_SIZE_BYTES;
+}
+
 static __attribute__((noinline)) bool work(struct store *store)
 {
     uint64_t budget = MIN(STEP_LEAST_COST + store->appends * COST_PER_APPEND, STEP_MOST_COST);
@@ -228,6 +239,7 @@ static __attribute__((noinline)) bool work(struct store *store)
     store->appends = 0;
     store->wanted = 0;
     upkeep_note_change(store);
+    publish(&store->peer->reclaimable, reclaimable_bytes(store));
     store->timer_ms = next_timer_ms(store);
     store->busy = cost > 0;
     return store->busy;

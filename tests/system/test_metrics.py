@@ -2,14 +2,17 @@
 
 import contextlib
 import http.client
+import json
 import re
 import shutil
+import signal
 import socket
 import subprocess
 
 import pytest
 
 import harness
+from python_package import pykvd
 
 ALERTS = harness.ROOT / "conf" / "alerts.yml"
 needs_promtool = pytest.mark.skipif(not shutil.which("promtool"),
@@ -94,3 +97,52 @@ def test_promtool_accepts_the_metrics_and_the_rules(kvd):
     subprocess.run(["promtool", "check", "metrics"], input=fetch(kvd, "/metrics")[1], text=True,
                    check=True)
     subprocess.run(["promtool", "check", "rules", "--lint-fatal", ALERTS], check=True)
+
+
+def memory_alerts(kvd, tmp_path):
+    """Whether KvdMemoryNearlyFull would fire if the daemon stayed as it is for an hour."""
+    series = [{"series": name, "values": f"{value:.0f}+0x60"}
+              for name, value in samples(kvd).items() if "_seconds" not in name]
+    query = {"expr": 'count(ALERTS{alertname="KvdMemoryNearlyFull", alertstate="firing"})',
+             "eval_time": "1h", "exp_samples": []}
+    plan = tmp_path / "plan.json"
+    plan.write_text(json.dumps({
+        "rule_files": [str(ALERTS)],
+        "tests": [{"interval": "1m", "input_series": series, "promql_expr_test": [query]}]}))
+    result = subprocess.run(["promtool", "test", "rules", plan], capture_output=True, text=True)
+    assert result.returncode == 0 or "got: {} 1E+00" in result.stdout + result.stderr, result
+    return result.returncode != 0
+
+
+@needs_promtool
+@pytest.mark.unsanitized
+def test_the_memory_alert_follows_what_is_available(kvd, tmp_path):
+    with pykvd.Client(kvd.socket) as client:
+        keys = [f"key{i}" for i in range(70_000)]
+        with pytest.raises(pykvd.Error, match="full"):
+            client.put_many(dict.fromkeys(keys, bytes(1000)))
+        assert memory_alerts(kvd, tmp_path)
+
+        client.delete_many(keys[::4])
+        harness.wait_until(lambda: samples(kvd)["kvd_memory_available"] > 12 << 20)
+        assert samples(kvd)["kvd_memory_used"] > 0.9 * (64 << 20)
+        assert not memory_alerts(kvd, tmp_path)
+    assert re.search(rb"^memory_available +\d+ \(1\d\S* MiB\)", kvd.ctl("stats").stdout, re.M)
+
+
+@needs_promtool
+@pytest.mark.unsanitized
+def test_the_memory_alert_leaves_a_node_out_while_it_is_a_cache(make_kvd, tmp_path):
+    settings = tmp_path / "kvd.conf"
+    settings.write_text('when_full = "evict"')
+    port = harness.free_port()
+    kvd = make_kvd({"metrics.listen": f"127.0.0.1:{port}"}, args=["-c", settings])
+    kvd.metrics_address = ("127.0.0.1", port)
+    kvd.bench("-q", "--keys", "80K", "--value-size", 1000, "--duration", 0)
+    assert samples(kvd)["kvd_memory_available"] < 4 << 20
+    assert not memory_alerts(kvd, tmp_path)
+
+    settings.write_text('when_full = "reject"')
+    kvd.signal(signal.SIGHUP)
+    kvd.wait_for_log("reloaded the settings")
+    assert memory_alerts(kvd, tmp_path)
