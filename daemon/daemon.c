@@ -1,11 +1,11 @@
 #include "daemon/daemon.h"
 
-#include <inttypes.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "daemon/allowance.h"
 #include "daemon/base/log.h"
 #include "daemon/base/process.h"
 #include "daemon/base/supervisor.h"
@@ -31,8 +31,7 @@ static const struct service *const services[] = {
     &memcached_service, &metrics_service, &publisher_service, NULL,
 };
 
-/* Beside the clients' descriptors, the loops, listeners and files need some. */
-enum { SPARE_DESCRIPTORS = 256, SERVICE_COUNT = COUNT_OF(services) - 1 };
+enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
 
 #define HEALTH_INTERVAL_NS NS_PER_S
 #define STALL_NS (5 * NS_PER_S)
@@ -43,6 +42,7 @@ struct daemon {
     void *states[COUNT_OF(services)];
     struct settings in_force; /* as at the start, but for what reloads have changed */
     struct settings reloaded;
+    struct allowance allowance;
     uint64_t progress_ns;
 };
 
@@ -112,10 +112,6 @@ static void log_start(const struct service_host *host)
         log_warning("storage.sync does nothing without storage.dir");
     if (settings->storage_dir[0] == '\0')
         log_info("nothing survives a restart; set storage.dir to keep the data");
-    if (process_descriptor_limit() < settings->sessions_max + SPARE_DESCRIPTORS)
-        log_warning("the limit of %" PRIu64 " open files allows fewer clients than sessions.max; "
-                    "raise ulimit -Hn or the unit's LimitNOFILE",
-                    process_descriptor_limit());
 }
 
 /* False if the daemon was told to stop meanwhile. */
@@ -132,6 +128,15 @@ static bool prefault(struct server *server)
         }
     }
     return true;
+}
+
+static bool is_open(const struct daemon *daemon, const struct service *service)
+{
+    for (size_t i = 0; services[i]; i++) {
+        if (services[i] == service)
+            return daemon->states[i] != NULL;
+    }
+    return false;
 }
 
 static enum status start(struct daemon *daemon, struct error *err)
@@ -152,6 +157,8 @@ static enum status start(struct daemon *daemon, struct error *err)
         settings_check_published(host->settings, host->presence.rdma.size > 0, err))
         return err->status;
 
+    daemon->allowance = allowance_measure(host, is_open(daemon, &verbs_service));
+    allowance_apply(&daemon->allowance, host->server, host->settings->sessions_max);
     if (server_start(host->server, err))
         return err->status;
     host->running = true;
@@ -225,6 +232,7 @@ static void reload(struct daemon *daemon)
     server_set_evict(daemon->host.server, settings->when_full == WHEN_FULL_EVICT);
     server_set_session_limits(daemon->host.server, settings->sessions_max,
                               settings->sessions_memory);
+    allowance_apply(&daemon->allowance, daemon->host.server, settings->sessions_max);
     for (size_t i = 0; services[i]; i++) {
         if (daemon->states[i] && services[i]->reload)
             services[i]->reload(daemon->states[i], settings);

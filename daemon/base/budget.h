@@ -21,6 +21,11 @@ static inline bool budget_take(struct budget *budget, uint64_t amount)
     return true;
 }
 
+static inline bool budget_is_spent(const struct budget *budget)
+{
+    return counter_read(budget->used) >= atomic_load(&budget->limit);
+}
+
 static inline void budget_return(struct budget *budget, uint64_t amount)
 {
     uint64_t before = atomic_fetch_sub(budget->used, amount);

@@ -1,11 +1,21 @@
 #include "daemon/base/process.h"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <signal.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include "proto/base/clock.h"
+
+/* For where /proc is not mounted. */
+enum { USUAL_MAPPING_LIMIT = 65530, PROBED_DESCRIPTORS = 4096 };
+
+static _Atomic uint64_t kept_from_buffers;
+static _Atomic uint64_t kept_from_connections;
 
 static sigset_t awaited_signals(void)
 {
@@ -57,6 +67,58 @@ uint64_t process_descriptor_limit(void)
     struct rlimit limit;
 
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : 0;
+}
+
+uint64_t process_count_descriptors(void)
+{
+    DIR *listing = opendir("/proc/self/fd");
+    uint64_t count = 0;
+
+    if (!listing) {
+        for (int fd = 0; fd < PROBED_DESCRIPTORS; fd++)
+            count += fcntl(fd, F_GETFD) >= 0;
+        return count;
+    }
+    for (const struct dirent *entry; (entry = readdir(listing));)
+        count += entry->d_name[0] != '.';
+    closedir(listing);
+    return count;
+}
+
+uint64_t process_mapping_limit(void)
+{
+    int fd = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC);
+    char text[32] = "";
+
+    if (fd < 0)
+        return USUAL_MAPPING_LIMIT;
+    uint64_t limit = read(fd, text, sizeof text - 1) > 0 ? strtoull(text, NULL, 10) : 0;
+    close(fd);
+    return limit > 0 ? limit : USUAL_MAPPING_LIMIT;
+}
+
+void process_keep_descriptors(uint64_t own, uint64_t for_buffers)
+{
+    atomic_store(&kept_from_buffers, own);
+    atomic_store(&kept_from_connections, own + for_buffers);
+}
+
+bool process_may_keep_connection(int fd)
+{
+    return (uint64_t)fd + atomic_load(&kept_from_connections) < process_descriptor_limit();
+}
+
+bool process_may_keep_buffer(int fd)
+{
+    return (uint64_t)fd + atomic_load(&kept_from_buffers) < process_descriptor_limit();
+}
+
+enum status process_out_of_descriptors(struct error *err)
+{
+    return FAIL(err, STATUS_LIMIT,
+                "kvd's clients have all they may of its limit of %" PRIu64 " open files; close "
+                "idle clients, or " PROCESS_DESCRIPTOR_REMEDY,
+                process_descriptor_limit());
 }
 
 int process_wait_signal(uint64_t deadline_ns)

@@ -6,10 +6,11 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/process.h"
 #include "proto/base/clock.h"
 #include "proto/link/stream.h"
 
-enum { ACCEPTS_A_TURN = 16, PAUSE_MS = 100 };
+enum { ACCEPTS_A_TURN = 16, PAUSE_MS = 100, LINGER_MS = 1000 };
 
 enum status listener_bind(const struct sockaddr_storage *address, int *fd, struct error *err)
 {
@@ -45,6 +46,30 @@ static void resume(struct timer *timer)
         loop_set_timer(listener->loop, timer, clock_now_ns() + PAUSE_MS * NS_PER_MS);
 }
 
+static void close_refused(struct timer *timer)
+{
+    struct listener *listener = CONTAINER_OF(timer, struct listener, linger);
+
+    while (listener->refused_count > 0)
+        close(listener->refused[--listener->refused_count]);
+}
+
+static void turn_away(struct listener *listener, int fd, const char *peer)
+{
+    struct error why;
+
+    process_out_of_descriptors(&why);
+    log_warning("refused a client from %s: %s", peer, why.text);
+    listener->refuse(listener, fd, &why);
+    shutdown(fd, SHUT_WR);
+    if (listener->refused_count == LISTENER_MOST_REFUSED) {
+        close(listener->refused[0]);
+        memmove(listener->refused, listener->refused + 1, --listener->refused_count * sizeof fd);
+    }
+    listener->refused[listener->refused_count++] = fd;
+    loop_set_timer(listener->loop, &listener->linger, clock_now_ns() + LINGER_MS * NS_PER_MS);
+}
+
 static void accept_clients(struct watch *watch, uint32_t events)
 {
     struct listener *listener = CONTAINER_OF(watch, struct listener, watch);
@@ -58,7 +83,7 @@ static void accept_clients(struct watch *watch, uint32_t events)
             accept4(watch->fd, (struct sockaddr *)&address, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
         if (fd < 0 && (errno == EMFILE || errno == ENFILE || errno == ENOBUFS || errno == ENOMEM)) {
-            log_warning("cannot accept a client: %m; raise ulimit -n or the unit's LimitNOFILE");
+            log_warning("cannot accept a client: %m; " PROCESS_DESCRIPTOR_REMEDY);
             loop_unwatch(listener->loop, watch);
             loop_set_timer(listener->loop, &listener->pause, clock_now_ns() + PAUSE_MS * NS_PER_MS);
         }
@@ -68,7 +93,10 @@ static void accept_clients(struct watch *watch, uint32_t events)
             stream_tune_socket(fd);
             sockaddr_format(peer, &address);
         }
-        listener->accepted(listener, fd, peer);
+        if (process_may_keep_connection(fd))
+            listener->accepted(listener, fd, peer);
+        else
+            turn_away(listener, fd, peer);
     }
 }
 
@@ -76,6 +104,8 @@ enum status listener_start(struct listener *listener, struct loop *loop, int fd,
 {
     listener->watch = (struct watch){.ready = accept_clients, .fd = fd};
     listener->pause = (struct timer){.fire = resume};
+    listener->linger = (struct timer){.fire = close_refused};
+    listener->refused_count = 0;
     enum status status = loop_watch(loop, &listener->watch, EPOLLIN, err);
     listener->loop = status == STATUS_OK ? loop : NULL;
     if (status != STATUS_OK)
@@ -89,6 +119,8 @@ void listener_stop(struct listener *listener)
         return;
     loop_unwatch(listener->loop, &listener->watch);
     loop_cancel_timer(&listener->pause);
+    loop_cancel_timer(&listener->linger);
+    close_refused(&listener->linger);
     close(listener->watch.fd);
     listener->loop = NULL;
 }

@@ -1,18 +1,101 @@
 #include "daemon/serve/admission.h"
 
+#include "daemon/base/process.h"
 #include "daemon/serve/lane_private.h"
 #include "daemon/serve/server_private.h"
 #include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
 
+/* An RDMA session has its rings, its control buffers, and what the driver maps for its queues. */
+enum { SHM_SESSION_MAPPINGS = 1, RDMA_SESSION_MAPPINGS = 4 };
+
+static bool has_socket(enum transport transport)
+{
+    return transport != TRANSPORT_RDMA;
+}
+
+static uint32_t mappings_of(enum transport transport)
+{
+    return transport == TRANSPORT_SHM    ? SHM_SESSION_MAPPINGS
+           : transport == TRANSPORT_RDMA ? RDMA_SESSION_MAPPINGS
+                                         : 0;
+}
+
+static enum status out_of_places(struct server *server, struct error *err)
+{
+    return FAIL(err, STATUS_LIMIT,
+                "kvd has its sessions.max of %u clients; raise it, or close idle clients",
+                (uint32_t)atomic_load(&server_private(server)->session_places.limit));
+}
+
+enum status admission_out_of_memory(struct error *err)
+{
+    return FAIL(err, STATUS_LIMIT,
+                "kvd's sessions.memory is used up; raise it, or close idle clients");
+}
+
+enum status server_take_mappings(struct server *server, uint32_t count, struct error *err)
+{
+    if (count == 0 || budget_take(&server_private(server)->mappings, count))
+        return STATUS_OK;
+    return FAIL(err, STATUS_LIMIT,
+                "kvd's clients have all the mappings that vm.max_map_count leaves them; raise it "
+                "and reload kvd, or close idle clients");
+}
+
+void server_return_mappings(struct server *server, uint32_t count)
+{
+    budget_return(&server_private(server)->mappings, count);
+}
+
+enum status admission_take_place(struct server *server, enum transport transport, struct error *err)
+{
+    struct server_private *own = server_private(server);
+
+    if (!budget_take(&own->session_places, 1))
+        return out_of_places(server, err);
+    if (has_socket(transport) && !budget_take(&own->socket_sessions, 1)) {
+        process_out_of_descriptors(err);
+        goto return_place;
+    }
+    if (server_take_mappings(server, mappings_of(transport), err) != STATUS_OK)
+        goto return_socket;
+    return STATUS_OK;
+
+return_socket:
+    budget_return(&own->socket_sessions, has_socket(transport));
+return_place:
+    budget_return(&own->session_places, 1);
+    return err->status;
+}
+
+void admission_return_place(struct server *server, enum transport transport)
+{
+    server_return_mappings(server, mappings_of(transport));
+    budget_return(&server_private(server)->socket_sessions, has_socket(transport));
+    budget_return(&server_private(server)->session_places, 1);
+}
+
 bool server_admit(struct server *server)
 {
-    return budget_take(&server_private(server)->session_places, 1);
+    struct error ignored;
+
+    return admission_take_place(server, TRANSPORT_TCP, &ignored) == STATUS_OK;
 }
 
 void server_dismiss(struct server *server)
 {
-    budget_return(&server_private(server)->session_places, 1);
+    admission_return_place(server, TRANSPORT_TCP);
+}
+
+void server_explain_refusal(struct server *server, struct error *err)
+{
+    if (budget_is_spent(&server_private(server)->session_places))
+        out_of_places(server, err);
+    else if (budget_is_spent(&server_private(server)->socket_sessions))
+        process_out_of_descriptors(err);
+    else
+        admission_out_of_memory(err);
 }
 
 bool server_charge(struct server *server, size_t bytes)
@@ -31,11 +114,37 @@ void server_set_session_limits(struct server *server, uint32_t max_sessions, siz
     atomic_store(&server_private(server)->session_memory.limit, memory);
 }
 
+void server_set_process_bounds(struct server *server, const struct process_bounds *bounds)
+{
+    atomic_store(&server_private(server)->most_sockets, bounds->sockets);
+    atomic_store(&server_private(server)->socket_sessions.limit, bounds->socket_sessions);
+    atomic_store(&server_private(server)->mappings.limit, bounds->mappings);
+}
+
 static void unlist(struct session *session)
 {
     server_private(session->server)->handshake_count -= session->own->shaking_hands;
     session->own->shaking_hands = false;
     list_remove(&session->own->listed);
+}
+
+/* With the lock held. Silent connections must not keep out a client that would finish. */
+static void make_way_for(const struct session *session)
+{
+    struct server_private *own = server_private(session->server);
+    uint64_t sockets = counter_read(&own->socket_sessions_used) + own->handshake_count;
+    bool out_of_sockets = has_socket(session->link->transport) && own->handshake_count > 0 &&
+                          sockets >= atomic_load(&own->most_sockets);
+
+    if (!out_of_sockets && own->handshake_count < ADMISSION_MAX_HANDSHAKES)
+        return;
+    struct session *oldest =
+        LIST_FIRST_OF(&own->handshakes, struct session_private, listed)->session;
+    unlist(oldest);
+    atomic_store(&oldest->own->out_of_descriptors,
+                 out_of_sockets && has_socket(oldest->link->transport));
+    session_end_soon(oldest);
+    counter_add_shared(&own->base.counters.sessions_refused, 1);
 }
 
 bool admission_enter(struct session *session)
@@ -44,15 +153,8 @@ bool admission_enter(struct session *session)
 
     pthread_mutex_lock(&server_private(server)->sessions_lock);
     bool welcome = !server_private(server)->refusing;
-    if (welcome && server_private(server)->handshake_count == ADMISSION_MAX_HANDSHAKES) {
-        struct session *oldest =
-            LIST_FIRST_OF(&server_private(server)->handshakes, struct session_private, listed)
-                ->session;
-        unlist(oldest);
-        session_end_soon(oldest);
-        counter_add_shared(&server->counters.sessions_refused, 1);
-    }
     if (welcome) {
+        make_way_for(session);
         list_append(&server_private(server)->handshakes, &session->own->listed);
         session->own->shaking_hands = true;
         server_private(server)->handshake_count++;

@@ -9,6 +9,14 @@ enum { ADMISSION_MAX_HANDSHAKES = 256 };
 /* Lists a new session as an unfinished handshake. False once the server is stopping. */
 bool admission_enter(struct session *session);
 
+/* A session's part of sessions.max, and of the descriptors and mappings that clients may have. */
+enum status admission_take_place(struct server *server, enum transport transport,
+                                 struct error *err);
+void admission_return_place(struct server *server, enum transport transport);
+
+/* Says that sessions.memory is used up, and returns STATUS_LIMIT. */
+enum status admission_out_of_memory(struct error *err);
+
 /* Its handshake is done, or it has ended. */
 void admission_settle(struct session *session);
 void admission_leave(struct session *session);

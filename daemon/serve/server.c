@@ -125,6 +125,9 @@ enum status server_open(const struct server_config *config, struct server **resu
     line_init(&own->line);
     own->session_places.used = &server->counters.sessions;
     own->session_memory.used = &server->counters.sessions_memory;
+    own->socket_sessions.used = &own->socket_sessions_used;
+    own->mappings.used = &own->mappings_used;
+    server_set_process_bounds(server, &(struct process_bounds){UINT64_MAX, UINT64_MAX, UINT64_MAX});
     server_set_session_limits(server, config->max_sessions, config->sessions_memory);
     pthread_mutex_init(&own->sessions_lock, NULL);
     list_init(&own->handshakes);

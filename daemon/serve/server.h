@@ -65,9 +65,16 @@ void server_stop(struct server *server);
 
 void server_close(struct server *server);
 
-/* Any thread. Takes or returns one of sessions.max places. */
+/* Any thread. Takes or returns the place of a front's client, which has a socket. */
 bool server_admit(struct server *server);
 void server_dismiss(struct server *server);
+
+/* Any thread. Names the limit that has kept such a client out, and the remedy. */
+void server_explain_refusal(struct server *server, struct error *err);
+
+/* Any thread. Takes or returns some of the mappings that clients may have. */
+enum status server_take_mappings(struct server *server, uint32_t count, struct error *err);
+void server_return_mappings(struct server *server, uint32_t count);
 
 /* Any thread. Takes or returns bytes of sessions.memory. */
 bool server_charge(struct server *server, size_t bytes);
@@ -82,3 +89,12 @@ bool server_made_progress(struct server *server);
 /* The main thread, while the server runs: what a reload may change. */
 void server_set_evict(struct server *server, bool evict);
 void server_set_session_limits(struct server *server, uint32_t max_sessions, size_t memory);
+
+/* What the process's limits leave for clients. There are no such bounds until they are set. */
+struct process_bounds {
+    uint64_t sockets;         /* of sessions and unfinished handshakes together */
+    uint64_t socket_sessions; /* fewer, so that a client can still be told why it is refused */
+    uint64_t mappings;
+};
+
+void server_set_process_bounds(struct server *server, const struct process_bounds *bounds);

@@ -21,6 +21,11 @@ struct server_private {
     struct line line;
     struct budget session_places;
     struct budget session_memory;
+    struct budget socket_sessions;
+    struct budget mappings;
+    _Atomic uint64_t socket_sessions_used;
+    _Atomic uint64_t mappings_used;
+    _Atomic uint64_t most_sockets;
 
     /* admission.c keeps these, under the lock. */
     pthread_mutex_t sessions_lock;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/process.h"
 #include "daemon/serve/admission.h"
 #include "daemon/serve/greeting.h"
 #include "daemon/serve/lane_private.h"
@@ -12,12 +13,6 @@
 #include "proto/base/clock.h"
 
 enum { HANDSHAKE_LIMIT_S = 10 };
-
-static enum status out_of_session_memory(struct error *err)
-{
-    return FAIL(err, STATUS_LIMIT,
-                "kvd's sessions.memory is used up; raise it, or close idle clients");
-}
 
 static void count_session(struct session *session, int64_t change)
 {
@@ -78,7 +73,7 @@ void session_end(struct session *session, const char *reason)
     admission_leave(session);
     if (session->own->admitted) {
         count_session(session, -1);
-        server_dismiss(session->server);
+        admission_return_place(session->server, session->link->transport);
     }
     session->link->stop(session);
     for (uint32_t i = 0; i < session->server->config.workers; i++)
@@ -87,10 +82,26 @@ void session_end(struct session *session, const char *reason)
     session_release(session);
 }
 
+static void send_message(struct session *session, const struct control *message)
+{
+    uint8_t buffer[WIRE_MAX_CONTROL];
+
+    if (session->state != SESSION_ENDED && session->link->send_control &&
+        !session->link->send_control(session, control_encode(buffer, message)))
+        session_end(session, "it does not read its messages");
+}
+
 static void end_now(struct job *job)
 {
     struct session *session = CONTAINER_OF(job, struct session_private, end_job)->session;
 
+    if (atomic_load(&session->own->out_of_descriptors)) {
+        struct control refusal = {.type = CONTROL_REFUSAL};
+
+        process_out_of_descriptors(&refusal.refusal);
+        log_warning("refused a client from %s: %s", session->peer, refusal.refusal.text);
+        send_message(session, &refusal);
+    }
     session_end(session, "the server ended it");
     session_release(session);
 }
@@ -149,15 +160,6 @@ enum status session_start(struct session *session, struct server *server,
     return STATUS_OK;
 }
 
-static void send_message(struct session *session, const struct control *message)
-{
-    uint8_t buffer[WIRE_MAX_CONTROL];
-
-    if (session->state != SESSION_ENDED && session->link->send_control &&
-        !session->link->send_control(session, control_encode(buffer, message)))
-        session_end(session, "it does not read its messages");
-}
-
 static void refuse_lane(struct session *session, uint32_t worker, const struct error *refusal)
 {
     log_warning("refused %s a lane: %s", session->peer, refusal->text);
@@ -194,7 +196,7 @@ static enum status open_lane(struct session *session, const struct lane_request 
     struct rings rings = {0};
     size_t charge = admission_grant_rings(session, request->reply_bytes, &rings);
     if (charge == 0)
-        return out_of_session_memory(err);
+        return admission_out_of_memory(err);
 
     struct lane_private *lane = aligned_alloc(CACHE_LINE, sizeof *lane);
     if (!lane) {
@@ -216,7 +218,7 @@ static enum status open_lane(struct session *session, const struct lane_request 
 static enum status settle(struct session *session, struct error *err)
 {
     if (!server_charge(session->server, session->own->owed))
-        return out_of_session_memory(err);
+        return admission_out_of_memory(err);
     session->own->charge = session->own->owed;
     session->state = SESSION_OPEN;
     loop_cancel_timer(&session->own->deadline);
@@ -226,11 +228,9 @@ static enum status settle(struct session *session, struct error *err)
 
 static enum status admit(struct session *session, struct error *err)
 {
-    session->own->admitted = server_admit(session->server);
-    if (!session->own->admitted)
-        return FAIL(err, STATUS_LIMIT,
-                    "kvd has its sessions.max of %u clients; raise it, or close idle clients",
-                    (uint32_t)atomic_load(&server_private(session->server)->session_places.limit));
+    if (admission_take_place(session->server, session->link->transport, err) != STATUS_OK)
+        return err->status;
+    session->own->admitted = true;
     count_session(session, 1);
     return settle(session, err);
 }

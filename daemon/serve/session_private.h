@@ -21,6 +21,7 @@ struct session_private {
     struct job end_job;
     struct job destroy_job;
     atomic_uint references;
+    atomic_bool out_of_descriptors; /* why its handshake has had to make way */
 
     struct lane *lanes[];
 };

@@ -73,6 +73,8 @@ enum status shm_receive(int socket, uint8_t buffer[WIRE_MAX_CONTROL], struct byt
         return socket_failed(err);
     if (header.msg_controllen >= CMSG_LEN(sizeof *fd) && passed.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, passed.space + CMSG_LEN(0), sizeof *fd);
+    else if (header.msg_flags & MSG_CTRUNC)
+        *fd = SHM_FD_LOST;
     if (size == 0) {
         if (*fd >= 0)
             close(*fd);

@@ -20,6 +20,8 @@ enum shm_type {
 
 enum {
     SHM_MAX_SHARES = 1024, /* a share's key is below this, and its addresses count from 0 */
+    /* A client touches this much of a buffer before it shares it, to spare the workers faults. */
+    SHM_TOUCHED_BYTES = 64 << 20,
     SHM_SIGNALS_SIZE = 4096,
     SHM_LANE_SIZE = SHM_SIGNALS_SIZE + WIRE_MAX_REQUEST_RING + WIRE_MAX_REPLY_RING
 };
@@ -33,6 +35,9 @@ void shm_decode_export(struct decoder *in, struct gpu_export *exported);
 /* Sends a message, with a descriptor unless that is -1. STATUS_AGAIN if the socket is full. */
 enum status shm_send(int socket, struct bytes message, int fd, struct error *err);
 
-/* Receives one, or returns STATUS_AGAIN. On STATUS_OK the caller closes *fd unless it is -1. */
+enum { SHM_FD_LOST = -2 }; /* one was sent, and this process had no number free for it */
+
+/* Receives one, or returns STATUS_AGAIN. On STATUS_OK the caller closes *fd unless it is negative.
+ */
 enum status shm_receive(int socket, uint8_t buffer[WIRE_MAX_CONTROL], struct bytes *message,
                         int *fd, struct error *err);

@@ -23,17 +23,29 @@ static struct front_worker *least_busy_worker(const struct front *front)
     return best;
 }
 
-void front_adopt(struct front *front, int fd, const char *peer, const char *listen_address)
+static void send_refusal(struct front *front, int fd)
 {
-    if (front_connection_open(least_busy_worker(front), fd, peer, listen_address))
-        return;
-    log_warning("refused the %s client %s: there is no room for another session; raise "
-                "sessions.max or sessions.memory",
-                front->config.name, peer);
     front->refusals++;
     counter_add_shared(&front->server->counters.sessions_refused, 1);
     send(fd, front->config.refusal, strlen(front->config.refusal), MSG_NOSIGNAL);
+}
+
+void front_adopt(struct front *front, int fd, const char *peer, const char *listen_address)
+{
+    struct error why;
+
+    if (front_connection_open(least_busy_worker(front), fd, peer, listen_address))
+        return;
+    server_explain_refusal(front->server, &why);
+    log_warning("refused the %s client %s: %s", front->config.name, peer, why.text);
+    send_refusal(front, fd);
     close(fd);
+}
+
+static void refuse_client(struct listener *listener, int fd, const struct error *why)
+{
+    (void)why; /* clients know their protocol's own words, and the log has these */
+    send_refusal(CONTAINER_OF(listener, struct front_port, listener)->front, fd);
 }
 
 static void take_client(struct listener *listener, int fd, const char *peer)
@@ -127,6 +139,7 @@ static enum status open_ports(struct front *front, const struct socket_addresses
 
         port->front = front;
         port->listener.accepted = take_client;
+        port->listener.refuse = refuse_client;
         sockaddr_format(port->address, address);
 
         enum status status = listener_bind(address, &fd, err);

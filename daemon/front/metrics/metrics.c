@@ -8,8 +8,8 @@
 #include "daemon/front/metrics/exposition.h"
 #include "daemon/link/listener.h"
 
-/* For each address. One peer cannot take every connection from the others. */
-enum { MAX_CONNECTIONS = 64, MAX_CONNECTIONS_OF_PEER = 16, IDLE_TIMEOUT_S = 10 };
+/* One peer cannot take every connection from the others. */
+enum { MAX_CONNECTIONS_OF_PEER = 16, IDLE_TIMEOUT_S = 10 };
 
 struct site {
     int fd; /* until the HTTP library takes it, and then -1 */
@@ -138,7 +138,7 @@ static enum status metrics_start(void *state, struct error *err)
         site->http = MHD_start_daemon(
             MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics->host,
             MHD_OPTION_LISTEN_SOCKET, site->fd,
-            MHD_OPTION_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS,
+            MHD_OPTION_CONNECTION_LIMIT, (unsigned)METRICS_MAX_CONNECTIONS,
             MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS_OF_PEER,
             MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
             MHD_OPTION_END);

@@ -3,4 +3,6 @@
 
 #include "daemon/serve/service.h"
 
+enum { METRICS_MAX_CONNECTIONS = 64 }; /* for each address */
+
 extern const struct service metrics_service;

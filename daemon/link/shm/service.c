@@ -12,6 +12,7 @@
 #include "daemon/link/shm/service.h"
 #include "daemon/link/shm/session.h"
 #include "proto/base/text.h"
+#include "proto/link/shm.h"
 
 enum { LOCK_TRIES = 8 };
 
@@ -28,6 +29,17 @@ static void accepted(struct listener *listener, int fd, const char *peer)
 {
     (void)peer;
     shm_session_start(CONTAINER_OF(listener, struct shm_service, listener)->server, fd);
+}
+
+static void refuse(struct listener *listener, int fd, const struct error *why)
+{
+    struct server *server = CONTAINER_OF(listener, struct shm_service, listener)->server;
+    struct control refusal = {.type = CONTROL_REFUSAL, .refusal = *why};
+    uint8_t buffer[WIRE_MAX_CONTROL];
+    struct error ignored;
+
+    counter_add_shared(&server->counters.sessions_refused, 1);
+    shm_send(fd, control_encode(buffer, &refusal), -1, &ignored);
 }
 
 /* Whoever holds this lock owns the socket's path, so two that start at once cannot both take it. */
@@ -120,6 +132,7 @@ static enum status open_service(struct service_host *host, void **state, struct 
 
     service->server = host->server;
     service->listener.accepted = accepted;
+    service->listener.refuse = refuse;
     service->address.sun_family = AF_UNIX;
     service->lock_fd = -1;
     snprintf(service->address.sun_path, sizeof service->address.sun_path, "%s", path);

@@ -5,15 +5,16 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/process.h"
 #include "daemon/bulk/pinning.h"
 #include "daemon/serve/server.h"
 #include "proto/link/shm.h"
 
-/* Over all sessions, so that clients cannot use up the daemon's mappings or its addresses. */
+/* Over all sessions, so that buffers leave mappings for new sessions, and addresses for kvd. */
 enum { MOST_MAPPINGS = 32768 };
 #define MOST_MAPPED_BYTES (UINT64_C(1) << 45)
 
-enum { POPULATED_BYTES = 64 << 20 }; /* of each buffer: faults that the workers are spared */
+enum { LEAST_PAGE_SIZE = 4096 };
 enum { LIVE = 1, USER = 2 };
 
 static atomic_uint mappings;
@@ -69,23 +70,45 @@ static void unmap(struct mapping *mapping)
     mapping->region = (struct region){.fd = -1};
     atomic_fetch_sub(&mappings, 1);
     atomic_fetch_sub(&mapped_bytes, mapping->size);
+    server_return_mappings(mapping->shares->server, 1);
+}
+
+/* Only pages that the client has made: one that kvd made would count against kvd's cgroup. */
+static void map_touched_pages(const struct region *region)
+{
+    size_t page_size = (size_t)sysconf(_SC_PAGESIZE);
+    size_t pages = ROUND_UP(MIN(region->size, (size_t)SHM_TOUCHED_BYTES), page_size) / page_size;
+    uint8_t resident[SHM_TOUCHED_BYTES / LEAST_PAGE_SIZE];
+    size_t count = 0;
+
+    if (mincore(pointer_to(region->address), pages * page_size, resident) != 0)
+        return;
+    while (count < pages && (resident[count] & 1))
+        count++;
+    madvise(pointer_to(region->address), count * page_size, MADV_POPULATE_WRITE);
 }
 
 static enum status map(struct mapping *mapping, struct error *err)
 {
     struct server *server = mapping->shares->server;
+
+    if (mapping->request == SHM_SHARE_HOST && mapping->fd == SHM_FD_LOST)
+        return process_out_of_descriptors(err);
+    enum status status = server_take_mappings(server, 1, err);
+    if (status != STATUS_OK)
+        return status;
+
     bool too_many = atomic_fetch_add(&mappings, 1) >= MOST_MAPPINGS;
     bool too_much =
         atomic_fetch_add(&mapped_bytes, mapping->size) + mapping->size > MOST_MAPPED_BYTES;
-    enum status status;
-
     if (too_many || too_much) {
-        status = FAIL(err, STATUS_LIMIT, "clients have shared too many buffers");
+        status = FAIL(err, STATUS_LIMIT,
+                      "clients have shared %s; have them free buffers that they no longer use",
+                      too_many ? "too many buffers" : "too much memory");
     } else if (mapping->request == SHM_SHARE_HOST) {
         status = region_map_shared(&mapping->region, mapping->fd, mapping->size, err);
         if (status == STATUS_OK)
-            madvise(pointer_to(mapping->region.address),
-                    MIN(mapping->size, (size_t)POPULATED_BYTES), MADV_POPULATE_WRITE);
+            map_touched_pages(&mapping->region);
         if (status == STATUS_OK && server->device_memory.gpu)
             mapping->pinning = pinning_open(&mapping->region, &server->slow);
     } else {
@@ -193,6 +216,11 @@ enum status shares_take_message(struct shares *shares, struct bytes message, int
         if (fd >= 0)
             close(fd);
         return status;
+    }
+    /* It waits here for the slow loop, and clients could queue any number. */
+    if (fd >= 0 && !process_may_keep_buffer(fd)) {
+        close(fd);
+        fd = SHM_FD_LOST;
     }
     mapping->fd = fd;
     atomic_store(&mapping->busy, true);

@@ -4,6 +4,8 @@
 #include "daemon/link/listener.h"
 #include "daemon/link/tcp/service.h"
 #include "daemon/link/tcp/session.h"
+#include "proto/wire/control.h"
+#include "proto/wire/frame.h"
 
 struct tcp_port {
     struct listener listener;
@@ -24,6 +26,19 @@ static void accepted(struct listener *listener, int fd, const char *peer)
     tcp_session_start(server->workers[service->next_home++ % server->config.workers], fd, peer);
 }
 
+static void refuse(struct listener *listener, int fd, const struct error *why)
+{
+    struct server *server = CONTAINER_OF(listener, struct tcp_port, listener)->service->server;
+    struct control refusal = {.type = CONTROL_REFUSAL, .refusal = *why};
+    uint8_t frame[FRAME_HEADER_SIZE + WIRE_MAX_CONTROL];
+    size_t size = FRAME_HEADER_SIZE + control_encode(frame + FRAME_HEADER_SIZE, &refusal).size;
+
+    counter_add_shared(&server->counters.sessions_refused, 1);
+    frame_write_header(frame,
+                       &(struct frame_header){.size = (uint16_t)size, .kind = FRAME_CONTROL});
+    send(fd, frame, size, MSG_NOSIGNAL);
+}
+
 static void stop_listeners(void *state)
 {
     struct tcp_service *service = state;
@@ -38,7 +53,8 @@ static enum status open_port(struct tcp_service *service, struct tcp_port *port,
     char name[ENDPOINT_TEXT_SIZE];
     int fd;
 
-    *port = (struct tcp_port){.listener.accepted = accepted, .service = service};
+    *port =
+        (struct tcp_port){.listener = {.accepted = accepted, .refuse = refuse}, .service = service};
     enum status status = listener_bind(address, &fd, err);
     if (status == STATUS_OK)
         status = listener_start(&port->listener, &service->server->control, fd, err);

@@ -4,6 +4,7 @@
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -186,6 +187,9 @@ static enum status offer(struct shm_link *shm, const struct region *region, stru
     encode_u64(&out, region->size);
     if (region->gpu)
         shm_encode_export(&out, &exported);
+    else
+        madvise(pointer_to(region->address), MIN(region->size, (size_t)SHM_TOUCHED_BYTES),
+                MADV_POPULATE_WRITE);
     enum status status = ask(shm, &out, region->fd, err);
     if (status != STATUS_OK)
         return status;
@@ -204,7 +208,9 @@ static enum status share(struct link *link, const struct region *region, struct 
     if (*state != KEY_REFUSED)
         return *state == KEY_SHARED ? STATUS_OK : STATUS_PENDING;
     *state = KEY_FREE;
-    return FAIL(err, STATUS_LIMIT, "kvd could not map a buffer of ours; its log says why");
+    return FAIL(err, STATUS_LIMIT,
+                "kvd could not map a buffer of ours, as at its limit of open files or of mappings; "
+                "its log says why");
 }
 
 static enum status unshare_buffer(struct link *link, struct share *share)
