@@ -121,11 +121,24 @@ void extent_free_run_lists(struct store *store)
         free(CONTAINER_OF(node, struct run_list, link));
 }
 
+/* The arena hears only of whole blocks, so pinning a short value mostly writes nothing shared. */
+static void count_pinned(struct store *store, const struct extent *extent, int64_t sign)
+{
+    size_t description = extent->tier == TIER_HOST ? sizeof *extent : 0;
+    int64_t bytes = sign * (int64_t)(ROUND_UP((size_t)extent->size, TAIL_PAGE_SIZE) + description);
+    int64_t *pinned = &store->pinned_bytes[extent->tier];
+    int64_t blocks = (*pinned + bytes) / BLOCK_SIZE_BYTES - *pinned / BLOCK_SIZE_BYTES;
+
+    *pinned += bytes;
+    if (blocks != 0)
+        atomic_fetch_add(&store->pool->arenas[extent->tier].pinned, (uint64_t)blocks);
+}
+
 void store_pin(struct store *store, struct extent *extent)
 {
     store->stats.pins++;
-    if (extent->pins++ == extent->reader_pins && extent->run_count > 0)
-        atomic_fetch_add(&store->pool->arenas[extent->tier].pinned, extent_body_blocks(extent));
+    if (extent->pins++ == extent->reader_pins)
+        count_pinned(store, extent, 1);
 }
 
 static void drop_pin(struct store *store, struct extent *extent)
@@ -140,8 +153,8 @@ static void drop_pin(struct store *store, struct extent *extent)
 void store_unpin(struct store *store, struct extent *extent)
 {
     ASSERT(extent->pins > extent->reader_pins);
-    if (extent->pins - 1 == extent->reader_pins && extent->run_count > 0)
-        atomic_fetch_sub(&store->pool->arenas[extent->tier].pinned, extent_body_blocks(extent));
+    if (extent->pins - 1 == extent->reader_pins)
+        count_pinned(store, extent, -1);
     drop_pin(store, extent);
 }
 

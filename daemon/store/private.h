@@ -138,6 +138,7 @@ struct store {
     struct list dead_run_lists; /* whose blocks upkeep has yet to give back */
     struct block_run *scratch_runs;
     uint64_t body_blocks[TIERS];
+    int64_t pinned_bytes[TIERS]; /* its part of the arena's `pinned` */
     struct claim claims[TIERS];
     struct packing packing;
     struct tails tails[TIERS];

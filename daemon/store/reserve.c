@@ -118,6 +118,13 @@ bool store_may_wait_for(const struct store *store, uint32_t size)
                                  fits_beside(store, TIER_DEVICE, size, 0)));
 }
 
+/* Values under way cannot be evicted, so together they must leave room for their own records. */
+static bool would_crowd_out_keys(const struct store *store, uint32_t size)
+{
+    return store->hot.evict && fits_beside(store, TIER_HOST, size, 0) &&
+           !could_fit(store, TIER_HOST, size);
+}
+
 enum hope { HOPE_NONE, HOPE_IN_EXPIRY, HOPE_GOOD };
 
 /*
@@ -192,7 +199,7 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
         return STATUS_TOO_LARGE;
     if (suits_device)
         status = allocate(store, TIER_DEVICE, size, extent);
-    if (status == STATUS_AGAIN)
+    if (status == STATUS_AGAIN && !would_crowd_out_keys(store, size))
         status = allocate(store, TIER_HOST, size, extent);
     if (status == STATUS_AGAIN)
         return suits_device ? wait_for_either(store, size) : wait_for(store, TIER_HOST, size);

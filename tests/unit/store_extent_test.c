@@ -320,6 +320,27 @@ static void large_values_go_to_the_device_until_it_is_full(void **state __attrib
     rig_close(&rig);
 }
 
+static void values_under_way_leave_a_cache_room_for_keys(void **state __attribute__((unused)))
+{
+    static const uint32_t sizes[] = {5000, 60000, 64 << 10, 300000};
+    static struct extent *extents[2048];
+
+    for (size_t i = 0; i < COUNT_OF(sizes); i++) {
+        struct rig rig;
+        uint64_t count = 0;
+
+        rig_open(&rig, (struct rig_config){.size = 8 * MIB, .partitions = 2, .evict = true});
+        while (rig_reserve(&rig, 0, sizes[i], &extents[count]) == STATUS_OK)
+            assert_true(++count < COUNT_OF(extents));
+        assert_true(count * sizes[i] > 5 * MIB);
+        for (uint64_t key = 0; key < 2000; key++)
+            assert_int_equal(rig_put(&rig, key, 1000), STATUS_OK);
+        while (count > 0)
+            store_unpin(rig_store(&rig, 0), extents[--count]);
+        rig_close(&rig);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -327,6 +348,7 @@ int main(void)
         cmocka_unit_test(a_gibibyte_lies_in_few_runs_again_and_again),
         cmocka_unit_test(little_is_wasted_at_any_size),
         cmocka_unit_test(scattered_holes_serve_any_other_size),
+        cmocka_unit_test(values_under_way_leave_a_cache_room_for_keys),
         cmocka_unit_test(a_pinned_value_stays_put_through_packing_and_delete),
         cmocka_unit_test(one_partition_takes_nearly_the_whole_budget_from_the_others),
         cmocka_unit_test(a_write_waits_for_memory_that_only_the_disk_holds),
