@@ -37,9 +37,10 @@ struct arena_node {
 
 struct arena {
     _Alignas(CACHE_LINE) pthread_mutex_t lock;
-    _Atomic int64_t available; /* free, not claimed and not withheld; below 0 while that is owed */
-    _Atomic uint64_t pinned;   /* in extents that no eviction can free now */
-    _Atomic uint64_t leaving;  /* bytes that come free by themselves, after the disk or upkeep */
+    _Atomic int64_t available;  /* free, not claimed and not withheld; below 0 while that is owed */
+    _Atomic uint64_t pinned;    /* in extents that no eviction can free now */
+    _Atomic uint64_t leaving;   /* bytes that come free by themselves, after the disk or upkeep */
+    _Atomic uint32_t gatherers; /* the partitions that keep blocks for a large value that waits */
 
     _Alignas(CACHE_LINE) uint64_t first; /* the blocks below are not the arena's */
     uint64_t end;

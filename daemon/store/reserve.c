@@ -8,11 +8,19 @@ enum {
     BESIDE_BODY = 2 /* the most blocks that a tail and a description take */
 };
 
+/* Its blocks have been given back, or have become a value's. */
+static void end_claim(struct store *store, enum tier tier)
+{
+    if (store->claims[tier].target > 0)
+        atomic_fetch_sub(&store->pool->arenas[tier].gatherers, 1);
+    store->claims[tier] = (struct claim){0};
+}
+
 void reserve_drop_claim(struct store *store, enum tier tier)
 {
     if (store->claims[tier].blocks > 0)
         arena_unclaim(&store->pool->arenas[tier], store->claims[tier].blocks);
-    store->claims[tier] = (struct claim){0};
+    end_claim(store, tier);
 }
 
 /* The largest value that waits keeps what is freed for it, or smaller ones would starve it. */
@@ -22,10 +30,12 @@ static void renew_claim(struct store *store, enum tier tier, uint32_t blocks, bo
 
     if (blocks < MAX(claim->target, 2))
         return;
+    if (claim->target == 0) {
+        claim->since_ms = store->now_ms;
+        atomic_fetch_add(&store->pool->arenas[tier].gatherers, 1);
+    }
     if (gather)
         claim->blocks += arena_claim(&store->pool->arenas[tier], 1, blocks - claim->blocks);
-    if (claim->target == 0)
-        claim->since_ms = store->now_ms;
     claim->target = blocks;
     claim->lapses_ms = store->now_ms + CLAIM_PATIENCE_MS;
 }
@@ -47,7 +57,7 @@ static enum status allocate_body(struct store *store, struct extent *extent)
     if (claimed + arena_claim(arena, blocks - claimed, blocks - claimed) < blocks)
         return STATUS_AGAIN;
     if (blocks >= store->claims[extent->tier].target)
-        store->claims[extent->tier] = (struct claim){0};
+        end_claim(store, extent->tier);
 
     struct block_run *taken = store->scratch_runs;
     uint32_t count = pool_take(store->pool, extent->tier, store->config.partition, blocks, taken);

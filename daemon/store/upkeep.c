@@ -116,6 +116,9 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
         store->wanted |= 1U << tier;
     if (own > 0 || asked || arena_leaving(&store->pool->arenas[tier]) > 0)
         return STATUS_AGAIN;
+    /* Large values that can gather no more give up what they have, which serves a small write. */
+    if (store->hot.evict && blocks == 1 && atomic_load(&store->pool->arenas[tier].gatherers) > 0)
+        return STATUS_AGAIN;
     /* A peer may have freed its last just before its offer was read. */
     return arena_available(&store->pool->arenas[tier]) >= blocks ? STATUS_AGAIN : STATUS_FULL;
 }

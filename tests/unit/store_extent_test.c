@@ -341,6 +341,29 @@ static void values_under_way_leave_a_cache_room_for_keys(void **state __attribut
     }
 }
 
+static void a_caches_small_write_waits_for_gathered_memory(void **state __attribute__((unused)))
+{
+    struct extent *read, *wanted;
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 16 * MIB, .partitions = 2, .evict = true});
+    assert_int_equal(rig_put(&rig, 0, 8 * MIB), STATUS_OK);
+    assert_int_equal(store_reserve(rig.stores[0], 12 * MIB, &wanted), STATUS_AGAIN);
+    /* A get begins, so evicting the value frees nothing, and all the rest has been gathered. */
+    store_pin(rig.stores[0], read = extent_of(&rig, 0));
+    assert_int_equal(rig_delete(&rig, 0), STATUS_OK);
+    rig_settle(&rig);
+
+    struct lookup lookup = rig_lookup(&rig, 1);
+    struct item item = {.value = (const uint8_t *)"v", .size = 1};
+    assert_int_equal(store_put(rig.stores[1], &lookup, (struct store_rules){0}, &item),
+                     STATUS_AGAIN);
+    assert_int_equal(store_reserve(rig.stores[0], 12 * MIB, &wanted), STATUS_FULL);
+    assert_int_equal(rig_put(&rig, 1, 1), STATUS_OK);
+    store_unpin(rig.stores[0], read);
+    rig_close(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -349,6 +372,7 @@ int main(void)
         cmocka_unit_test(little_is_wasted_at_any_size),
         cmocka_unit_test(scattered_holes_serve_any_other_size),
         cmocka_unit_test(values_under_way_leave_a_cache_room_for_keys),
+        cmocka_unit_test(a_caches_small_write_waits_for_gathered_memory),
         cmocka_unit_test(a_pinned_value_stays_put_through_packing_and_delete),
         cmocka_unit_test(one_partition_takes_nearly_the_whole_budget_from_the_others),
         cmocka_unit_test(a_write_waits_for_memory_that_only_the_disk_holds),
