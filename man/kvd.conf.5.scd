@@ -148,6 +148,10 @@ Each is shown with its default, if it has one.
 *memcached.max_value* = 1M
 	The largest value that the memcached protocol stores. Takes 1 to 1G.
 
+*memcached.allow_anonymous* = false
+	Whether the memcached protocol may listen beyond loopback. It opens no other
+	link. Takes true, false.
+
 *metrics.listen*
 	The addresses for /metrics and /healthz, each as HOST:PORT. Takes up to 8.
 
@@ -156,8 +160,8 @@ Each is shown with its default, if it has one.
 - *memory* must be at least 1M for each worker.
 - *listen* beyond loopback needs *auth.secret_file* or *auth.allow_anonymous*. So
   does a node that publishes an RDMA device in a registry.
-- *memcached.listen* beyond loopback needs *auth.allow_anonymous*, and is refused
-  on a member of a larger cluster.
+- *memcached.listen* beyond loopback needs *memcached.allow_anonymous* or
+  *auth.allow_anonymous*. It is refused on a member of a larger cluster.
 - *cluster.members* must include *cluster.node*. Several members need
   *registry.servers*, and each needs *listen* or an RDMA device.
 

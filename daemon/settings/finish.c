@@ -120,10 +120,11 @@ static enum status check_exposure(struct settings *settings, struct error *err)
 
     if (!settings_allow_network(settings) && beyond_loopback(&settings->listen, address))
         return REFUSE(settings, listen, err, "%s is beyond loopback; " NETWORK_REMEDY, address);
-    if (!settings->auth_allow_anonymous && beyond_loopback(&settings->memcached_listen, address))
+    if (!settings->memcached_allow_anonymous && !settings->auth_allow_anonymous &&
+        beyond_loopback(&settings->memcached_listen, address))
         return REFUSE(settings, memcached_listen, err,
                       "%s is beyond loopback, and this protocol has no authentication; listen on "
-                      "127.0.0.1, or set auth.allow_anonymous = true",
+                      "127.0.0.1, or set memcached.allow_anonymous = true",
                       address);
     return STATUS_OK;
 }

@@ -88,6 +88,8 @@
       "The addresses for clients of the memcached protocol, each as HOST:PORT.") \
     X(memcached_max_value,  "memcached.max_value",  size,      "1M",      "1..1G",       FIXED, \
       "The largest value that the memcached protocol stores.") \
+    X(memcached_allow_anonymous, "memcached.allow_anonymous", flag, "false", "",         FIXED, \
+      "Whether the memcached protocol may listen beyond loopback. It opens no other link.") \
     X(metrics_listen,       "metrics.listen",       endpoints, "",        "0",           FIXED, \
       "The addresses for /metrics and /healthz, each as HOST:PORT.")
 /* clang-format on */
@@ -182,8 +184,7 @@ enum status settings_load(struct settings *settings, const struct settings_sourc
 enum status settings_check_published(const struct settings *settings, bool with_rdma,
                                      struct error *err);
 
-/* Whether clients beyond loopback may be served: there is a secret, or anonymous ones are let in.
- */
+/* Whether kvd's own clients may be served beyond loopback. */
 static inline bool settings_allow_network(const struct settings *settings)
 {
     return settings->secret.present || settings->auth_allow_anonymous;

@@ -82,8 +82,17 @@ def test_loopback_needs_nothing():
 
 
 def test_a_secret_does_not_open_the_memcached_protocol(secret):
-    assert "no authentication" in check("memcached.listen=0.0.0.0:11211", secret, status=2)
+    said = check("memcached.listen=0.0.0.0:11211", secret, status=2)
+    assert "no authentication" in said and "set memcached.allow_anonymous = true" in said
+    check("memcached.listen=0.0.0.0:11211", "memcached.allow_anonymous=true")
     check("memcached.listen=0.0.0.0:11211", "auth.allow_anonymous=true")
+
+
+def test_opening_the_memcached_protocol_opens_no_other_link(make_kvd, secret):
+    assert "auth.secret_file" in check("listen=0.0.0.0", "memcached.allow_anonymous=true", status=2)
+    kvd = make_kvd({"listen": harness.free_endpoint(), "memcached.allow_anonymous": True,
+                    "memcached.listen": harness.free_endpoint()}, args=["-o", secret])
+    assert b"secret" in harness.kvctl(kvd.tcp, "ping", status=3).stderr
 
 
 @pytest.mark.parametrize("options, said", [
