@@ -1,10 +1,6 @@
 #include "daemon/settings/table.h"
 
-#include <ctype.h>
-
 #include "proto/base/text.h"
-
-enum { MAX_COMPARED = 64 };
 
 const struct setting setting_table[SETTING_COUNT] = {
 #define AS_ROW(field, name, kind, initial, range, reload, help)                                    \
@@ -31,53 +27,21 @@ const struct setting *setting_in_group(const char *group)
     return NULL;
 }
 
-/* Levenshtein's distance, whatever the case of typed. */
-static size_t edit_distance(const char *typed, const char *name, size_t name_length)
-{
-    size_t costs[MAX_COMPARED + 1];
-
-    for (size_t j = 0; j <= MAX_COMPARED; j++)
-        costs[j] = j;
-    for (size_t i = 0; typed[i] && i < MAX_COMPARED; i++) {
-        size_t diagonal = costs[0]++;
-        for (size_t j = 1; j <= name_length; j++) {
-            size_t replaced = diagonal + (tolower((uint8_t)typed[i]) != name[j - 1]);
-            diagonal = costs[j];
-            costs[j] = MIN(replaced, MIN(costs[j], costs[j - 1]) + 1);
-        }
-    }
-    return costs[name_length];
-}
-
-/* A name's last part counts too, so that one in the wrong group, or in none, finds its home. */
-static size_t distance_to(const char *typed, const char *name)
-{
-    const char *dot = strchr(name, '.');
-    const char *leaf = dot ? dot + 1 : name;
-    const char *typed_leaf = strrchr(typed, '.') ? strrchr(typed, '.') + 1 : typed;
-    size_t whole = edit_distance(typed, name, strlen(name));
-    size_t by_leaf = edit_distance(typed_leaf, leaf, strlen(leaf)) + 2;
-
-    return MIN(whole, by_leaf);
-}
-
 const struct setting *setting_find(const char *name, struct error *err)
 {
-    const struct setting *nearest = setting_in_group(name);
-    size_t least = nearest ? 0 : SIZE_MAX;
-
     for (const struct setting *row = setting_table; row < setting_table + SETTING_COUNT; row++) {
         if (strcmp(row->name, name) == 0)
             return row;
-        size_t distance = distance_to(name, row->name);
-        if (distance < least) {
-            least = distance;
-            nearest = row;
-        }
     }
-    error_set(err, STATUS_INVALID,
-              "unknown setting \"%s\"; did you mean \"%s\"? kvd --help lists them all",
-              ESCAPED(name), nearest->name);
+
+    const struct setting *meant = setting_suggest(name);
+    if (meant)
+        error_set(err, STATUS_INVALID,
+                  "unknown setting \"%s\"; did you mean \"%s\"? kvd --help lists them all",
+                  ESCAPED(name), meant->name);
+    else
+        error_set(err, STATUS_INVALID, "unknown setting \"%s\"; kvd --help lists them all",
+                  ESCAPED(name));
     return NULL;
 }
 

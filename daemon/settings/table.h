@@ -21,7 +21,10 @@ extern const struct setting setting_table[SETTING_COUNT];
 /* The first setting in a group such as "rdma", or NULL. */
 const struct setting *setting_in_group(const char *group);
 
-/* NULL, with an error that suggests the nearest name, if there is none. */
+/* The setting that an unknown name most likely stands for, or NULL if none is close to it. */
+const struct setting *setting_suggest(const char *typed);
+
+/* Returns NULL, and an error that may suggest a name, if there is no such setting. */
 const struct setting *setting_find(const char *name, struct error *err);
 
 /* Blanks around text do not count. On failure the value is undefined. */

@@ -126,11 +126,40 @@ static void other_spellings_mean_the_same(void **state)
         assert_same_meaning(pairs[i][0], pairs[i][1]);
 }
 
+static void only_a_close_name_is_suggested(void **state)
+{
+    static const char *const guesses[][2] = {
+        {"worker", "workers"},
+        {"cpu", "cpus"},
+        {"storage_dir", "storage.dir"},
+        {"socket-mode", "socket_mode"},
+        {"session.max", "sessions.max"},
+        {"secretfile", "auth.secret_file"},
+        {"memcache.allow_anonymus", "memcached.allow_anonymous"},
+        {"advertise", NULL},
+        {"x", NULL},
+        {"", NULL},
+        {"threads", NULL},
+        {"timeout", NULL},
+        {"cluster.colour", NULL},
+        {"cluster.home", NULL},
+        {"storage.compression", NULL},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(guesses); i++) {
+        const struct setting *meant = setting_suggest(guesses[i][0]);
+
+        assert_string_equal(meant ? meant->name : "none", guesses[i][1] ? guesses[i][1] : "none");
+    }
+}
+
 static void faults_name_their_line_and_cause(void **state)
 {
     static const char *const faults[][2] = {
         {"\nmemroy = 1G", "f:2: unknown setting \"memroy\"; did you mean \"memory\"?"},
         {"Memory = 1G", "f:1: unknown setting \"Memory\"; did you mean \"memory\"?"},
+        {"colour = red", "f:1: unknown setting \"colour\"; kvd --help lists them all"},
         {"sync = always", "f:1: unknown setting \"sync\"; did you mean \"storage.sync\"?"},
         {"rdma = true", "f:1: unknown setting \"rdma\"; did you mean \"rdma.enable\"?"},
         {"storge = {\ndir = a }",
@@ -243,6 +272,7 @@ int main(void)
         cmocka_unit_test(choices_match_their_enums),
         cmocka_unit_test(files_as_people_save_them_mean_the_same),
         cmocka_unit_test(other_spellings_mean_the_same),
+        cmocka_unit_test(only_a_close_name_is_suggested),
         cmocka_unit_test(faults_name_their_line_and_cause),
         cmocka_unit_test(options_override_the_file),
         cmocka_unit_test(damaged_files_are_refused_or_print_back),
