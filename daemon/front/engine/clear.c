@@ -1,6 +1,5 @@
 #include "daemon/base/log.h"
 #include "daemon/front/engine/private.h"
-#include "proto/base/clock.h"
 
 static bool resume(struct front_sender *sender)
 {
@@ -64,7 +63,7 @@ void front_schedule_clear(struct front_context *context, uint64_t delay_ms)
 
     worker->clear_timer.fire = start_scheduled_clear;
     loop_set_timer(&worker->host->loop, &worker->clear_timer,
-                   clock_now_ns() + delay_ms * NS_PER_MS);
+                   front_now_ns(worker) + delay_ms * NS_PER_MS);
 }
 
 void front_cancel_clear(struct front_context *context)

@@ -84,7 +84,7 @@ static bool send_output(struct front_connection *connection)
     if (sent > 0) {
         front_buffer_take(&batch->out, (size_t)sent);
         context->traffic.bytes_written += (size_t)sent;
-        connection->active_ms = context->unix_ms;
+        connection->active_ns = front_now_ns(batch->worker);
     }
     if ((size_t)sent == output.size)
         return true;
@@ -97,27 +97,28 @@ enum room { ROOM_MADE, ROOM_AWAITED, ROOM_DENIED };
 static enum room make_room(struct front_connection *connection, struct front_buffer *buffer,
                            size_t room)
 {
-    uint64_t now_ms = connection->batch.worker->context.unix_ms;
+    uint64_t now_ns = front_now_ns(connection->batch.worker);
 
     if (front_buffer_reserve(buffer, room)) {
         /* The time spent waiting for memory must not count as a stall of the client. */
-        if (connection->starved_ms != 0)
-            connection->active_ms = now_ms;
-        connection->starved_ms = 0;
+        if (connection->starved_ns != 0)
+            connection->active_ns = now_ns;
+        connection->starved_ns = 0;
         return ROOM_MADE;
     }
-    if (connection->starved_ms == 0)
-        connection->starved_ms = now_ms;
+    if (connection->starved_ns == 0)
+        connection->starved_ns = now_ns;
 
     size_t size = front_buffer_size(buffer) + room;
-    if (size <= buffer->budget->limit && now_ms < connection->starved_ms + MAX_STARVING_MS) {
+    if (size <= buffer->budget->limit &&
+        now_ns < connection->starved_ns + MAX_STARVING_MS * NS_PER_MS) {
         await(connection, FRONT_AWAITS_MEMORY);
         return ROOM_AWAITED;
     }
     log_warning("refused a request of the %s client %s: it needs a buffer of %zu bytes, and all "
                 "such buffers may take half of sessions.memory; raise sessions.memory",
                 protocol_name(connection), connection->peer, size);
-    connection->starved_ms = 0;
+    connection->starved_ns = 0;
     return ROOM_DENIED;
 }
 
@@ -166,7 +167,7 @@ static bool prepare_output(struct front_connection *connection)
             front_batch_fail_first(batch, STATUS_NO_MEMORY);
     }
     connection->room_wanted = 0;
-    connection->starved_ms = 0;
+    connection->starved_ns = 0;
     return true;
 }
 
@@ -247,7 +248,7 @@ static void receive_input(struct front_connection *connection)
     }
     front_batch_add_input(batch, room + size);
     context->traffic.bytes_read += (size_t)size;
-    connection->active_ms = context->front->server->config.unix_ms();
+    connection->active_ns = context->front->server->config.now_ns();
     front_connection_wake(connection);
 }
 
@@ -272,7 +273,7 @@ static void adopt(struct job *job)
     list_append(&worker->connections, &connection->listed);
     worker->host->sockets++;
     worker->context.traffic.connections++;
-    connection->active_ms = worker->context.front->server->config.unix_ms();
+    connection->active_ns = front_now_ns(worker);
     await(connection, FRONT_AWAITS_INPUT);
 }
 
@@ -322,15 +323,18 @@ void front_each_client(struct front_context *context,
                        void (*visit)(void *argument, const struct front_client *client),
                        void *argument)
 {
-    LIST_EACH (node, &front_worker_of(context)->connections) {
+    struct front_worker *worker = front_worker_of(context);
+    uint64_t now_ns = front_now_ns(worker);
+
+    LIST_EACH (node, &worker->connections) {
         const struct front_connection *connection =
             CONTAINER_OF(node, struct front_connection, listed);
         struct front_client client = {.fd = connection->watch.fd,
                                       .peer = connection->peer,
                                       .listen_address = connection->listen_address,
                                       .activity = connection->activity,
-                                      .idle_ms = context->unix_ms -
-                                                 MIN(connection->active_ms, context->unix_ms)};
+                                      .idle_ms = (now_ns - MIN(connection->active_ns, now_ns)) /
+                                                 NS_PER_MS};
 
         visit(argument, &client);
     }

@@ -17,8 +17,8 @@ struct front_connection {
     struct front_sender sender;
     enum front_activity activity;
     uint32_t ignored_events; /* that came while it was not waiting for its socket */
-    uint64_t active_ms;      /* when bytes last came or went, or a wait for memory ended */
-    uint64_t starved_ms;     /* since when it has been waiting for memory, or 0 */
+    uint64_t active_ns;      /* when bytes last came or went, or a wait for memory ended */
+    uint64_t starved_ns;     /* since when it has been waiting for memory, or 0 */
     size_t room_wanted;      /* in the output, for the first request */
     struct list listed;
     struct list swept;

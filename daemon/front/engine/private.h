@@ -9,6 +9,7 @@
 #include "daemon/base/assert.h"
 #include "daemon/front/engine/buffer_private.h"
 #include "daemon/front/engine/front.h"
+#include "proto/base/clock.h"
 
 struct front_port;
 struct local;
@@ -88,6 +89,12 @@ static inline struct front_worker *front_worker_of(struct front_context *context
     return CONTAINER_OF(context, struct front_worker, context);
 }
 
+/* The time for every wait and timeout. It is monotonic, and only jobs and timers find it fresh. */
+static inline uint64_t front_now_ns(const struct front_worker *worker)
+{
+    return worker->host->now_ns;
+}
+
 /* The request's key as the store knows it. It may lie in scratch. */
 static inline struct bytes front_key(const struct front_protocol *protocol,
                                      const struct front_request *request,
@@ -104,7 +111,7 @@ static inline struct bytes front_key(const struct front_protocol *protocol,
 enum status front_worker_open(struct front_worker *worker, struct front *front, uint32_t index,
                               struct error *err);
 
-/* Brings the context's time up to date. */
+/* Brings the context's Unix time up to date. */
 void front_read_clock(struct front_worker *worker);
 
 /* Gives a turn to a sender that is in no list. */

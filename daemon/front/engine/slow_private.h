@@ -17,7 +17,7 @@ struct front_transaction {
     uint8_t phase;
     bool must_release; /* the hold has a value that was read, and no move is going to free it */
     uint32_t conflicts;
-    uint64_t give_up_ms;
+    uint64_t give_up_ns;
     struct wire_op op; /* the next to send */
     struct front_plan plan;
     uint8_t

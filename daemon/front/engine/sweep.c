@@ -4,7 +4,6 @@
  */
 #include "daemon/base/log.h"
 #include "daemon/front/engine/connection_private.h"
-#include "proto/base/clock.h"
 
 enum {
     SWEEP_MS = 1000,        /* how long an idle connection keeps grown buffers */
@@ -12,11 +11,11 @@ enum {
     MAX_STALL_MS = 2000     /* how long a silent client may keep memory that others wait for */
 };
 
-static bool is_memory_short(const struct front *front)
+static bool is_memory_short(const struct front_worker *worker)
 {
-    uint64_t shortage_ns = front->shortage_ns;
+    uint64_t shortage_ns = worker->context.front->shortage_ns;
 
-    return shortage_ns != 0 && clock_now_ns() - shortage_ns < 2 * NS_PER_MS * SWEEP_MS;
+    return shortage_ns != 0 && front_now_ns(worker) < shortage_ns + 2 * NS_PER_MS * SWEEP_MS;
 }
 
 /* Gives back the memory that a waiting connection has no use for. */
@@ -35,7 +34,7 @@ static void trim(struct front_connection *connection)
 
 static void sweep_connection(struct front_connection *connection, bool shortage)
 {
-    const struct front_context *context = &connection->batch.worker->context;
+    const struct front_worker *worker = connection->batch.worker;
 
     if (connection->activity == FRONT_BUSY)
         return;
@@ -44,42 +43,41 @@ static void sweep_connection(struct front_connection *connection, bool shortage)
         front_connection_wake(connection);
     } else if (!front_batch_is_grown(&connection->batch)) {
         list_remove(&connection->swept);
-    } else if (shortage && context->unix_ms > connection->active_ms + MAX_STALL_MS) {
+    } else if (shortage &&
+               front_now_ns(worker) > connection->active_ns + MAX_STALL_MS * NS_PER_MS) {
         log_warning("closed the %s client %s: it stalled in the middle of a large request or "
                     "reply while others waited for memory; if it was healthy, raise "
                     "sessions.memory",
-                    context->front->config.name, connection->peer);
+                    worker->context.front->config.name, connection->peer);
         front_connection_close(connection);
     }
 }
 
-static uint64_t next_sweep_ns(bool shortage)
+static uint64_t next_sweep_ns(const struct front_worker *worker, bool shortage)
 {
-    return clock_now_ns() + (shortage ? SHORTAGE_SWEEP_MS : SWEEP_MS) * NS_PER_MS;
+    return front_now_ns(worker) + (shortage ? SHORTAGE_SWEEP_MS : SWEEP_MS) * NS_PER_MS;
 }
 
 static void sweep(struct timer *timer)
 {
     struct front_worker *worker = CONTAINER_OF(timer, struct front_worker, sweep);
-    bool shortage = is_memory_short(worker->context.front);
+    bool shortage = is_memory_short(worker);
 
-    front_read_clock(worker);
     LIST_EACH (node, &worker->swept)
         sweep_connection(CONTAINER_OF(node, struct front_connection, swept), shortage);
     if (!list_is_empty(&worker->swept))
-        loop_set_timer(&worker->host->loop, timer, next_sweep_ns(shortage));
+        loop_set_timer(&worker->host->loop, timer, next_sweep_ns(worker, shortage));
 }
 
 void front_sweep_join(struct front_connection *connection)
 {
     struct front_worker *worker = connection->batch.worker;
-    struct front *front = worker->context.front;
 
     if (connection->activity == FRONT_AWAITS_MEMORY)
-        front->shortage_ns = clock_now_ns();
+        worker->context.front->shortage_ns = front_now_ns(worker);
 
-    bool shortage = is_memory_short(front);
-    uint64_t due_ns = next_sweep_ns(shortage);
+    bool shortage = is_memory_short(worker);
+    uint64_t due_ns = next_sweep_ns(worker, shortage);
 
     if (shortage)
         trim(connection);

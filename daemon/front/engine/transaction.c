@@ -202,7 +202,7 @@ static void take_read(struct front_transaction *transaction, const struct wire_r
 static void take_written(struct front_transaction *transaction, const struct wire_reply *reply)
 {
     struct front_worker *worker = worker_of(transaction);
-    uint64_t now_ms = worker->context.unix_ms;
+    uint64_t now_ns = front_now_ns(worker);
 
     if (reply->status == STATUS_OK && transaction->op.code == OP_PUT)
         transaction->plan.outcome.version = reply->version;
@@ -214,10 +214,10 @@ static void take_written(struct front_transaction *transaction, const struct wir
 
     /* The write's condition failed, so someone has changed the key since it was read. */
     if (++transaction->conflicts == 1)
-        transaction->give_up_ms = now_ms + GIVE_UP_MS;
+        transaction->give_up_ns = now_ns + GIVE_UP_MS * NS_PER_MS;
     if (transaction->conflicts == CONTENDED_CONFLICTS)
         worker->contended++;
-    if (now_ms < transaction->give_up_ms)
+    if (now_ns < transaction->give_up_ns)
         prepare_attempt(transaction);
     else
         end_with(transaction, STATUS_CANCELLED);
