@@ -18,6 +18,8 @@ import pytest
 import harness
 from memcached_client import Client, exchange, found, serve, store
 
+END_OF_9999 = 253402300799
+
 
 @pytest.fixture
 def server(make_kvd):
@@ -131,6 +133,47 @@ def test_keys_expire(client):
                     + store(b"counted", b"1") + b"ma counted T1\r\nincr counted 100\r\n")
     harness.wait_until(lambda: client.exchange(b"get brief kept dated counted\r\n")
                        == found(b"kept", b"1") + b"END\r\n")
+
+
+@pytest.mark.parametrize("expiry", [2**31, 2**32 - 1, 2**32, 2**32 + 1, 2**63 - 1])
+def test_expiry_after_2038_is_kept(server, client, expiry):
+    old = store(b"k", b"1")
+    commands = [store(b"k", b"1", name, expiry) for name in (b"set", b"add")] + [
+        b"set k 0 %d 5000\r\n%s\r\n" % (expiry, bytes(5000)),
+        old + store(b"k", b"1", b"replace", expiry)] + [text % expiry for text in (
+            old + b"touch k %d\r\n", old + b"gat %d k\r\n", old + b"gats %d k\r\n",
+            old + b"mg k T%d\r\n", old + b"md k I T%d\r\n", old + b"ma k T%d\r\n",
+            b"ms k 1 T%d\r\n1\r\n", b"mg k N%d\r\n", b"ma k N%d\r\n")]
+    for command in commands:
+        client.exchange(b"delete k\r\n" + command)
+        stat = json.loads(server.ctl("stat", "--json", "k").stdout)
+        assert stat["expires_at_ms"] == min(expiry, END_OF_9999) * 1000, command[:60]
+    assert abs(int(client.exchange(b"mg k t\r\n")[4:]) + time.time()
+               - min(expiry, END_OF_9999)) < 100
+    assert client.exchange(store(b"k", b"1", exptime=1000) + b"mg k R%d\r\n" % expiry) == (
+        b"STORED\r\nHD W\r\n")
+
+
+def test_every_negative_expiry_has_passed(client):
+    for expiry in -1, -2**31 - 1, 1 - 2**32, -2**63:
+        assert client.exchange(store(b"k", b"1", exptime=expiry) + b"get k\r\n") == (
+            b"STORED\r\nEND\r\n")
+
+
+def test_flush_that_is_due_after_2038_takes_nothing_now(client):
+    client.exchange(store(b"k", b"1"))
+    # The fourth is 2**64 ns away.
+    for due in 2**31, 2**32, 2**63 - 1, int(time.time() + 2**64 / 1e9):
+        assert client.exchange(b"flush_all %d\r\n" % due) == b"OK\r\n"
+        time.sleep(0.05)
+        assert client.exchange(b"mg k\r\n") == b"HD\r\n"
+
+
+def test_first_word_of_the_version_is_the_protocols_level(client):
+    own = harness.run("kvd", "--version").stdout.split()[1]
+    assert client.exchange(b"version\r\n") == b"VERSION 1.6.18 kvd-%s\r\n" % own
+    stats = client.stats()
+    assert (stats["version"], stats["kvd_version"]) == ("1.6.18", own.decode())
 
 
 def test_delayed_flush_takes_what_was_stored_until_then(client):

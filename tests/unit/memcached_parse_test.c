@@ -161,7 +161,7 @@ static void only_lists_of_keys_may_be_long(void **state)
 static void numbers_stop_at_64_bits(void **state)
 {
     uint64_t wide;
-    int32_t narrow;
+    int64_t time;
 
     (void)state;
     assert_true(mc_read_u64(bytes_of("18446744073709551615", 20), &wide) && wide == UINT64_MAX);
@@ -169,8 +169,8 @@ static void numbers_stop_at_64_bits(void **state)
     assert_true(mc_read_u64(bytes_of(" +12 x", 6), &wide) && wide == 12);
     assert_false(mc_read_u64(bytes_of("12x", 3), &wide));
     assert_false(mc_read_u64(bytes_of("-", 1), &wide));
-    assert_true(mc_read_i32(bytes_of("-9223372036854775808", 20), &narrow) && narrow == 0);
-    assert_false(mc_read_i32(bytes_of("9223372036854775808", 19), &narrow));
+    assert_true(mc_read_i64(bytes_of("-9223372036854775808", 20), &time) && time == INT64_MIN);
+    assert_false(mc_read_i64(bytes_of("9223372036854775808", 19), &time));
 }
 
 static void expiry_is_relative_up_to_thirty_days(void **state)
@@ -180,6 +180,7 @@ static void expiry_is_relative_up_to_thirty_days(void **state)
     assert_in_range(mc_expiry_ms(-1, NOW_MS), 1, NOW_MS - 1);
     assert_int_equal(mc_expiry_ms(2592000, NOW_MS), NOW_MS + UINT64_C(2592000000));
     assert_int_equal(mc_expiry_ms(2592001, NOW_MS), UINT64_C(2592001000));
+    assert_int_equal(mc_expiry_ms(INT64_MAX, NOW_MS), MC_LATEST_S * 1000);
     assert_int_equal(mc_seconds_left(NOW_MS + 1, NOW_MS), 1);
     assert_int_equal(mc_seconds_left(NOW_MS + 1000, NOW_MS), 1);
     assert_int_equal(mc_seconds_left(NOW_MS - 1, NOW_MS), 0);

@@ -60,10 +60,11 @@ static void start_scheduled_clear(struct timer *timer)
 void front_schedule_clear(struct front_context *context, uint64_t delay_ms)
 {
     struct front_worker *worker = front_worker_of(context);
+    /* A delay of centuries does not fit in 64 bits of nanoseconds. */
+    uint64_t delay_ns = MIN(delay_ms, INT64_MAX / NS_PER_MS) * NS_PER_MS;
 
     worker->clear_timer.fire = start_scheduled_clear;
-    loop_set_timer(&worker->host->loop, &worker->clear_timer,
-                   front_now_ns(worker) + delay_ms * NS_PER_MS);
+    loop_set_timer(&worker->host->loop, &worker->clear_timer, front_now_ns(worker) + delay_ns);
 }
 
 void front_cancel_clear(struct front_context *context)

@@ -4,8 +4,15 @@
 #include "daemon/front/engine/protocol.h"
 #include "proto/base/version.h"
 
-/* Clients choose their commands by the first three numbers, so those name the protocol's level. */
-#define MC_VERSION "1.6.18-kvd-" KVD_VERSION
+/*
+ * Clients choose their commands by the numbers in the version's first word, and some take the last
+ * three of them. So that word is the protocol's level and nothing else.
+ */
+#define MC_LEVEL "1.6.18"
+#define MC_VERSION MC_LEVEL " kvd-" KVD_VERSION
+
+/* The end of the year 9999. Any later expiry time is taken as this one. */
+#define MC_LATEST_S INT64_C(253402300799)
 
 enum {
     MC_MAX_KEY = 250,
@@ -67,11 +74,11 @@ struct mc_request {
     uint32_t flags;
     const char *line; /* if not NULL, the answer whatever the outcome */
     uint64_t cas;
-    int32_t exptime;
+    int64_t exptime;
 
     /* A get of the classic kind uses none of these. */
-    int32_t vivify;
-    int32_t recache;
+    int64_t vivify;
+    int64_t recache;
     char letters[MC_MAX_META_WORDS + 1]; /* the meta flags, in the order sent */
     struct bytes opaque;
     uint64_t delta;
@@ -96,11 +103,11 @@ static inline bool mc_extends(const struct mc_request *request)
 }
 
 /* An expiry time of the protocol in Unix ms: 0 for never, and long past for a negative one. */
-static inline uint64_t mc_expiry_ms(int32_t exptime, uint64_t now_ms)
+static inline uint64_t mc_expiry_ms(int64_t exptime, uint64_t now_ms)
 {
     if (exptime <= 0)
         return exptime < 0;
-    return (uint64_t)exptime * 1000 + (exptime <= MC_MAX_RELATIVE_S ? now_ms : 0);
+    return (uint64_t)MIN(exptime, MC_LATEST_S) * 1000 + (exptime <= MC_MAX_RELATIVE_S ? now_ms : 0);
 }
 
 /* The whole seconds until an expiry, rounded up. */

@@ -60,7 +60,9 @@ static void print_process(struct front_slow *slow, const struct counters *server
     print_number(slow, "pid", (uint64_t)getpid());
     print_number(slow, "uptime", server->uptime_seconds);
     print_number(slow, "time", slow->context->unix_ms / 1000);
-    print(slow, "version", MC_VERSION);
+    /* Clients split a figure's line at its spaces, so each of these is one word. */
+    print(slow, "version", MC_LEVEL);
+    print(slow, "kvd_version", KVD_VERSION);
     print_number(slow, "pointer_size", sizeof(void *) * CHAR_BIT);
     print(slow, "rusage_user", "%ld.%06ld", usage.ru_utime.tv_sec, usage.ru_utime.tv_usec);
     print(slow, "rusage_system", "%ld.%06ld", usage.ru_stime.tv_sec, usage.ru_stime.tv_usec);

@@ -47,13 +47,13 @@ bool mc_read_u32(struct bytes text, uint32_t *number)
     return true;
 }
 
-bool mc_read_i32(struct bytes text, int32_t *number)
+bool mc_read_i64(struct bytes text, int64_t *number)
 {
     uint64_t magnitude;
     bool negative;
 
     if (!read_magnitude(text, &magnitude, &negative) || magnitude > (uint64_t)INT64_MAX + negative)
         return false;
-    *number = (int32_t)(uint32_t)(negative ? -magnitude : magnitude);
+    *number = (int64_t)(negative ? -magnitude : magnitude);
     return true;
 }

@@ -37,11 +37,11 @@ static inline bool mc_word_is(struct bytes word, const char *text)
 
 /*
  * A decimal number may have white space before it, a sign, and anything after further white
- * space. The 32-bit kinds keep the low bits of what fits in 64.
+ * space. mc_read_u32() keeps the low bits of what fits in 64.
  */
 bool mc_read_u64(struct bytes text, uint64_t *number);
 bool mc_read_u32(struct bytes text, uint32_t *number);
-bool mc_read_i32(struct bytes text, int32_t *number);
+bool mc_read_i64(struct bytes text, int64_t *number);
 
 enum { MC_MAX_DIGITS = 20 };
 

@@ -24,9 +24,13 @@ mc_line_parser mc_parse_get, mc_parse_store, mc_parse_delete, mc_parse_touch, mc
 /* Reads the size of the value that follows the line. */
 static inline bool mc_expect_value(struct mc_line *line, struct bytes word)
 {
-    int32_t size;
+    int64_t number;
 
-    if (!mc_read_i32(word, &size) || size < 0 || size > INT32_MAX - 2)
+    if (!mc_read_i64(word, &number))
+        return false;
+
+    int32_t size = (int32_t)(uint32_t)number; /* memcached too keeps only these bits */
+    if (size < 0 || size > INT32_MAX - 2)
         return false;
     line->has_value = true;
     line->value_size = (size_t)size;

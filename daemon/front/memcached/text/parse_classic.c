@@ -31,7 +31,7 @@ const char *mc_parse_get(struct mc_line *line, struct mc_request *request)
     if (word.size == 0)
         return MC_UNKNOWN_COMMAND;
     if (mc_has(request, MC_EXPTIME)) {
-        if (!mc_read_i32(word, &request->exptime))
+        if (!mc_read_i64(word, &request->exptime))
             return BAD_EXPTIME;
         word = mc_next_word(&rest);
     }
@@ -59,7 +59,7 @@ const char *mc_parse_store(struct mc_line *line, struct mc_request *request)
     if (!has_words(line, words, words, request))
         return MC_UNKNOWN_COMMAND;
     if (!take_key(line, request) || !mc_read_u32(line->words[2], &request->flags) ||
-        !mc_read_i32(line->words[3], &request->exptime) ||
+        !mc_read_i64(line->words[3], &request->exptime) ||
         (cas && !mc_read_u64(line->words[5], &request->cas)) ||
         !mc_expect_value(line, line->words[4]))
         return MC_BAD_FORMAT;
@@ -86,7 +86,7 @@ const char *mc_parse_touch(struct mc_line *line, struct mc_request *request)
         return MC_UNKNOWN_COMMAND;
     if (!take_key(line, request))
         return MC_BAD_FORMAT;
-    return mc_read_i32(line->words[2], &request->exptime) ? NULL : BAD_EXPTIME;
+    return mc_read_i64(line->words[2], &request->exptime) ? NULL : BAD_EXPTIME;
 }
 
 const char *mc_parse_arithmetic(struct mc_line *line, struct mc_request *request)
@@ -105,7 +105,7 @@ const char *mc_parse_flush(struct mc_line *line, struct mc_request *request)
     if (!has_words(line, 1, 2, request))
         return MC_UNKNOWN_COMMAND;
     if (line->count - mc_has(request, MC_NOREPLY) > 1 &&
-        !mc_read_i32(line->words[1], &request->exptime))
+        !mc_read_i64(line->words[1], &request->exptime))
         return BAD_EXPTIME;
     return NULL;
 }

@@ -74,14 +74,14 @@ static const char *take_token(struct mc_request *request, uint8_t letter, struct
         *mode = token.data[0];
         return error;
     case 'N':
-        return mc_read_i32(token, &request->vivify) ? error : BAD_TOKEN;
+        return mc_read_i64(token, &request->vivify) ? error : BAD_TOKEN;
     case 'O':
         request->opaque = token;
         return error;
     case 'R':
-        return mc_read_i32(token, &request->recache) ? error : BAD_TOKEN;
+        return mc_read_i64(token, &request->recache) ? error : BAD_TOKEN;
     case 'T':
-        return mc_read_i32(token, &request->exptime) ? error : BAD_TOKEN;
+        return mc_read_i64(token, &request->exptime) ? error : BAD_TOKEN;
     default:
         return error;
     }
