@@ -5,9 +5,6 @@ import threading
 
 import harness
 
-END = b"mg end-of-exchange k\r\n"
-END_REPLY = b"EN kend-of-exchange\r\n"
-
 
 def serve(make_kvd, settings=None):
     """Starts a kvd whose .port serves the protocol."""
@@ -26,6 +23,9 @@ def found(key, value):
 
 
 class Client:
+    END = b"mg end-of-exchange k\r\n"
+    END_REPLY = b"EN kend-of-exchange\r\n"
+
     def __init__(self, port):
         self.socket = socket.create_connection(("127.0.0.1", port), harness.TIMEOUT)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -60,13 +60,13 @@ class Client:
     def exchange(self, *pieces):
         """Sends commands, and returns all that they were answered with."""
         if sum(map(len, pieces)) < 4096:
-            self.send(*pieces, END)
-            return self.read(END_REPLY)
+            self.send(*pieces, self.END)
+            return self.read(self.END_REPLY)
         # A server stops reading from a client that leaves its answers unread.
-        sender = threading.Thread(target=self.send, args=(*pieces, END))
+        sender = threading.Thread(target=self.send, args=(*pieces, self.END))
         sender.start()
         try:
-            return self.read(END_REPLY)
+            return self.read(self.END_REPLY)
         finally:
             sender.join()
 

@@ -1,10 +1,11 @@
 /*
- * A memcached client's bytes, through the real connection, parser and store. Answers end with a
- * whole line, and the connection leaves nothing behind.
+ * A memcached client's bytes, in either protocol, through the real connection, parser and store.
+ * Answers end with a whole line or packet, and the connection leaves nothing behind.
  */
 #include <unistd.h>
 
 #include "daemon/front/engine/front.h"
+#include "daemon/front/memcached/binary/binary.h"
 #include "daemon/front/memcached/memcached.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/still_server.h"
@@ -12,36 +13,103 @@
 /* The first part's tag. */
 enum { TWO_WORKERS = 1 << 0, EVICTS = 1 << 1 };
 
-/* The other parts' tags. STEP_FILL sends a thousand bytes for each of the part's. */
-enum { STEP_LINE, STEP_BYTES, STEP_FILL, STEP_WAIT, STEPS };
+/*
+ * The other parts' tags. STEP_FILL sends a thousand bytes for each of the part's. STEP_PACKET makes
+ * a binary header from the part's first PACKET_FIELDS bytes, and sends the rest as its body.
+ */
+enum { STEP_LINE, STEP_BYTES, STEP_FILL, STEP_WAIT, STEP_PACKET, STEPS };
 
-enum { MAX_VALUE = 100000, MOST_FILLS = 128 };
+/* FIELD_FILLS is the number of thousands that the body has beyond the part. */
+enum { FIELD_OPCODE, FIELD_EXTRAS_SIZE, FIELD_KEY_SIZE, FIELD_CAS, FIELD_FILLS, PACKET_FIELDS };
+
+enum { MAX_VALUE = 100000, MOST_FILLS = 128, FILL_SIZE = 1000, HEADER_SIZE = 24 };
 
 static int client_fd;
-static bool in_mid_line;
+static struct {
+    bool has_started;
+    bool is_binary;
+    bool in_mid_line;
+    uint8_t header[HEADER_SIZE]; /* of the packet that is coming */
+    size_t header_size;
+    size_t body_left;
+} talk;
+
+static void check_packets(const uint8_t *at, size_t size)
+{
+    for (size_t taken; size > 0; at += taken, size -= taken) {
+        if (talk.body_left > 0) {
+            taken = MIN(size, talk.body_left);
+            talk.body_left -= taken;
+            continue;
+        }
+        taken = MIN(size, HEADER_SIZE - talk.header_size);
+        memcpy(talk.header + talk.header_size, at, taken);
+        talk.header_size = (talk.header_size + taken) % HEADER_SIZE;
+        if (talk.header_size > 0)
+            continue;
+
+        size_t key_size = __builtin_bswap16(load_u16(talk.header + 2));
+        talk.body_left = __builtin_bswap32(load_u32(talk.header + 8));
+        CHECK(talk.header[0] == 0x81 && key_size + talk.header[4] <= talk.body_left);
+    }
+}
 
 static void drain(void)
 {
-    static char answers[1 << 16];
+    static uint8_t answers[1 << 16];
 
-    for (ssize_t got; (got = read(client_fd, answers, sizeof answers)) > 0;)
-        in_mid_line = answers[got - 1] != '\n';
+    for (ssize_t got; (got = read(client_fd, answers, sizeof answers)) > 0;) {
+        if (talk.is_binary)
+            check_packets(answers, (size_t)got);
+        else
+            talk.in_mid_line = answers[got - 1] != '\n';
+    }
+}
+
+static void send_bytes(struct server *server, struct bytes bytes)
+{
+    if (bytes.size > 0 && !talk.has_started) {
+        talk.has_started = true;
+        talk.is_binary = bytes.data[0] == MC_BINARY_MAGIC;
+    }
+    still_send(server, client_fd, bytes, drain);
+}
+
+static void send_fills(struct server *server, size_t count)
+{
+    static const uint8_t filling[FILL_SIZE];
+
+    for (size_t i = 0; i < count; i++)
+        send_bytes(server, bytes_of(filling, sizeof filling));
+}
+
+static void send_packet(struct server *server, const uint8_t *fields, struct bytes body)
+{
+    size_t fills = MIN(fields[FIELD_FILLS], MOST_FILLS);
+    uint8_t header[HEADER_SIZE] = {
+        MC_BINARY_MAGIC,        fields[FIELD_OPCODE],      0,
+        fields[FIELD_KEY_SIZE], fields[FIELD_EXTRAS_SIZE], [23] = fields[FIELD_CAS]};
+
+    store_u32(header + 8, __builtin_bswap32(body.size + fills * FILL_SIZE));
+    send_bytes(server, bytes_of(header, sizeof header));
+    send_bytes(server, body);
+    send_fills(server, fills);
 }
 
 static void take_step(struct server *server, int step, struct bytes bytes)
 {
-    static const uint8_t filling[1000];
-
     if (step == STEP_WAIT) {
         still_pass(100 * bytes.size * bytes.size);
         still_run(server);
     } else if (step == STEP_FILL) {
-        for (size_t i = 0; i < MIN(bytes.size, MOST_FILLS); i++)
-            still_send(server, client_fd, bytes_of(filling, sizeof filling), drain);
+        send_fills(server, MIN(bytes.size, MOST_FILLS));
+    } else if (step == STEP_PACKET && bytes.size >= PACKET_FIELDS) {
+        send_packet(server, bytes.data,
+                    bytes_of(bytes.data + PACKET_FIELDS, bytes.size - PACKET_FIELDS));
     } else {
-        still_send(server, client_fd, bytes, drain);
+        send_bytes(server, bytes);
         if (step == STEP_LINE)
-            still_send(server, client_fd, bytes_of_text("\r\n"), drain);
+            send_bytes(server, bytes_of_text("\r\n"));
     }
 }
 
@@ -51,7 +119,7 @@ static void converse(struct server *server, struct front *front, struct bytes in
 
     CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
     client_fd = ends[0];
-    in_mid_line = false;
+    memset(&talk, 0, sizeof talk);
     front_adopt(front, ends[1], "the fuzzer", "127.0.0.1:11211");
     CHECK(server->counters.sessions_memcached == 1);
     for (struct part part; fuzz_next_part(&input, &part);)
@@ -62,7 +130,7 @@ static void converse(struct server *server, struct front *front, struct bytes in
         still_run(server);
         drain();
     }
-    CHECK(!in_mid_line);
+    CHECK(!talk.in_mid_line && talk.header_size == 0 && talk.body_left == 0);
     close(client_fd);
 }
 
@@ -89,6 +157,34 @@ void fuzz_one(struct bytes input)
     still_close(server);
 }
 
+static void seed_packet(uint8_t opcode, uint8_t extras_size, const char *key, const char *value,
+                        uint8_t fills)
+{
+    char part[64] = {(char)opcode, (char)extras_size, (char)strlen(key), 0, (char)fills};
+    char *end = stpcpy(stpcpy(part + PACKET_FIELDS + extras_size, key), value);
+
+    seed_part(STEP_PACKET, bytes_of(part, (size_t)(end - part)));
+}
+
+/* One seed for each opcode, with the body that it takes, on a small value and on a large one. */
+static void make_binary_seeds(void)
+{
+    static const char bodies[] = "gsssgii--g--ggaa-sssgii--aa-ttt-aa-tt";
+
+    for (uint8_t opcode = 0; bodies[opcode]; opcode++) {
+        char body = bodies[opcode];
+        uint8_t extras_size = body == 's' ? 8 : body == 'i' ? 20 : body == 't' ? 4 : 0;
+        const char *value = body == 's' || body == 'a' ? "7" : "";
+
+        seed_part(opcode, bytes_of(NULL, 0));
+        seed_packet(1, 8, "small", "41", 0);
+        seed_packet(1, 8, "large", "", 9);
+        seed_packet(opcode, extras_size, body == '-' ? "" : "small", value, 0);
+        seed_packet(opcode, extras_size, body == '-' ? "" : "large", value, 0);
+        seed_end();
+    }
+}
+
 void fuzz_make_seeds(void)
 {
     static const char *const scripts[] = {
@@ -97,6 +193,7 @@ void fuzz_make_seeds(void)
         "set a 0 0 0\r\n\r\ntouch a 1\r\ngat 2 a\r\ngats 3 a\r\ndelete a\r\nflush_all 1\r\nget a",
         "ms a 1 T9 F3 I c\r\n7\r\nmg a v t f s k O1 R30\r\nma a D2 MD v\r\nmd a I q\r\nmn",
         "mg YQ== b N30 v c\r\nms a 1 MA C1\r\nx\r\nma b N0 J5 t\r\nme a",
+        "stats cachedump 1 0\r\nlru_crawler metadump 2,1\r\nstats slabs\r\nstats detail dump",
         "stats\r\nstats settings\r\nstats items\r\nstats reset\r\nverbosity 1\r\nversion\r\nquit"};
 
     for (size_t i = 0; i < COUNT_OF(scripts); i++) {
@@ -108,4 +205,5 @@ void fuzz_make_seeds(void)
         seed_part(STEP_WAIT, bytes_of_text("wait"));
         seed_end();
     }
+    make_binary_seeds();
 }

@@ -2,6 +2,7 @@
 
 DIFFERENCES has one case for each row of the table in docs/memcached.md. The random commands steer
 clear of those, or their replies are put in a form that hides them, and nothing else is forgiven.
+test_memcached_binary_differential.py does the same for the binary protocol.
 KVD_SEED replays a run, and KVD_MEMCACHED_ROUNDS makes it longer.
 """
 
@@ -14,6 +15,7 @@ import time
 import pytest
 
 import harness
+import memcached_binary as binary
 from memcached_client import Client, exchange, serve, store
 
 ROUNDS = int(os.environ.get("KVD_MEMCACHED_ROUNDS", 100))
@@ -36,6 +38,13 @@ MALFORMED = [line.replace(b"|", b"\r\n") + b"\r\n" for line in [
     b"touch a 0 x", b"touch a 0 x y", b"flush_all x", b"flush_all noreply x", b"flush_all 0 0 0",
     b"verbosity", b"verbosity x", b"verbosity 0", b"verbosity 0 noreply", b"verbosity 0 0 0",
     b"stats x", b"stats noreply", b"stats sizes", b"stats reset", b"mg", b"ms", b"md", b"ma", b"me",
+    b"stats cachedump", b"stats cachedump 1", b"stats cachedump x 0", b"stats cachedump 63 x",
+    b"stats cachedump 0 0", b"stats cachedump 63 0 x", b"stats cachedump 64 0", b"stats detail",
+    b"stats detail x", b"stats detail off", b"stats detail dump", b"stats extstore", b"stats maps",
+    b"lru_crawler", b"lru_crawler x", b"lru_crawler metadump", b"lru_crawler metadump all x",
+    b"lru_crawler crawl 0", b"lru_crawler crawl 1,64", b"lru_crawler crawl x",
+    b"lru_crawler mgdump all", b"cache_memlimit", b"cache_memlimit 64 noreply",
+    b"lru", b"slabs", b"config get cluster",
     b"ms a", b"ms a x|x", b"ms a 1|xy", b"mg YQ b", b"ms YQ 1 b|x", b"md YQ b", b"me YQ b",
     b"mg a O" + b"o" * 32, b"ms a 1 O" + b"o" * 32 + b"|x", b"md a O" + b"o" * 32,
     *(command + b" v" * 18 for command in (b"mg a", b"ms a 1", b"md a", b"ma a")),
@@ -267,8 +276,8 @@ TOO_OPAQUE = b"O" + b"o" * 32
 # The row's name: commands, and patterns for the end of memcached's reply and of kvd's.
 DIFFERENCES = {
     "Full memory": (b"stats settings\r\n", rb"evictions on.*", rb"evictions off.*"),
-    "Binary protocol": (b"\x80\x0a" + bytes(22) + b"\x80\x17" + bytes(22),
-                        rb"^\x81\x0a.*", rb"^<closed>"),
+    "Odd binary packets": (binary.packet(0x30, b"k") + b"".join(map(binary.packet, (
+        binary.NOOP, binary.QUITQ))), rb"^<closed>", rb"\x81\x0a\0{22}<closed>"),
     "Largest value": (store(b"a", bytes(1 << 20)), rb"too large for cache", rb"STORED"),
     "Long lines": (b"gat 0" + b" a" * 10000 + b"\r\n", rb"<closed>", rb"END"),
     "Expiry after 2038": (store(b"a", b"1", exptime=2**31) + b"mg a\r\n", rb"EN", rb"HD"),
@@ -285,7 +294,9 @@ DIFFERENCES = {
                       rb"HD ka\r\nHD", rb"HD kYQ== b\r\nCLIENT_ERROR error decoding key"),
     "`me`": (ONE + b"me a\r\n", rb"la=.* cls=1 size=\d+", rb"ME a exp=-1 cas=\d+ size=1"),
     "`version`": (b"version\r\n", rb"VERSION [\d.]+", rb"VERSION 1\.6\.18 kvd-[\d.]+"),
-    "`stats`": (ONE + b"stats items\r\n", rb"STAT items:1:.*", rb"STORED\r\nEND"),
+    "`stats`": (ONE + b"stats items\r\n", rb"number_hot.*", rb"number 1\r\nSTAT items:1:age 0.*"),
+    "Listing keys": (store(b"a", bytes(5000)) + b"stats cachedump 1 0\r\n",
+                     rb"STORED\r\nEND", rb"ITEM a \[5000 b; 0 s]\r\nEND"),
     "`verbosity`": (b"verbosity 1\r\nstats settings\r\nverbosity 0\r\n",
                     rb"STAT verbosity 1.*", rb"^OK(?!.*verbosity).*"),
     "Tuning commands": (b"cache_memlimit 64\r\n", rb"OK", rb"ERROR"),

@@ -73,7 +73,7 @@ void front_batch_refuse_value(struct front_batch *batch)
 void front_batch_end_first(struct front_batch *batch, enum status status)
 {
     ASSERT_CHECKED(!front_batch_is_empty(batch));
-    if (UNLIKELY(front_is_failure(status)) && front_has(front_batch_first(batch), FRONT_CONTINUED))
+    if (UNLIKELY(front_is_failure(status)) && front_has(front_batch_first(batch), FRONT_PARTIAL))
         batch->broken = true;
     batch->answered++;
 }

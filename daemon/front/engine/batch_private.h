@@ -37,7 +37,7 @@ struct front_batch {
     uint32_t sent;
     uint32_t count;
 
-    bool broken; /* a FRONT_CONTINUED request has failed, so nothing more can be answered */
+    bool broken; /* a FRONT_PARTIAL request has failed, so nothing more can be answered */
     struct front_parsed stop; /* why the parser gave no more requests for this input */
     size_t to_skip;           /* input that has yet to come, and belongs to a refused request */
     struct front_parser parser;

@@ -177,7 +177,7 @@ static void end_slow_request(struct front_slow *slow)
     struct front_connection *connection = CONTAINER_OF(run, struct front_connection, slow_run);
 
     connection->room_wanted = run->room_wanted;
-    if (run->room_wanted == 0)
+    if (run->room_wanted == 0 && !run->after_pause)
         front_batch_end_first(&connection->batch, slow->status);
     front_connection_wake(connection);
 }
@@ -203,6 +203,11 @@ static bool resume(struct front_sender *sender)
     if (batch->broken) {
         if (send_output(connection))
             front_connection_close(connection);
+        return true;
+    }
+    if (connection->slow_run.after_pause) {
+        if (send_output(connection))
+            front_slow_go_on(&connection->slow_run);
         return true;
     }
     if (front_batch_is_empty(batch) && !front_batch_parse(batch)) {
@@ -240,12 +245,12 @@ static void receive_input(struct front_connection *connection)
     ssize_t size = recv(connection->watch.fd, room, room_size, 0);
     if (size < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    if (size > 0 && !batch->protocol)
-        batch->protocol = context->front->config.choose(room[0], connection->peer);
-    if (size <= 0 || !batch->protocol) {
+    if (size <= 0) {
         front_connection_close(connection);
         return;
     }
+    if (!batch->protocol)
+        batch->protocol = context->front->config.choose(room[0]);
     front_batch_add_input(batch, room + size);
     context->traffic.bytes_read += (size_t)size;
     connection->active_ns = context->front->server->config.now_ns();

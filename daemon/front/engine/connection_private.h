@@ -24,11 +24,11 @@ struct front_connection {
     struct list swept;
     struct job adopt;
 
-    struct front_batch batch;
-    struct front_slow_run slow_run;
-
     char peer[ENDPOINT_TEXT_SIZE];
     const char *listen_address;
+
+    struct front_batch batch;
+    struct front_slow_run slow_run;
     uint8_t in[FRONT_BUFFER_BASE];
     uint8_t out[FRONT_BUFFER_BASE];
 };

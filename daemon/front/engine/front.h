@@ -20,8 +20,8 @@ struct front_config {
     const char *refusal;       /* is sent to a client for which there is no room */
     _Atomic uint64_t *open_connections; /* the counter that the engine keeps for them */
 
-    /* Any thread. Picks a connection's protocol by its first byte. NULL closes the connection. */
-    const struct front_protocol *(*choose)(uint8_t first_byte, const char *peer);
+    /* Any thread. Picks a connection's protocol by its first byte. */
+    const struct front_protocol *(*choose)(uint8_t first_byte);
 };
 
 /* Listens on the addresses. Call it before server_start(), and then front_set_budget(). */

@@ -48,8 +48,8 @@ enum front_trait {
     FRONT_REWRITES_VALUE = 1 << 1, /* an update that may write again the value that it reads */
     FRONT_MAY_WRITE = 1 << 2,      /* a read that some outcomes turn into an update */
     FRONT_ENCODED_KEY = 1 << 3,    /* the key must go through decode_key() */
-    /* The next request continues this one's answer, so its failure closes the connection. */
-    FRONT_CONTINUED = 1 << 4
+    /* Its failure leaves an answer incomplete, so the connection is then closed. */
+    FRONT_PARTIAL = 1 << 4
 };
 
 /* The head of a protocol's own struct for a request. Its bytes are borrowed from the input. */

@@ -78,6 +78,25 @@ void front_slow_finish(struct front_slow *slow)
     front_slow_go(slow, run->origin->context.worker, run->done);
 }
 
+void front_slow_pause(struct front_slow *slow, front_step *step)
+{
+    struct front_slow_run *run = front_run_of(slow);
+
+    run->after_pause = step;
+    run->paused_on = slow->context->worker;
+    front_slow_go(slow, run->origin->context.worker, run->done);
+}
+
+void front_slow_go_on(struct front_slow_run *run)
+{
+    front_step *step = run->after_pause;
+
+    ASSERT(front_buffer_size(run->out) == 0);
+    run->after_pause = NULL;
+    run->output_before = 0;
+    front_slow_go(&run->slow, run->paused_on, step);
+}
+
 void front_slow_answer(struct front_slow *slow)
 {
     uint8_t *out = front_slow_reserve(slow, FRONT_MAX_ANSWER);

@@ -11,7 +11,7 @@
 
 #include "daemon/front/engine/protocol.h"
 
-enum { FRONT_SLOW_STATE_SIZE = 256 };
+enum { FRONT_SLOW_STATE_SIZE = 256, FRONT_MAX_KEY_LINE = 1024 };
 
 struct front_slow {
     const struct front_request *request;
@@ -28,7 +28,7 @@ uint8_t *front_slow_reserve(struct front_slow *slow, size_t size);
 /* Adds to the output what has been written into that room, up to `end`. */
 void front_slow_commit(struct front_slow *slow, const uint8_t *end);
 
-/* Takes back all that the request has added to the output. */
+/* Takes back all that the request has added to the output. Not for one that has listed keys. */
 void front_slow_discard(struct front_slow *slow);
 
 /* The calls below hand the request on. */
@@ -41,6 +41,19 @@ bool front_slow_go_next(struct front_slow *slow, front_step *step);
 
 /* Deletes all of this worker's keys, sets `status`, and then runs the step. */
 void front_slow_clear(struct front_slow *slow, front_step *step);
+
+/*
+ * Writes what a listing says about one key, in at most FRONT_MAX_KEY_LINE bytes. Returns the end of
+ * that, or NULL to stop the listing.
+ */
+typedef uint8_t *front_key_writer(struct front_slow *slow, uint8_t *out, struct bytes key,
+                                  const struct front_outcome *found);
+
+/*
+ * Calls write for each of this worker's keys, as fast as the client reads. It then sets `status`,
+ * and runs the step with room left for an answer. A key that exists throughout comes exactly once.
+ */
+void front_slow_list(struct front_slow *slow, front_key_writer *write, front_step *step);
 
 /* Ends the request with the output that it has written. */
 void front_slow_finish(struct front_slow *slow);

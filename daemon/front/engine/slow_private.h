@@ -32,6 +32,22 @@ struct front_transaction {
     uint8_t decoded_key[WIRE_MAX_KEY];
 };
 
+struct front_listing {
+    struct front_sender sender;
+    front_key_writer *write;
+    front_step *done;
+    uint64_t cursor; /* of the next page */
+    bool scans;      /* it awaits a page */
+    bool is_last_page;
+    bool stopped;
+
+    /* The keys up to `written` are done, and those from there to `asked` await their details. */
+    size_t written;
+    size_t asked;
+    size_t page_size;
+    uint8_t page[WIRE_MAX_INLINE]; /* the payload of a scan's reply */
+};
+
 struct front_slow_run {
     struct front_slow slow;
 
@@ -44,12 +60,17 @@ struct front_slow_run {
     /* If not 0 at the end, nothing has happened, because the output could not get this room. */
     size_t room_wanted;
 
+    /* If set at the origin, the request has only paused, and goes on with this step. */
+    front_step *after_pause;
+    uint32_t paused_on; /* the worker that runs it */
+
     size_t output_before;
     front_step *step; /* the next to run */
     struct job job;
     union {
         struct front_transaction transaction;
         struct front_clear clear;
+        struct front_listing listing;
     };
 };
 
@@ -60,6 +81,12 @@ static inline struct front_slow_run *front_run_of(struct front_slow *slow)
 
 /* On the origin's thread. */
 void front_slow_start(struct front_slow_run *run);
+
+/* Lets the connection send all its output, and then runs the step on this worker. */
+void front_slow_pause(struct front_slow *slow, front_step *step);
+
+/* On the origin's thread, once the output of a request that has paused is sent. */
+void front_slow_go_on(struct front_slow_run *run);
 
 /* The first step of every request that is not FRONT_CUSTOM. */
 front_step front_transaction_start;

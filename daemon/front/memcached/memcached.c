@@ -4,10 +4,9 @@
 
 #include "daemon/base/log.h"
 #include "daemon/front/engine/front.h"
+#include "daemon/front/memcached/binary/binary.h"
 #include "daemon/front/memcached/commands/state.h"
 #include "daemon/front/memcached/text/text.h"
-
-enum { BINARY_MAGIC = 0x80 }; /* the first byte that a client of the binary protocol sends */
 
 struct memcached {
     const struct service_host *host;
@@ -16,14 +15,9 @@ struct memcached {
     struct mc_worker workers[];
 };
 
-static const struct front_protocol *choose_protocol(uint8_t first_byte, const char *peer)
+static const struct front_protocol *choose_protocol(uint8_t first_byte)
 {
-    if (first_byte != BINARY_MAGIC)
-        return &mc_text_protocol;
-    log_warning("closed the memcached client %s: it speaks the binary protocol, and kvd has "
-                "only the text protocol; switch the client to the text or meta protocol",
-                peer);
-    return NULL;
+    return first_byte == MC_BINARY_MAGIC ? &mc_binary_protocol : &mc_text_protocol;
 }
 
 static void reload(void *state, const struct settings *settings)

@@ -1,4 +1,4 @@
-/* memcached's text protocol on memcached.listen, over the same store as every other client. */
+/* memcached's two protocols on memcached.listen, over the same store as every other client. */
 #pragma once
 
 #include "daemon/serve/service.h"

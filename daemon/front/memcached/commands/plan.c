@@ -96,6 +96,8 @@ uint64_t mc_expiry_at(const struct mc_request *request, const struct front_outco
 {
     uint64_t expires_at_ms = read->expires_at_ms;
 
+    if (!mc_has(request, MC_META) && read->created)
+        return mc_expiry_ms(request->vivify, now_ms);
     if (!mc_has(request, MC_META))
         return mc_has(request, MC_EXPTIME) ? mc_expiry_ms(request->exptime, now_ms) : expires_at_ms;
     for (const char *at = request->letters; *at && *at != letter; at++) {

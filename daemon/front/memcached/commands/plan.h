@@ -32,17 +32,17 @@ static inline void mc_classify_get(struct mc_request *request)
     if (mc_has(request, MC_VIVIFY | MC_RECACHE | MC_WITH_HIT))
         request->head.traits |= FRONT_MAY_WRITE;
     if (mc_has(request, MC_MORE_KEYS))
-        request->head.traits |= FRONT_CONTINUED;
+        request->head.traits |= FRONT_PARTIAL;
 }
 
 /* Sets the kind and the traits that tell the engine how to run a parsed request. */
 static inline void mc_classify(struct mc_request *request)
 {
-    static const uint8_t kinds[] = {[MC_SAY] = FRONT_NO_OPERATION,  [MC_STORE] = FRONT_WRITE,
-                                    [MC_DELETE] = FRONT_WRITE,      [MC_TOUCH] = FRONT_WRITE,
-                                    [MC_ARITHMETIC] = FRONT_UPDATE, [MC_DEBUG] = FRONT_READ,
-                                    [MC_FLUSH] = FRONT_CUSTOM,      [MC_STATS] = FRONT_CUSTOM,
-                                    [MC_QUIT] = FRONT_NO_OPERATION};
+    static const uint8_t kinds[] = {
+        [MC_SAY] = FRONT_NO_OPERATION, [MC_STORE] = FRONT_WRITE,       [MC_DELETE] = FRONT_WRITE,
+        [MC_TOUCH] = FRONT_WRITE,      [MC_ARITHMETIC] = FRONT_UPDATE, [MC_DEBUG] = FRONT_READ,
+        [MC_FLUSH] = FRONT_CUSTOM,     [MC_STATS] = FRONT_CUSTOM,      [MC_LIST] = FRONT_CUSTOM,
+        [MC_QUIT] = FRONT_NO_OPERATION};
     struct front_request *head = &request->head;
 
     head->traits = mc_has(request, MC_BASE64) ? FRONT_ENCODED_KEY : 0;

@@ -18,6 +18,7 @@ enum {
     MC_MAX_KEY = 250,
     MC_MAX_META_WORDS = 19, /* with the command's name and its key */
     MC_MAX_OPAQUE = 31,
+    MC_ONLY_CLASS = 1, /* kvd has no slabs, and reports every key as one of this slab class */
     MC_MAX_RELATIVE_S = 30 * 24 * 3600 /* a larger expiry time is a Unix time */
 };
 
@@ -31,6 +32,7 @@ enum mc_verb {
     MC_DEBUG,
     MC_FLUSH,
     MC_STATS,
+    MC_LIST,
     MC_QUIT
 };
 
@@ -45,8 +47,13 @@ enum mc_mode {
     MC_STATS_GENERAL,
     MC_STATS_SETTINGS,
     MC_STATS_SLABS,
+    MC_STATS_ITEMS,
+    MC_STATS_SIZES,
     MC_STATS_CONNS,
-    MC_STATS_RESET
+    MC_STATS_RESET,
+    MC_STATS_EMPTY,
+    MC_CACHEDUMP,
+    MC_METADUMP
 };
 
 enum mc_option {
@@ -63,7 +70,8 @@ enum mc_option {
     MC_WITH_CAS = 1 << 10,
     MC_WITH_HIT = 1 << 11,
     MC_NO_BUMP = 1 << 12,
-    MC_MORE_KEYS = 1 << 13 /* one key of a get, and not its last */
+    MC_WITH_KEY = 1 << 13,
+    MC_MORE_KEYS = 1 << 14 /* one key of a get, and not its last */
 };
 
 struct mc_request {
@@ -80,8 +88,13 @@ struct mc_request {
     int64_t vivify;
     int64_t recache;
     char letters[MC_MAX_META_WORDS + 1]; /* the meta flags, in the order sent */
+    uint8_t opcode;                      /* of the binary protocol */
+    uint8_t result;                      /* what that protocol sends with `line` */
     struct bytes opaque;
-    uint64_t delta;
+    union {
+        uint64_t delta;
+        uint64_t limit; /* of the keys to list, or 0 for all */
+    };
     uint64_t initial;
 };
 
@@ -100,6 +113,13 @@ static inline bool mc_has(const struct mc_request *request, unsigned options)
 static inline bool mc_extends(const struct mc_request *request)
 {
     return request->mode == MC_APPEND || request->mode == MC_PREPEND;
+}
+
+/* Says why the server could not run a command. */
+static inline const char *mc_failure_text(enum status status)
+{
+    return status == STATUS_CANCELLED ? "the key changes too often to be updated"
+                                      : status_text(status);
 }
 
 /* An expiry time of the protocol in Unix ms: 0 for never, and long past for a negative one. */

@@ -7,9 +7,10 @@
 
 #include "daemon/front/engine/front.h"
 #include "daemon/front/memcached/commands/state.h"
+#include "daemon/front/memcached/commands/words.h"
 #include "daemon/settings/settings.h"
 
-enum { MAX_NAME = 48, MAX_VALUE = ENDPOINT_TEXT_SIZE + 8 };
+enum { MAX_NAME = 48, MAX_VALUE = ENDPOINT_TEXT_SIZE + 8, SLAB_PAGE = 1 << 20 };
 
 struct report {
     mc_stat_writer *write;
@@ -18,6 +19,28 @@ struct report {
 };
 
 _Static_assert(sizeof(struct report) <= FRONT_SLOW_STATE_SIZE, "the engine has room for it");
+
+bool mc_choose_report(struct mc_request *request, struct bytes name)
+{
+    static const struct {
+        const char *name;
+        enum mc_mode mode;
+    } reports[] = {
+        {"settings", MC_STATS_SETTINGS}, {"slabs", MC_STATS_SLABS},
+        {"items", MC_STATS_ITEMS},       {"sizes", MC_STATS_SIZES},
+        {"conns", MC_STATS_CONNS},       {"reset", MC_STATS_RESET},
+        {"extstore", MC_STATS_EMPTY},    {"detail on", MC_STATS_EMPTY},
+        {"detail off", MC_STATS_EMPTY},  {"detail dump", MC_STATS_EMPTY},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(reports); i++) {
+        if (mc_word_is(name, reports[i].name)) {
+            request->mode = (uint8_t)reports[i].mode;
+            return true;
+        }
+    }
+    return false;
+}
 
 static struct report *report_of(struct front_slow *slow)
 {
@@ -108,14 +131,57 @@ static void print_settings(struct front_slow *slow, const struct counters *serve
     print(slow, "evictions", "%s", shared->evicts ? "on" : "off");
     print_number(slow, "num_threads", shared->server->config.workers);
     print(slow, "cas_enabled", "yes");
-    print(slow, "binding_protocol", "ascii");
+    print(slow, "binding_protocol", "auto-negotiate");
     print(slow, "auth_enabled_sasl", "no");
     print(slow, "auth_enabled_ascii", "no");
     print_number(slow, "item_size_max", mc_worker_of(slow->context)->max_value);
     print(slow, "flush_enabled", "yes");
     print(slow, "shutdown_command", "no");
-    print(slow, "lru_crawler", "no");
+    print(slow, "dump_enabled", "yes");
+    print(slow, "lru_crawler", "yes");
     print(slow, "ssl_enabled", "no");
+}
+
+/*
+ * Tools look in these two reports for the slab classes whose keys they should list, so both show
+ * the whole store as one class. As in memcached, a class that has no keys is left out.
+ */
+_Static_assert(MC_ONLY_CLASS == 1, "the names of the figures have it");
+
+static void print_items(struct front_slow *slow, const struct counters *server)
+{
+    const struct mc_shared *shared = shared_of(slow);
+
+    if (server->keys == 0)
+        return;
+    print_number(slow, "items:1:number", server->keys);
+    print_number(slow, "items:1:age", 0);
+    print_number(slow, "items:1:mem_requested", server->data_bytes);
+    print_number(slow, "items:1:evicted", server->evictions - shared->evictions_at_reset);
+    print_number(slow, "items:1:evicted_time", 0);
+    print_number(slow, "items:1:outofmemory", report_of(slow)->counts.store_no_memory);
+    print_number(slow, "items:1:reclaimed", server->expirations - shared->expirations_at_reset);
+}
+
+/* A chunk is as large as the mean key with its value, and the free ones fill the free memory. */
+static void print_slabs(struct front_slow *slow, const struct counters *server)
+{
+    uint64_t keys = server->keys;
+    uint64_t used = MIN(server->memory_used, server->memory_limit);
+
+    if (keys > 0) {
+        uint64_t chunk = MAX(server->data_bytes / keys, 1);
+        uint64_t free_chunks = (server->memory_limit - used) / chunk;
+
+        print_number(slow, "1:chunk_size", chunk);
+        print_number(slow, "1:chunks_per_page", MAX(SLAB_PAGE / chunk, 1));
+        print_number(slow, "1:total_pages", ROUND_UP(server->memory_limit, SLAB_PAGE) / SLAB_PAGE);
+        print_number(slow, "1:total_chunks", keys + free_chunks);
+        print_number(slow, "1:used_chunks", keys);
+        print_number(slow, "1:free_chunks", free_chunks);
+    }
+    print_number(slow, "active_slabs", keys > 0);
+    print_number(slow, "total_malloced", used);
 }
 
 static const char *client_figure(char name[MAX_NAME], const struct front_client *client,
@@ -153,8 +219,11 @@ static void print_totals(struct front_slow *slow)
     } else if (mode == MC_STATS_SETTINGS) {
         print_settings(slow, &server);
     } else if (mode == MC_STATS_SLABS) {
-        print_number(slow, "active_slabs", 0);
-        print_number(slow, "total_malloced", server.memory_used);
+        print_slabs(slow, &server);
+    } else if (mode == MC_STATS_ITEMS) {
+        print_items(slow, &server);
+    } else if (mode == MC_STATS_SIZES) {
+        print(slow, "sizes_status", "disabled");
     } else if (mode == MC_STATS_RESET) {
         shared->refusals_at_reset = front_refusals(slow->context->front);
         shared->puts_at_reset = server.puts;

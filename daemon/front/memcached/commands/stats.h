@@ -9,5 +9,8 @@
 typedef uint8_t *mc_stat_writer(uint8_t *out, const struct mc_request *request, const char *name,
                                 const char *value);
 
+/* Sets the request's mode to the report with this name. Returns false if there is none. */
+bool mc_choose_report(struct mc_request *request, struct bytes name);
+
 /* The protocol's answer() writes what ends the report. */
 void mc_stats_start(struct front_slow *slow, mc_stat_writer *write);

@@ -41,6 +41,9 @@ static inline struct front_answer put_value(uint8_t *out, size_t size, struct by
 
 static uint8_t *put_failure(uint8_t *out, const struct mc_request *request, enum status status)
 {
+    /* libmemcached aborts its program if a listing ends with SERVER_ERROR. */
+    if (request->verb == MC_LIST)
+        return put_line(put_text(out, "ERROR the listing is incomplete: "), status_text(status));
     if (status == STATUS_NOT_A_NUMBER)
         return put_line(out, "CLIENT_ERROR cannot increment or decrement non-numeric value");
     if (status == STATUS_TOO_LARGE)
@@ -51,9 +54,7 @@ static uint8_t *put_failure(uint8_t *out, const struct mc_request *request, enum
         return put_line(out, "SERVER_ERROR out of memory writing stats");
     if (status == STATUS_FULL || status == STATUS_NO_MEMORY)
         return put_line(out, "SERVER_ERROR out of memory storing object");
-    if (status == STATUS_CANCELLED)
-        return put_line(out, "SERVER_ERROR the key changes too often to be updated");
-    return put_line(put_text(out, "SERVER_ERROR "), status_text(status));
+    return put_line(put_text(out, "SERVER_ERROR "), mc_failure_text(status));
 }
 
 static struct front_answer put_get(uint8_t *out, const struct mc_request *request,
@@ -92,6 +93,7 @@ static uint8_t *put_classic(uint8_t *out, const struct mc_request *request, enum
         case MC_TOUCH:
             return put_line(out, "TOUCHED");
         case MC_STATS:
+        case MC_LIST:
             return put_line(out, request->mode == MC_STATS_RESET ? "RESET" : "END");
         case MC_ARITHMETIC:
             return put_line(put_bytes(out, value), "");

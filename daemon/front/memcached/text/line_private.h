@@ -1,4 +1,4 @@
-/* What the parsers of the classic and the meta commands share. */
+/* What the parsers of the commands' lines share. */
 #pragma once
 
 #include "daemon/front/memcached/commands/words.h"
@@ -19,7 +19,8 @@ struct mc_line {
 typedef const char *mc_line_parser(struct mc_line *line, struct mc_request *request);
 
 mc_line_parser mc_parse_get, mc_parse_store, mc_parse_delete, mc_parse_touch, mc_parse_arithmetic,
-    mc_parse_flush, mc_parse_verbosity, mc_parse_stats, mc_parse_meta, mc_parse_debug;
+    mc_parse_flush, mc_parse_verbosity, mc_parse_stats, mc_parse_crawler, mc_parse_tuning,
+    mc_parse_meta, mc_parse_debug;
 
 /* Reads the size of the value that follows the line. */
 static inline bool mc_expect_value(struct mc_line *line, struct bytes word)

@@ -7,7 +7,7 @@
 enum { MAX_INDENT = 100 }; /* the spaces before a get whose line may be long */
 
 struct command {
-    char name[10];
+    char name[15];
     uint8_t size;
     uint8_t verb;
     uint8_t mode;
@@ -46,6 +46,11 @@ static const struct command commands[] = {
     {NAME("verbosity"), MC_SAY, 0, 0, mc_parse_verbosity, "OK"},
     {NAME("quit"), MC_QUIT, 0, 0, NULL, NULL},
     {NAME("shutdown"), MC_SAY, 0, 0, NULL, "ERROR: shutdown not enabled"},
+    {NAME("lru_crawler"), MC_SAY, 0, 0, mc_parse_crawler, NULL},
+    {NAME("cache_memlimit"), MC_SAY, 0, 0, mc_parse_tuning, NULL},
+    {NAME("slabs"), MC_SAY, 0, 0, mc_parse_tuning, NULL},
+    {NAME("lru"), MC_SAY, 0, 0, mc_parse_tuning, NULL},
+    {NAME("extstore"), MC_SAY, 0, 0, mc_parse_tuning, NULL},
 };
 
 static bool is_named(const struct command *command, struct bytes name)

@@ -118,34 +118,3 @@ const char *mc_parse_verbosity(struct mc_line *line, struct mc_request *request)
         return MC_UNKNOWN_COMMAND;
     return mc_read_u32(line->words[1], &level) ? NULL : MC_BAD_FORMAT;
 }
-
-const char *mc_parse_stats(struct mc_line *line, struct mc_request *request)
-{
-    static const struct {
-        const char *name;
-        enum mc_mode mode;
-        const char *line;
-    } reports[] = {
-        {"settings", MC_STATS_SETTINGS, NULL},
-        {"slabs", MC_STATS_SLABS, NULL},
-        {"conns", MC_STATS_CONNS, NULL},
-        {"reset", MC_STATS_RESET, NULL},
-        /* These are by slab class, of which kvd has none, or about what is switched off. */
-        {"items", .line = "END"},
-        {"extstore", .line = "END"},
-        {"sizes", .line = "STAT sizes_status disabled\r\nEND"},
-        {"cachedump", .line = "SERVER_ERROR kvd has no slabs to dump; use kvctl keys"},
-    };
-
-    if (line->count == 1)
-        return NULL;
-    for (size_t i = 0; i < COUNT_OF(reports); i++) {
-        if (mc_word_is(line->words[1], reports[i].name)) {
-            request->verb = reports[i].line ? MC_SAY : MC_STATS;
-            request->mode = (uint8_t)reports[i].mode;
-            request->line = reports[i].line;
-            return NULL;
-        }
-    }
-    return MC_UNKNOWN_COMMAND;
-}

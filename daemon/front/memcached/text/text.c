@@ -6,6 +6,7 @@
 #include "daemon/front/memcached/commands/stats.h"
 #include "daemon/front/memcached/commands/words.h"
 #include "daemon/front/memcached/text/answer.h"
+#include "daemon/front/memcached/text/listing.h"
 #include "daemon/front/memcached/text/parse.h"
 
 struct text_parser {
@@ -21,7 +22,7 @@ static inline void take_next_key(struct mc_request *get, struct mc_request *requ
     request->head.key = mc_next_word(&get->head.key);
     if (get->head.key.size == 0) {
         request->options &= (uint16_t)~MC_MORE_KEYS;
-        request->head.traits &= (uint8_t)~FRONT_CONTINUED;
+        request->head.traits &= (uint8_t)~FRONT_PARTIAL;
     }
 }
 
@@ -68,9 +69,11 @@ static struct front_parsed parse(struct front_parser *parser, struct bytes input
         return end_connection(parser, NULL);
 
     mc_classify(request);
-    if (front_has(head, FRONT_CONTINUED)) {
+    if (front_has(head, FRONT_PARTIAL)) {
         text->get = *request;
         take_next_key(&text->get, request);
+    } else if (request->verb == MC_LIST) {
+        head->traits |= FRONT_PARTIAL; /* tools read on until END, whatever else comes */
     }
     return (struct front_parsed){FRONT_PARSED, parsed.size};
 }
@@ -95,8 +98,12 @@ static uint8_t *write_stat(uint8_t *out, const struct mc_request *request, const
 
 static void start_custom(struct front_slow *slow)
 {
-    if (mc_request_of(slow->request)->verb == MC_FLUSH)
+    enum mc_verb verb = mc_request_of(slow->request)->verb;
+
+    if (verb == MC_FLUSH)
         mc_flush_start(slow);
+    else if (verb == MC_LIST)
+        mc_listing_start(slow);
     else
         mc_stats_start(slow, write_stat);
 }
