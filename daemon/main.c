@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "daemon/daemon.h"
+#include "daemon/persist/check.h"
 #include "proto/base/text.h"
 #include "proto/base/version.h"
 
@@ -106,6 +107,17 @@ static int finish_output(void)
     return EXIT_FAILURE;
 }
 
+/* Returns false if a start would fail. A directory that this user cannot see is only mentioned. */
+static bool check_storage(const struct settings *settings)
+{
+    struct error err;
+    enum status status = persist_check(settings, &err);
+
+    if (status != STATUS_OK)
+        fprintf(stderr, "%s\n", err.text);
+    return status == STATUS_OK || status == STATUS_DENIED;
+}
+
 int main(int argc, char **argv)
 {
     static struct command_line command;
@@ -132,6 +144,8 @@ int main(int argc, char **argv)
         }
         return daemon_salvage(&settings);
     case CHECK:
+        if (!check_storage(&settings))
+            return EXIT_USAGE;
         puts("The settings are valid.");
         break;
     case PRINT_CONFIG:

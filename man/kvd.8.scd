@@ -28,7 +28,8 @@ Data on the network is not encrypted.
 	Override one setting. The value needs no quotes, and a list takes commas.
 
 *--check*
-	Check the settings, and exit with 0 or 2.
+	Check the settings, and that the manifest in *storage.dir* suits them. Exit
+	with 0 or 2. It changes nothing, and may run beside another *kvd*.
 
 *--print-config*
 	Print the settings in force, as a file that *kvd* can read again.

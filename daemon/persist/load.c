@@ -9,7 +9,7 @@
 #include "proto/base/units.h"
 
 /* Three files a worker, and without a manifest, what a crash may have left beside them. */
-enum { MAX_SOURCES = 5 * WIRE_MAX_WORKERS, MEMBERS_TEXT_SIZE = 120 };
+enum { MAX_SOURCES = 5 * WIRE_MAX_WORKERS };
 
 struct recovery {
     struct task task;
@@ -69,27 +69,6 @@ static int newest_first(const void *left, const void *right)
     return (a->worker > b->worker) - (a->worker < b->worker);
 }
 
-/* A node that is alone owns every key, so it may change its name, as a host or container does. */
-static enum status check_members(const struct storage *storage, struct error *err)
-{
-    const struct manifest *manifest = &storage->directory.manifest;
-    const struct members *members = storage->config.members;
-    const char *node = members->names[storage->config.node];
-    char stored[MEMBERS_TEXT_SIZE];
-    char given[MEMBERS_TEXT_SIZE];
-
-    if ((manifest->members.count == 1 && members->count == 1) ||
-        (members_equal(&manifest->members, members) && strcmp(manifest->node, node) == 0))
-        return STATUS_OK;
-    return FAIL(err, STATUS_WRONG_OWNER,
-                "%s holds the keys of node %s of the members %s, but the settings say node %s of "
-                "%s; put cluster.node and cluster.members back, and to change them use kvctl dump, "
-                "empty directories and kvctl load",
-                storage->config.disk->path, manifest->node,
-                members_format(stored, sizeof stored, &manifest->members), node,
-                members_format(given, sizeof given, members));
-}
-
 /* `fault` says why the manifest cannot be used. Without it, only salvage goes by the names. */
 static enum status plan_without_manifest(struct recovery *recovery, const struct error *fault,
                                          struct error *err)
@@ -130,7 +109,9 @@ static enum status plan(struct recovery *recovery, struct error *err)
         status = plan_without_manifest(recovery, &fault, err);
     } else if (status == STATUS_OK) {
         add_listed_sources(recovery);
-        status = check_members(storage, err);
+        status = manifest_check_members(manifest, storage->config.members,
+                                        storage->config.members->names[storage->config.node],
+                                        storage->config.disk->path, err);
     }
     manifest->members = *storage->config.members;
     memcpy(manifest->node, manifest->members.names[storage->config.node], WIRE_NAME_SIZE);

@@ -1,5 +1,6 @@
-"""kvd's command line, and the rules between settings. Nothing here starts a server."""
+"""kvd's command line, and the rules between settings."""
 
+import os
 import re
 
 import pytest
@@ -110,3 +111,45 @@ def test_opening_the_memcached_protocol_opens_no_other_link(make_kvd, secret):
 ])
 def test_settings_that_cannot_work_are_refused(options, said):
     assert said in check(*options, status=2)
+
+
+def test_check_refuses_the_members_that_storage_dir_would(make_kvd, tmp_path):
+    def files():
+        return {path: (path.read_bytes(), path.stat().st_mtime_ns) for path in data.iterdir()}
+
+    data = tmp_path / "data"
+    same = [*CLUSTER[:2], f"registry.servers={harness.free_endpoint()}",
+            f"listen={harness.free_endpoint()}", f"storage.dir={data}"]
+    check(*same)
+    assert not data.exists()
+
+    kvd = make_kvd(dict(option.split("=") for option in same))
+    check(*same)
+    assert "put cluster.node" in check(*same, "cluster.members=a,b,c", status=2)
+    kvd.stop()
+
+    before = files()
+    for change in "cluster.members=a,b,c", "cluster.node=b", "cluster.members=a":
+        kvd.args = ["-o", change]
+        said = check(*same, change, status=2)
+        assert files() == before
+        assert said in kvd.refused()
+    check(*same, "cluster.members=b,a")
+
+
+def test_check_lets_a_lone_node_change_its_name_and_finds_a_damaged_manifest(make_kvd, tmp_path):
+    make_kvd({"storage.dir": tmp_path, "cluster.node": "old"}).stop()
+    check(f"storage.dir={tmp_path}", "cluster.node=new")
+    manifest = tmp_path / "manifest"
+    assert "Not a directory" in check(f"storage.dir={manifest}", status=2)
+    manifest.write_bytes(manifest.read_bytes()[:-1])
+    assert "--salvage" in check(f"storage.dir={tmp_path}", status=2)
+
+
+def test_check_says_when_it_may_not_read_storage_dir(make_kvd, tmp_path):
+    (tmp_path / "manifest").touch(mode=0)
+    # Without these two capabilities, root obeys a file's mode as any user does.
+    wrapper = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.geteuid() == 0)
+    kvd = make_kvd({"storage.dir": tmp_path}, args=["--check"], wrapper=wrapper, start=False)
+    assert kvd.start(wait=False).wait() == 0
+    assert "was not checked, since this user may not read it" in kvd.log()

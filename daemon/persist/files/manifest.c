@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CHECKSUM_SIZE = 8 };
+enum { CHECKSUM_SIZE = 8, MEMBERS_TEXT_SIZE = 120 };
 
 void manifest_encode(const struct manifest *manifest, struct encoder *out)
 {
@@ -82,6 +82,24 @@ enum status manifest_parse(struct bytes in, struct manifest *manifest, uint64_t 
     if (!decode_body(&body, manifest))
         return FAIL(err, STATUS_INVALID, "its list of files is malformed");
     return STATUS_OK;
+}
+
+/* A node that is alone owns every key, so it may change its name, as a host or container does. */
+enum status manifest_check_members(const struct manifest *manifest, const struct members *members,
+                                   const char *node, const char *path, struct error *err)
+{
+    char stored[MEMBERS_TEXT_SIZE];
+    char given[MEMBERS_TEXT_SIZE];
+
+    if ((manifest->members.count == 1 && members->count == 1) ||
+        (members_equal(&manifest->members, members) && strcmp(manifest->node, node) == 0))
+        return STATUS_OK;
+    return FAIL(err, STATUS_WRONG_OWNER,
+                "%s holds the keys of node %s of the members %s, but the settings say node %s of "
+                "%s; put cluster.node and cluster.members back, and to change them use kvctl dump, "
+                "empty directories and kvctl load",
+                path, manifest->node, members_format(stored, sizeof stored, &manifest->members),
+                node, members_format(given, sizeof given, members));
 }
 
 struct file_name file_name_of(struct file_id file)

@@ -36,6 +36,10 @@ void manifest_encode(const struct manifest *manifest, struct encoder *out);
 enum status manifest_parse(struct bytes in, struct manifest *manifest, uint64_t *offset,
                            struct error *err);
 
+/* Fails unless that node of those members may use the data. path names the directory, escaped. */
+enum status manifest_check_members(const struct manifest *manifest, const struct members *members,
+                                   const char *node, const char *path, struct error *err);
+
 /* A journal or a snapshot. Of two that hold the same key, the higher number is the newer. */
 struct file_id {
     enum file_kind kind;
