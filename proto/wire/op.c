@@ -23,6 +23,7 @@
     X(REPLY_NUMBER,  8, number)
 
 #define ADD_WIDTH(bit, width, member) size += bits & (bit) ? (width) : 0;
+#define ADD_BIT(bit, width, member) | (bit)
 #define PUT_FIELD(bit, width, member) \
     if (bits & (bit)) \
         out = put_number(out, message->member, width);
@@ -47,10 +48,18 @@ static inline uint64_t take_number(const uint8_t **at, size_t width)
     return le64toh(n);
 }
 
-static size_t op_fixed_size(uint32_t bits)
+/* Most operations have no field but the size of a value. */
+static inline bool has_other_fields(uint32_t bits)
+{
+    return bits & (0 OP_FIELDS(ADD_BIT)) & ~(uint32_t)OP_VALUE;
+}
+
+static inline size_t op_fixed_size(uint32_t bits)
 {
     size_t size = OP_HEAD_SIZE;
 
+    if (!has_other_fields(bits))
+        return size + (bits & OP_VALUE ? sizeof(uint16_t) : 0);
     OP_FIELDS(ADD_WIDTH)
     return size;
 }
