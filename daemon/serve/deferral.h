@@ -9,8 +9,11 @@
 
 #include "proto/wire/op.h"
 
-/* After a deferred operation, all on keys are deferred too, up to this one. It has no reply. */
-enum { OP_END_RUN = 63 };
+/* These two have no reply. */
+enum {
+    OP_WATCH_MARK = 62, /* NUMBER is a mark from another lane, whose settling this one announces */
+    OP_END_RUN = 63     /* after a deferred operation, all on keys are deferred, up to this one */
+};
 
 /* The fields of two replies that no operation gives. The note's number is the mark. */
 enum { REPLY_DEFERRED = REPLY_HELD | REPLY_MOVED, REPLY_MARK_NOTE = REPLY_DEFERRED | REPLY_NUMBER };

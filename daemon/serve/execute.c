@@ -250,27 +250,50 @@ static void defer(struct lane_private *lane, uint32_t ack)
     ASSERT(appended);
 }
 
-/* Raises the lane's mark to what the reply has seen, where the pipeline does not. */
-static void note_seen(const struct request *request)
+/* The mark that the reply must wait for, where the pipeline does not find it; otherwise 0. */
+static uint64_t mark_seen(const struct request *request)
 {
     struct lane_private *lane = request->lane;
     bool sees_all = request->op->code == OP_SCAN || request->op->code == OP_CLEAR;
 
     if (!sees_all && !lane_never_waits(lane))
-        return;
+        return 0;
 
     uint64_t settled = partition_settled(request->partition);
     uint64_t mark = sees_all ? partition_mark(request->partition)
                              : partition_mark_of(request->partition, request->lookup, settled);
-    if (mark <= settled)
-        return;
-    lane->mark = MAX(lane->mark, mark);
-    if (lane_never_waits(lane)) {
-        struct wire_reply note = {.fields = REPLY_MARK_NOTE, .number = mark};
-        bool appended = packer_append_reply(&lane->replies, &note, lane->executed);
+    return mark > settled ? mark : 0;
+}
 
-        ASSERT(appended);
+/*
+ * Appends both or neither. The smallest ring has just the two frames that the longest reply needs,
+ * so a note that went ahead would take one of them at every try.
+ */
+__attribute__((noinline)) static bool append_with_note(const struct request *request, uint64_t mark,
+                                                       uint32_t ack)
+{
+    struct wire_reply note = {.fields = REPLY_MARK_NOTE, .number = mark};
+    uint8_t both[BARE_REPLY_SIZE + WIRE_MAX_REPLY];
+    size_t note_size = reply_size(&note);
+
+    reply_encode(both, &note);
+    reply_encode(both + note_size, &request->reply);
+    return packer_append(&request->lane->replies,
+                         bytes_of(both, note_size + reply_size(&request->reply)), ack);
+}
+
+static bool append_reply(const struct request *request, uint32_t ack)
+{
+    struct lane_private *lane = request->lane;
+
+    if (UNLIKELY(partition_replies_wait(request->partition))) {
+        uint64_t mark = mark_seen(request);
+
+        lane->mark = MAX(lane->mark, mark);
+        if (mark != 0 && lane_never_waits(lane))
+            return append_with_note(request, mark, ack);
     }
+    return packer_append_reply(&lane->replies, &request->reply, ack);
 }
 
 static enum stall run_and_reply(struct request *request, uint32_t ack)
@@ -288,9 +311,7 @@ static enum stall run_and_reply(struct request *request, uint32_t ack)
         defer(lane, ack);
         return STALL_NONE;
     }
-    if (UNLIKELY(partition_replies_wait(request->partition)))
-        note_seen(request);
-    if (!packer_append_reply(&lane->replies, &request->reply, ack))
+    if (!append_reply(request, ack))
         return STALL_CLIENT;
     count(request);
     return STALL_NONE;
@@ -321,8 +342,11 @@ enum stall execute_op(struct lane_private *lane, const struct wire_op *op,
     if (!packer_fits(&lane->replies, BARE_REPLY_SIZE))
         return STALL_CLIENT;
 
-    if (op->code == OP_END_RUN && lane_never_waits(lane)) {
-        lane->deferring = false;
+    if (UNLIKELY(op->code >= OP_WATCH_MARK) && lane_never_waits(lane)) {
+        if (op->code == OP_END_RUN)
+            lane->deferring = false;
+        else
+            lane->mark = MAX(lane->mark, op->number);
         return STALL_NONE;
     }
     if (op->code == OP_RELEASE) {
