@@ -14,7 +14,6 @@ struct end {
     struct requester requester;
     struct group reading;
     size_t reading_at;
-    uint64_t noted_mark;      /* for the next reply */
     uint64_t run;             /* that was last sent here */
     bool may_be_deferring;    /* that run had an operation which can be deferred */
     _Atomic uint64_t settled; /* the worker sets this */
@@ -26,7 +25,7 @@ struct local {
     bool ended;
     uint32_t workers;
     uint64_t run;
-    uint64_t mark;
+    atomic_bool has_news; /* some end's `settled` has moved */
     uint8_t copy[RING_COLLECT_SIZE];
     struct end ends[];
 };
@@ -42,6 +41,7 @@ static void announce_settled(struct lane *lane, uint64_t settled)
     struct local *local = CONTAINER_OF(lane->session, struct local, session);
 
     atomic_store(&local->ends[lane->index].settled, settled);
+    atomic_store(&local->has_news, true);
     loop_post(lane->session->owner, local->on_replies);
 }
 
@@ -126,20 +126,31 @@ void local_begin_run(struct local *local)
     local->run++;
 }
 
+static bool append(struct end *end, const struct wire_op *op)
+{
+    if (op->code != OP_GET && op->code != OP_STAT)
+        end->may_be_deferring = true;
+    return requester_append(&end->requester, op);
+}
+
+__attribute__((noinline)) static bool append_to_new_run(struct end *end, uint64_t run,
+                                                        const struct wire_op *op)
+{
+    if (end->may_be_deferring &&
+        !requester_append(&end->requester, &(struct wire_op){.code = OP_END_RUN}))
+        return false;
+    end->may_be_deferring = false;
+    end->run = run;
+    return append(end, op);
+}
+
 bool local_send(struct local *local, uint32_t worker, const struct wire_op *op)
 {
     struct end *end = &local->ends[worker];
 
     if (local->ended)
         return false;
-    if (end->may_be_deferring && end->run != local->run) {
-        if (!requester_append(&end->requester, &(struct wire_op){.code = OP_END_RUN}))
-            return false;
-        end->may_be_deferring = false;
-    }
-    end->run = local->run;
-    end->may_be_deferring |= op->code != OP_GET && op->code != OP_STAT;
-    return requester_append(&end->requester, op);
+    return end->run == local->run ? append(end, op) : append_to_new_run(end, local->run, op);
 }
 
 void local_flush(struct local *local)
@@ -159,7 +170,7 @@ static bool take_reply(struct local *local, uint32_t worker, struct wire_reply *
 {
     struct end *end = &local->ends[worker];
 
-    /* A group that spans frames has one reply, so `copy` is free again by the next call. */
+    /* A group that spans frames has one reply and its note, so `copy` is free by the next. */
     while (!local->ended && end->reading_at == end->reading.payload.size) {
         requester_finish(&end->requester, &end->reading);
         if (requester_peek(&end->requester, local->copy, &end->reading) != STATUS_OK)
@@ -174,35 +185,40 @@ static bool take_reply(struct local *local, uint32_t worker, struct wire_reply *
     return true;
 }
 
-bool local_receive(struct local *local, uint32_t worker, struct wire_reply *reply)
+bool local_receive(struct local *local, uint32_t worker, struct local_reply *reply)
 {
-    struct end *end = &local->ends[worker];
+    struct wire_reply *wire = &reply->wire;
 
-    /* A note may arrive in an earlier frame than the reply that it belongs to. */
-    while (take_reply(local, worker, reply)) {
-        if (UNLIKELY(reply->fields == REPLY_MARK_NOTE)) {
-            end->noted_mark = reply->number;
+    reply->mark = 0;
+    while (take_reply(local, worker, wire)) {
+        if (LIKELY(!(wire->fields & REPLY_HELD)))
+            return true;
+        if (wire->fields == REPLY_MARK_NOTE) {
+            reply->mark = wire->number; /* its reply follows in the same group */
             continue;
         }
-        bool in_line = reply->status == STATUS_FULL && reply->fields == REPLY_HELD;
-        if (UNLIKELY(reply->fields == REPLY_DEFERRED || in_line))
-            *reply = (struct wire_reply){.status = STATUS_AGAIN};
-        local->mark = 0;
-        if (!(reply->fields & REPLY_MOVED)) {
-            local->mark = end->noted_mark;
-            end->noted_mark = 0;
-        }
+        if (wire->fields == REPLY_DEFERRED)
+            *wire = (struct wire_reply){.status = STATUS_AGAIN};
+        else if (wire->status == STATUS_FULL)
+            wire->status = STATUS_AGAIN;
         return true;
     }
     return false;
 }
 
-uint64_t local_mark(const struct local *local)
-{
-    return local->mark;
-}
-
 bool local_has_settled(const struct local *local, uint32_t worker, uint64_t mark)
 {
     return atomic_load(&local->ends[worker].settled) >= mark;
+}
+
+bool local_watch(struct local *local, uint32_t worker, uint64_t mark)
+{
+    struct wire_op watch = {.code = OP_WATCH_MARK, .options = OP_NUMBER, .number = mark};
+
+    return !local->ended && requester_append(&local->ends[worker].requester, &watch);
+}
+
+bool local_take_settled(struct local *local)
+{
+    return atomic_load(&local->has_news) && atomic_exchange(&local->has_news, false);
 }

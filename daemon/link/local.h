@@ -7,8 +7,9 @@
  * - An operation that cannot run is answered STATUS_AGAIN. Nothing has changed, and any hold is as
  *   it was. Send it again after LOCAL_RETRY_NS. So that nothing overtakes it, the later operations
  *   of the same run at that worker get STATUS_AGAIN too; a move or a release runs all the same.
- * - A reserve with OP_MAY_WAIT also gets STATUS_AGAIN while it waits in a full cache's line. That
- *   defers nothing else. Its hold keeps the place, so send it again on that hold, or release it.
+ * - A reserve with OP_MAY_WAIT gets STATUS_AGAIN with REPLY_HELD while it waits in a full cache's
+ *   line. That defers nothing else. Its hold keeps the place, so send it again on that hold, or
+ *   release it.
  * - A reply that has seen changes which are not safe yet comes at once, with a mark. Nothing that
  *   depends on it may reach a client until local_has_settled() says so.
  *
@@ -28,10 +29,9 @@ struct local;
 
 /*
  * Call before server_start(). on_replies is posted to the home worker's loop when there may be
- * replies to take, room to send, or marks that have settled.
- * server_end_sessions() ends the session, after which nothing
- * is sent or received; local_close() frees it after server_stop(). Before server_start(),
- * local_close() may be called at once, and ends the session itself.
+ * replies to take, room to send, or marks that have settled. server_end_sessions() ends the
+ * session, after which nothing is sent or received; local_close() frees it after server_stop().
+ * Before server_start(), local_close() may be called at once, and ends the session itself.
  */
 enum status local_open(struct server *server, struct worker *home, struct job *on_replies,
                        struct local **result, struct error *err);
@@ -46,9 +46,19 @@ bool local_send(struct local *local, uint32_t worker, const struct wire_op *op);
 /* Sends the open frames. Call it after a round of sending or receiving. */
 void local_flush(struct local *local);
 
-/* The worker's next reply. Its payload is valid until the next call for any worker. */
-bool local_receive(struct local *local, uint32_t worker, struct wire_reply *reply);
+struct local_reply {
+    struct wire_reply wire; /* its payload is valid until the next reply from any worker */
+    uint64_t mark;          /* or 0. One worker's marks are ordered */
+};
 
-/* The mark of the reply that was last received, or 0. One worker's marks are ordered. */
-uint64_t local_mark(const struct local *local);
+/* Takes the worker's next reply, if it has come. */
+bool local_receive(struct local *local, uint32_t worker, struct local_reply *reply);
+
+/* For a mark that came with one of this session's replies, or that local_watch() was given. */
 bool local_has_settled(const struct local *local, uint32_t worker, uint64_t mark);
+
+/* Follows a mark that another session got from the worker. False if the ring is full for now. */
+bool local_watch(struct local *local, uint32_t worker, uint64_t mark);
+
+/* Whether any marks have settled since the last call. */
+bool local_take_settled(struct local *local);

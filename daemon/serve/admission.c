@@ -108,6 +108,17 @@ void server_refund(struct server *server, size_t bytes)
     budget_return(&server_private(server)->session_memory, bytes);
 }
 
+static bool is_half_taken(struct budget *budget)
+{
+    return counter_read(budget->used) > atomic_load(&budget->limit) / 2;
+}
+
+bool server_is_crowded(struct server *server)
+{
+    return is_half_taken(&server_private(server)->session_places) ||
+           is_half_taken(&server_private(server)->session_memory);
+}
+
 void server_set_session_limits(struct server *server, uint32_t max_sessions, size_t memory)
 {
     atomic_store(&server_private(server)->session_places.limit, max_sessions);

@@ -80,6 +80,9 @@ void server_return_mappings(struct server *server, uint32_t count);
 bool server_charge(struct server *server, size_t bytes);
 void server_refund(struct server *server, size_t bytes);
 
+/* Any thread. Whether more than half of sessions.max or of sessions.memory is taken. */
+bool server_is_crowded(struct server *server);
+
 /* Any thread. The sum over all threads, as of the last few milliseconds. */
 void server_read_counters(struct server *server, struct counters *sum);
 

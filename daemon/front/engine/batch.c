@@ -38,6 +38,7 @@ static inline void add_entry(struct front_batch *batch, struct front_entry *entr
     if (UNLIKELY(entry->request.value.size > WIRE_MAX_INLINE) && entry->stage == UNSENT)
         entry->stage = FOR_SLOW_PATH;
     entry->status = STATUS_OK;
+    entry->mark = 0;
     batch->count++;
     if (size > 0)
         take_input(batch, size);
@@ -93,6 +94,8 @@ static bool answer(struct front_batch *batch, const struct front_entry *entry,
     if (&entry->request != front_batch_first(batch) || batch->broken ||
         !front_buffer_reserve(&batch->out, FRONT_MAX_ANSWER + value.size))
         return false;
+    if (UNLIKELY(entry->mark != 0))
+        front_marks_add(&batch->marks, entry->owner, entry->mark, front_buffer_size(&batch->out));
 
     struct front_answer written = batch->protocol->answer(
         front_buffer_room(&batch->out), &entry->request, outcome, value, context->unix_ms);
@@ -127,11 +130,16 @@ static bool read_needs_slow_path(const struct front_batch *batch,
 }
 
 static void take_reply(struct front_batch *batch, struct front_entry *entry,
-                       const struct wire_reply *reply)
+                       const struct local_reply *received)
 {
+    const struct wire_reply *reply = &received->wire;
     struct front_outcome outcome = front_outcome_of(reply);
 
-    if (entry->request.kind == FRONT_WRITE) {
+    entry->mark = received->mark;
+    if (UNLIKELY(outcome.status == STATUS_AGAIN)) {
+        entry->stage = UNSENT;
+        batch->delay = FRONT_DEFERRED;
+    } else if (entry->request.kind == FRONT_WRITE) {
         entry->stage = DECIDED;
         entry->status = (uint8_t)outcome.status;
         entry->version = outcome.version;
@@ -147,7 +155,7 @@ bool front_batch_collect(struct front_batch *batch)
 {
     for (; batch->collected < batch->sent; batch->collected++) {
         struct front_entry *entry = &batch->entries[batch->collected];
-        struct wire_reply reply;
+        struct local_reply reply;
 
         ASSERT_CHECKED(entry->stage == DECIDED || entry->stage == SENT);
         if (entry->stage == DECIDED)
@@ -210,11 +218,11 @@ static bool send_entry(struct front_batch *batch, struct front_entry *entry, str
 enum front_round front_batch_send(struct front_batch *batch)
 {
     const struct front_entry *first = &batch->entries[batch->answered];
+    uint32_t end = LIKELY(batch->delay == FRONT_NO_DELAY) ? batch->count : batch->answered + 1;
     struct round round = {0};
 
     ASSERT_CHECKED(!front_batch_is_empty(batch) && batch->collected == batch->sent);
-    for (batch->sent = batch->collected = batch->answered; batch->sent < batch->count;
-         batch->sent++) {
+    for (batch->sent = batch->collected = batch->answered; batch->sent < end; batch->sent++) {
         struct front_entry *entry = &batch->entries[batch->sent];
 
         if (entry->stage == FOR_SLOW_PATH ||

@@ -6,10 +6,13 @@
  * one. If a read's reply cannot be used, as when the value is large, that read is repeated on the
  * slow path, and the reads after it are sent again. That is why a write never shares a round with
  * an earlier read of its key.
+ *
+ * A write that the store defers is sent again. A round with a write has only one lane, which defers
+ * the rest of the round too, and the next round starts only after it. So nothing overtakes it.
  */
 #pragma once
 
-#include "daemon/front/engine/private.h"
+#include "daemon/front/engine/marks_private.h"
 
 enum { FRONT_BATCH = 64, FRONT_INLINE_ANSWER = FRONT_MAX_ANSWER + WIRE_MAX_INLINE };
 
@@ -20,9 +23,18 @@ struct front_entry {
         uint8_t whole_request[FRONT_REQUEST_SIZE];
     };
     uint8_t stage;
-    uint8_t status; /* this and `version` keep a write's reply until it can be answered */
+    uint8_t status; /* this, `version` and `mark` keep a write's reply until it can be answered */
     uint16_t owner;
     uint64_t version;
+    uint64_t mark;
+};
+
+/* What holds a connection up, apart from its client. */
+enum front_delay {
+    FRONT_NO_DELAY,
+    FRONT_DEFERRED, /* the store has deferred a request */
+    FRONT_PAUSED,   /* and the connection has waited for its turn to try again */
+    FRONT_RETRYING  /* the round has only one request, since that may well be deferred again */
 };
 
 struct front_batch {
@@ -38,9 +50,11 @@ struct front_batch {
     uint32_t count;
 
     bool broken; /* a FRONT_PARTIAL request has failed, so nothing more can be answered */
+    enum front_delay delay;
     struct front_parsed stop; /* why the parser gave no more requests for this input */
     size_t to_skip;           /* input that has yet to come, and belongs to a refused request */
     struct front_parser parser;
+    struct front_marks marks;
 
     struct front_entry entries[FRONT_BATCH];
 };

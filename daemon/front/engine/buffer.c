@@ -20,6 +20,23 @@ static uint8_t *allocate(struct front_budget *budget, size_t size)
     return NULL;
 }
 
+/* An input that is the only grown one may take more, so that the largest value can be stored. */
+static uint8_t *allocate_for(const struct front_buffer *buffer, size_t size)
+{
+    struct front_budget *budget = buffer->budget;
+
+    if (!buffer->is_input)
+        return allocate(budget, size);
+
+    size_t own = front_buffer_is_grown(buffer) ? buffer->capacity : 0;
+    size_t others = atomic_fetch_add(&budget->used_by_inputs, size) - own;
+    uint8_t *data =
+        others == 0 || others + size <= budget->limit / 4 * 3 ? allocate(budget, size) : NULL;
+    if (!data)
+        budget->used_by_inputs -= size;
+    return data;
+}
+
 static void move_to(struct front_buffer *buffer, uint8_t *data, size_t capacity)
 {
     struct bytes contents = front_buffer_contents(buffer);
@@ -30,6 +47,8 @@ static void move_to(struct front_buffer *buffer, uint8_t *data, size_t capacity)
         free(buffer->data);
         server_refund(buffer->budget->server, buffer->capacity);
         buffer->budget->used -= buffer->capacity;
+        if (buffer->is_input)
+            buffer->budget->used_by_inputs -= buffer->capacity;
     }
     buffer->data = data;
     buffer->capacity = capacity;
@@ -66,10 +85,10 @@ bool front_buffer_make_room(struct front_buffer *buffer, size_t room)
     }
 
     size_t capacity = needed + MIN(buffer->capacity, MAX_SPARE);
-    uint8_t *data = allocate(buffer->budget, capacity);
+    uint8_t *data = allocate_for(buffer, capacity);
     if (!data) {
         capacity = needed;
-        data = allocate(buffer->budget, capacity);
+        data = allocate_for(buffer, capacity);
     }
     if (!data)
         return false;

@@ -1,6 +1,7 @@
 /*
  * A connection's input or output. It starts in fixed memory that is charged with the connection,
- * and grows out of a budget that all connections share.
+ * and grows out of a budget that all connections share. Inputs leave a quarter of that to outputs,
+ * so that writes which wait for the disk cannot keep reads from being answered.
  *
  * Threads: one at a time may use a buffer. Any may use the budget.
  */
@@ -18,6 +19,7 @@ struct front_budget {
     struct server *server;
     _Atomic size_t limit; /* the part of sessions.memory that grown buffers may take */
     _Atomic size_t used;
+    _Atomic size_t used_by_inputs;
 };
 
 struct front_buffer {
@@ -27,6 +29,7 @@ struct front_buffer {
     size_t capacity;
     uint8_t *base;
     struct front_budget *budget;
+    bool is_input;
 };
 
 void front_buffer_init(struct front_buffer *buffer, uint8_t base[FRONT_BUFFER_BASE],

@@ -7,24 +7,32 @@ static bool resume(struct front_sender *sender)
     struct front_worker *worker = clear->worker;
     struct wire_op op = {.code = OP_CLEAR, .options = OP_NUMBER, .number = clear->cursor};
 
-    if (clear->finished)
+    if (clear->finished) {
         clear->done(clear);
-    else if (front_send(worker, worker->context.worker, &op))
+    } else if (clear->deferred) {
+        clear->deferred = false;
+        front_await_retry(worker, sender);
+    } else if (front_send(worker, worker->context.worker, &op)) {
         front_await_replies(worker, sender);
-    else
+    } else {
         return false;
+    }
     return true;
 }
 
 static bool collect(struct front_sender *sender)
 {
     struct front_clear *clear = CONTAINER_OF(sender, struct front_clear, sender);
-    struct wire_reply reply;
+    struct local_reply reply;
 
     if (!front_receive(clear->worker, clear->worker->context.worker, &reply))
         return false;
-    clear->status = reply.status;
-    clear->cursor = reply.fields & REPLY_NUMBER ? reply.number : 0;
+    clear->deferred = reply.wire.status == STATUS_AGAIN;
+    if (clear->deferred)
+        return true;
+    clear->status = reply.wire.status;
+    clear->mark = MAX(clear->mark, reply.mark);
+    clear->cursor = reply.wire.fields & REPLY_NUMBER ? reply.wire.number : 0;
     clear->finished = clear->status != STATUS_OK || clear->cursor == 0;
     return true;
 }

@@ -24,6 +24,8 @@ void front_connection_close(struct front_connection *connection)
     struct front_worker *worker = connection->batch.worker;
     struct front *front = worker->context.front;
 
+    if (connection->activity == FRONT_AWAITS_STORE && !front->closing)
+        list_remove(&connection->sender.listed);
     ASSERT(front->closing || list_is_empty(&connection->sender.listed));
     loop_unwatch(&worker->host->loop, &connection->watch);
     list_remove(&connection->listed);
@@ -66,13 +68,15 @@ static void await(struct front_connection *connection, enum front_activity activ
     }
 }
 
-/* Returns whether all output has been sent. If not, the connection waits or has been closed. */
+/* Returns whether all output that may leave has. If not, the connection waits or is closed. */
 static bool send_output(struct front_connection *connection)
 {
     struct front_batch *batch = &connection->batch;
     struct front_context *context = &batch->worker->context;
     struct bytes output = front_buffer_contents(&batch->out);
 
+    if (UNLIKELY(batch->marks.any))
+        output.size = batch->marks.free_bytes;
     if (output.size == 0)
         return true;
 
@@ -83,6 +87,7 @@ static bool send_output(struct front_connection *connection)
     }
     if (sent > 0) {
         front_buffer_take(&batch->out, (size_t)sent);
+        batch->marks.free_bytes = output.size - (size_t)sent;
         context->traffic.bytes_written += (size_t)sent;
         connection->active_ns = front_now_ns(batch->worker);
     }
@@ -112,6 +117,8 @@ static enum room make_room(struct front_connection *connection, struct front_buf
     size_t size = front_buffer_size(buffer) + room;
     if (size <= buffer->budget->limit &&
         now_ns < connection->starved_ns + MAX_STARVING_MS * NS_PER_MS) {
+        if (buffer == &connection->batch.out)
+            connection->batch.worker->context.front->answer_shortage_ns = now_ns;
         await(connection, FRONT_AWAITS_MEMORY);
         return ROOM_AWAITED;
     }
@@ -177,7 +184,9 @@ static void end_slow_request(struct front_slow *slow)
     struct front_connection *connection = CONTAINER_OF(run, struct front_connection, slow_run);
 
     connection->room_wanted = run->room_wanted;
-    if (run->room_wanted == 0 && !run->after_pause)
+    if (run->deferred)
+        connection->batch.delay = FRONT_DEFERRED;
+    else if (run->room_wanted == 0 && !run->after_pause)
         front_batch_end_first(&connection->batch, slow->status);
     front_connection_wake(connection);
 }
@@ -190,9 +199,49 @@ static void start_slow_request(struct front_connection *connection)
     run->slow.request = front_batch_first(batch);
     run->protocol = batch->protocol;
     run->out = &batch->out;
+    run->marks = &batch->marks;
     run->origin = batch->worker;
     run->done = end_slow_request;
     front_slow_start(run);
+}
+
+/* Sends the answers that need not wait, and then waits. The socket's watch stays as it is. */
+static void await_store(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+
+    if (!send_output(connection))
+        return;
+    if (connection->stalled_ns == 0)
+        connection->stalled_ns = front_now_ns(batch->worker);
+    connection->activity = FRONT_AWAITS_STORE;
+    if (front_sweep_stalled(connection))
+        return;
+    front_sweep_join(connection);
+    if (batch->marks.any) {
+        front_await_settling(batch->worker, &connection->sender);
+    } else {
+        batch->delay = FRONT_PAUSED;
+        front_await_retry(batch->worker, &connection->sender);
+    }
+}
+
+/* Returns whether the connection may go on. If not, it waits or has been closed. */
+static bool pass_delay(struct front_connection *connection)
+{
+    struct front_batch *batch = &connection->batch;
+
+    connection->activity = FRONT_BUSY;
+    if (!front_marks_settle(&batch->marks, batch->worker) || batch->delay == FRONT_DEFERRED) {
+        await_store(connection);
+        return false;
+    }
+    /* The time spent waiting for the store must not count as a stall of the client. */
+    connection->active_ns = front_now_ns(batch->worker);
+    batch->delay = batch->delay == FRONT_PAUSED ? FRONT_RETRYING : FRONT_NO_DELAY;
+    if (batch->delay == FRONT_NO_DELAY)
+        connection->stalled_ns = 0;
+    return true;
 }
 
 static bool resume(struct front_sender *sender)
@@ -200,6 +249,12 @@ static bool resume(struct front_sender *sender)
     struct front_connection *connection = CONTAINER_OF(sender, struct front_connection, sender);
     struct front_batch *batch = &connection->batch;
 
+    if (UNLIKELY(batch->marks.any || batch->delay != FRONT_NO_DELAY)) {
+        if (batch->marks.any && !front_marks_watch(&batch->marks, batch->worker))
+            return false;
+        if (!pass_delay(connection))
+            return true;
+    }
     if (batch->broken) {
         if (send_output(connection))
             front_connection_close(connection);
@@ -316,6 +371,7 @@ bool front_connection_open(struct front_worker *worker, int fd, const char *peer
     connection->batch.worker = worker;
     connection->batch.parser.context = &worker->context;
     front_buffer_init(&connection->batch.in, connection->in, &front->budget);
+    connection->batch.in.is_input = true;
     front_buffer_init(&connection->batch.out, connection->out, &front->budget);
 
     worker->connection_count++;

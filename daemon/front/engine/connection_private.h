@@ -1,6 +1,6 @@
 /*
  * A client's socket. It reads only when all that it has read is answered, and it runs no requests
- * while the client leaves many answers unread.
+ * while the client leaves many answers unread, or while an answer waits for the disk.
  *
  * Threads: its worker's, except where noted.
  */
@@ -19,6 +19,8 @@ struct front_connection {
     uint32_t ignored_events; /* that came while it was not waiting for its socket */
     uint64_t active_ns;      /* when bytes last came or went, or a wait for memory ended */
     uint64_t starved_ns;     /* since when it has been waiting for memory, or 0 */
+    uint64_t stalled_ns;     /* since when it has been waiting for the store, or 0 */
+    uint64_t checked_ns;     /* when the sweep last asked whether its client is still there */
     size_t room_wanted;      /* in the output, for the first request */
     struct list listed;
     struct list swept;
@@ -46,5 +48,10 @@ void front_connection_wake(struct front_connection *connection);
 /* Only while none of its requests is running, or after the server has stopped. */
 void front_connection_close(struct front_connection *connection);
 
-/* sweep.c: takes on a connection that starts to wait while it has, or needs, a grown buffer. */
+/* sweep.c */
+
+/* Takes on a connection that starts to wait for the store, or has or needs a grown buffer. */
 void front_sweep_join(struct front_connection *connection);
+
+/* Closes a connection that waits for the store, if others need its place. Returns if it has. */
+bool front_sweep_stalled(struct front_connection *connection);

@@ -101,6 +101,7 @@ void front_close(struct front *front)
         LIST_EACH (node, &worker->connections)
             front_connection_close(CONTAINER_OF(node, struct front_connection, listed));
         loop_cancel_timer(&worker->sweep);
+        loop_cancel_timer(&worker->retry);
         loop_cancel_timer(&worker->clear_timer);
         front_lanes_close(worker);
     }

@@ -54,7 +54,8 @@ enum front_activity {
     FRONT_BUSY, /* its requests are running */
     FRONT_AWAITS_INPUT,
     FRONT_AWAITS_OUTPUT, /* the client has yet to read its answers */
-    FRONT_AWAITS_MEMORY
+    FRONT_AWAITS_MEMORY,
+    FRONT_AWAITS_STORE /* for room to write, or for changes to become safe */
 };
 
 struct front_client {

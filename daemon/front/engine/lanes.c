@@ -1,5 +1,4 @@
 #include "daemon/front/engine/private.h"
-#include "daemon/link/local.h"
 
 enum status front_lanes_open(struct front_worker *worker, struct error *err)
 {
@@ -19,25 +18,45 @@ void front_lanes_close(struct front_worker *worker)
     local_close(worker->lanes);
 }
 
+void front_lanes_begin_run(struct front_worker *worker)
+{
+    local_begin_run(worker->lanes);
+}
+
 bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_op *op)
 {
     return local_send(worker->lanes, owner, op);
 }
 
-bool front_receive(struct front_worker *worker, uint32_t owner, struct wire_reply *reply)
+bool front_receive(struct front_worker *worker, uint32_t owner, struct local_reply *reply)
 {
     while (local_receive(worker->lanes, owner, reply)) {
         /* The reply to a move comes whenever the move ends, and has no place in the order. */
-        if (LIKELY(!(reply->fields & REPLY_MOVED)))
+        if (LIKELY(!(reply->wire.fields & REPLY_MOVED)))
             return true;
-        front_transaction_moved(worker, reply);
+        front_transaction_moved(worker, &reply->wire);
     }
     return false;
 }
 
+bool front_has_settled(const struct front_worker *worker, uint32_t owner, uint64_t mark)
+{
+    return local_has_settled(worker->lanes, owner, mark);
+}
+
+bool front_watch(struct front_worker *worker, uint32_t owner, uint64_t mark)
+{
+    return local_watch(worker->lanes, owner, mark);
+}
+
+bool front_lanes_take_settled(struct front_worker *worker)
+{
+    return local_take_settled(worker->lanes);
+}
+
 void front_lanes_poll(struct front_worker *worker)
 {
-    struct wire_reply reply;
+    struct local_reply reply;
 
     for (uint32_t i = 0; i < worker->context.front->worker_count; i++) {
         bool has_stray_reply = front_receive(worker, i, &reply);

@@ -23,6 +23,9 @@ static struct bytes take_key(const struct front_listing *listing, size_t *at)
 static void take_page(struct front_listing *listing, const struct wire_reply *reply)
 {
     listing->scans = false;
+    listing->deferred = reply->status == STATUS_AGAIN;
+    if (listing->deferred)
+        return;
     if (reply->status != STATUS_OK) {
         run_of(listing)->slow.status = reply->status;
         listing->stopped = true;
@@ -62,15 +65,16 @@ static bool collect(struct front_sender *sender)
 {
     struct front_listing *listing = CONTAINER_OF(sender, struct front_listing, sender);
     struct front_context *context = run_of(listing)->slow.context;
-    struct wire_reply reply;
+    struct local_reply reply;
 
     while (listing->scans || listing->written < listing->asked) {
         if (!front_receive(front_worker_of(context), context->worker, &reply))
             return false;
+        front_slow_saw(run_of(listing), reply.mark);
         if (listing->scans)
-            take_page(listing, &reply);
+            take_page(listing, &reply.wire);
         else
-            take_details(listing, &reply);
+            take_details(listing, &reply.wire);
     }
     return true;
 }
@@ -119,6 +123,11 @@ static bool resume(struct front_sender *sender)
     struct front_worker *worker = front_worker_of(run->slow.context);
     bool page_is_done = listing->written == listing->page_size;
 
+    if (listing->deferred) {
+        listing->deferred = false;
+        front_await_retry(worker, sender);
+        return true;
+    }
     if (listing->stopped || (page_is_done && listing->is_last_page))
         listing->done(&run->slow);
     else if (lines_that_fit(run->out) == 0)

@@ -9,10 +9,10 @@
 #include "daemon/base/assert.h"
 #include "daemon/front/engine/buffer_private.h"
 #include "daemon/front/engine/front.h"
+#include "daemon/link/local.h"
 #include "proto/base/clock.h"
 
 struct front_port;
-struct local;
 
 /* It does not change while the server runs, apart from what is atomic. */
 struct front {
@@ -24,13 +24,14 @@ struct front {
     struct front_port *ports;
     struct front_budget budget;
     _Atomic uint64_t refusals;
-    _Atomic uint64_t shortage_ns; /* when a connection last had to wait for memory, or 0 */
+    _Atomic uint64_t shortage_ns;        /* when a connection last had to wait for memory, or 0 */
+    _Atomic uint64_t answer_shortage_ns; /* the same, where the memory was for an answer */
     bool closing; /* the threads have stopped, and jobs that are still posted must do nothing */
 };
 
 /*
  * A connection, a transaction or a clear: something that sends operations when its turn comes. It
- * is in its worker's `ready` list, in its `sent` list, or in neither while it waits for an event.
+ * is in one of its worker's lists of senders, or in none while it waits for an event.
  */
 struct front_sender {
     /* Takes its turn. Returns false, and keeps its place, if a full ring let it send nothing. */
@@ -55,7 +56,9 @@ struct front_clear {
     struct front_worker *worker;
     void (*done)(struct front_clear *clear);
     uint64_t cursor;
+    uint64_t mark; /* that its removals must wait for, or 0 */
     enum status status;
+    bool deferred;
     bool finished;
 };
 
@@ -70,10 +73,13 @@ struct front_worker {
     struct job turn;
     bool turn_is_due;
     struct list ready;
-    struct list sent; /* in the order of sending, which is also that of each lane's replies */
+    struct list sent;      /* in the order of sending, which is also that of each lane's replies */
+    struct list unsettled; /* they wait for changes to settle */
+    struct list deferred;  /* they wait to send again what could not run */
+    struct timer retry;
 
     struct list connections;
-    struct list swept; /* the connections that have a grown buffer, or wait for one */
+    struct list swept; /* the connections that have a grown buffer, or wait for one or the disk */
     struct timer sweep;
 
     /* Only the first transaction in each queue runs. It uses the hold with the queue's number. */
@@ -123,16 +129,33 @@ static inline void front_await_replies(struct front_worker *worker, struct front
     list_append(&worker->sent, &sender->listed);
 }
 
+/* For resume() to call: gives the sender its next turn once any marks have settled. */
+static inline void front_await_settling(struct front_worker *worker, struct front_sender *sender)
+{
+    list_append(&worker->unsettled, &sender->listed);
+}
+
+/* For resume() to call after STATUS_AGAIN: gives the sender its next turn after a pause. */
+void front_await_retry(struct front_worker *worker, struct front_sender *sender);
+
 /* lanes.c, the only way from the engine to the store. A key's owner is the worker that has it. */
 
 enum status front_lanes_open(struct front_worker *worker, struct error *err);
 void front_lanes_close(struct front_worker *worker);
 
+/* What follows is another sender's, and is not deferred along with what came before. */
+void front_lanes_begin_run(struct front_worker *worker);
+
 /* Returns false if the lane's ring is full. The worker gets a turn when it has room again. */
 bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_op *op);
 
-/* For collect() to call: the lane's next reply. Its payload is valid until the next call. */
-bool front_receive(struct front_worker *worker, uint32_t owner, struct wire_reply *reply);
+/* For collect() to call: the lane's next reply. local.h says what STATUS_AGAIN and a mark mean. */
+bool front_receive(struct front_worker *worker, uint32_t owner, struct local_reply *reply);
+
+/* These are as local.h's calls. */
+bool front_has_settled(const struct front_worker *worker, uint32_t owner, uint64_t mark);
+bool front_watch(struct front_worker *worker, uint32_t owner, uint64_t mark);
+bool front_lanes_take_settled(struct front_worker *worker);
 
 /* While no reply is awaited: takes the ends of moves, and news of room in the rings. */
 void front_lanes_poll(struct front_worker *worker);

@@ -1,7 +1,10 @@
 /* A worker's turn: it hands out the replies that have come, and then lets senders send. */
 #include "daemon/front/engine/private.h"
 
-enum { MAX_RESUMES = 64 }; /* in one turn, so that the worker's other clients are served too */
+enum {
+    MAX_RESUMES = 64, /* in one turn, so that the worker's other clients are served too */
+    MAX_RETRIES = 32 /* in each LOCAL_RETRY_NS, so that a hung disk does not keep the worker busy */
+};
 
 void front_read_clock(struct front_worker *worker)
 {
@@ -20,6 +23,36 @@ void front_wake(struct front_worker *worker, struct front_sender *sender)
     list_append(&worker->ready, &sender->listed);
     if (!worker->turn_is_due)
         post_turn(worker);
+}
+
+static void wake_first(struct front_worker *worker, struct list *senders)
+{
+    struct front_sender *sender = LIST_FIRST_OF(senders, struct front_sender, listed);
+
+    list_remove(&sender->listed);
+    front_wake(worker, sender);
+}
+
+static void set_retry_timer(struct front_worker *worker)
+{
+    loop_set_timer(&worker->host->loop, &worker->retry, front_now_ns(worker) + LOCAL_RETRY_NS);
+}
+
+static void retry(struct timer *timer)
+{
+    struct front_worker *worker = CONTAINER_OF(timer, struct front_worker, retry);
+
+    for (int i = 0; i < MAX_RETRIES && !list_is_empty(&worker->deferred); i++)
+        wake_first(worker, &worker->deferred);
+    if (!list_is_empty(&worker->deferred))
+        set_retry_timer(worker);
+}
+
+void front_await_retry(struct front_worker *worker, struct front_sender *sender)
+{
+    if (list_is_empty(&worker->deferred))
+        set_retry_timer(worker);
+    list_append(&worker->deferred, &sender->listed);
 }
 
 /*
@@ -46,6 +79,7 @@ static bool resume_senders(struct front_worker *worker)
         struct front_sender *sender = LIST_FIRST_OF(&worker->ready, struct front_sender, listed);
 
         list_remove(&sender->listed);
+        front_lanes_begin_run(worker);
         if (!sender->resume(sender)) {
             list_append(worker->ready.next, &sender->listed); /* puts it first again */
             return false;
@@ -63,6 +97,9 @@ static void take_turn(struct job *job)
     worker->turn_is_due = true; /* so that a sender which is woken meanwhile posts no turn */
     front_read_clock(worker);
     collect_replies(worker);
+    if (UNLIKELY(!list_is_empty(&worker->unsettled)) && front_lanes_take_settled(worker))
+        while (!list_is_empty(&worker->unsettled))
+            wake_first(worker, &worker->unsettled);
     worker->turn_is_due = resume_senders(worker);
     front_lanes_flush(worker);
     if (worker->turn_is_due)
@@ -74,9 +111,12 @@ enum status front_worker_open(struct front_worker *worker, struct front *front, 
 {
     *worker = (struct front_worker){.context = {.front = front, .worker = index},
                                     .host = front->server->workers[index],
-                                    .turn.run = take_turn};
+                                    .turn.run = take_turn,
+                                    .retry.fire = retry};
     list_init(&worker->ready);
     list_init(&worker->sent);
+    list_init(&worker->unsettled);
+    list_init(&worker->deferred);
     list_init(&worker->connections);
     list_init(&worker->swept);
     for (size_t i = 0; i < COUNT_OF(worker->transactions); i++)

@@ -19,6 +19,12 @@ void front_slow_discard(struct front_slow *slow)
     front_buffer_commit(run->out, front_buffer_contents(run->out).data + run->output_before);
 }
 
+void front_slow_saw(struct front_slow_run *run, uint64_t mark)
+{
+    if (mark != 0)
+        front_marks_add_foreign(run->marks, run->slow.context->worker, mark, run->output_before);
+}
+
 static void arrive(struct job *job)
 {
     struct front_slow_run *run = CONTAINER_OF(job, struct front_slow_run, job);
@@ -60,6 +66,7 @@ static void end_clear(struct front_clear *clear)
     struct front_slow_run *run = CONTAINER_OF(clear, struct front_slow_run, clear);
 
     run->slow.status = clear->status;
+    front_slow_saw(run, clear->mark);
     run->step(&run->slow);
 }
 
@@ -120,6 +127,7 @@ void front_slow_start(struct front_slow_run *run)
     run->slow.context = &run->origin->context;
     run->slow.status = STATUS_OK;
     run->room_wanted = 0;
+    run->deferred = false;
     run->output_before = front_buffer_size(run->out);
     if (run->slow.request->kind == FRONT_CUSTOM)
         run->protocol->start_custom(&run->slow);

@@ -1,13 +1,13 @@
 /* The engine's side of the slow path, which slow.h describes. */
 #pragma once
 
-#include "daemon/front/engine/private.h"
+#include "daemon/front/engine/marks_private.h"
 #include "daemon/front/engine/slow.h"
 
 /*
  * A request on one key that takes several operations: an update, or one whose value is too large
  * to go inline. It runs on the key's owner, where transactions on one key wait for each other, so
- * that a front's clients never make each other start again.
+ * that a front's clients do not keep making each other start again.
  */
 struct front_transaction {
     struct front_sender sender;
@@ -16,8 +16,11 @@ struct front_transaction {
     uint8_t hold;
     uint8_t phase;
     bool must_release; /* the hold has a value that was read, and no move is going to free it */
+    bool must_pause;   /* the store has answered `op` with STATUS_AGAIN */
     uint32_t conflicts;
+    uint64_t stalled_ns; /* since when it has kept its queue waiting for the store, or 0 */
     uint64_t give_up_ns;
+    uint64_t mark;     /* the highest that its replies have had */
     struct wire_op op; /* the next to send */
     struct front_plan plan;
     uint8_t
@@ -38,6 +41,7 @@ struct front_listing {
     front_step *done;
     uint64_t cursor; /* of the next page */
     bool scans;      /* it awaits a page */
+    bool deferred;   /* the scan must be sent again */
     bool is_last_page;
     bool stopped;
 
@@ -54,11 +58,15 @@ struct front_slow_run {
     /* The connection sets these, and slow.request. */
     const struct front_protocol *protocol;
     struct front_buffer *out; /* has room for an answer with an inline value */
+    struct front_marks *marks;
     struct front_worker *origin;
     front_step *done; /* runs at the origin */
 
     /* If not 0 at the end, nothing has happened, because the output could not get this room. */
     size_t room_wanted;
+
+    /* If set at the end, nothing has happened, because the store cannot take a write now. */
+    bool deferred;
 
     /* If set at the origin, the request has only paused, and goes on with this step. */
     front_step *after_pause;
@@ -81,6 +89,9 @@ static inline struct front_slow_run *front_run_of(struct front_slow *slow)
 
 /* On the origin's thread. */
 void front_slow_start(struct front_slow_run *run);
+
+/* Holds the request's output back for a mark, or 0, of the worker where it is. */
+void front_slow_saw(struct front_slow_run *run, uint64_t mark);
 
 /* Lets the connection send all its output, and then runs the step on this worker. */
 void front_slow_pause(struct front_slow *slow, front_step *step);

@@ -1,21 +1,31 @@
 /*
  * Shares out the memory for grown buffers. A timer on each worker takes it back from connections
  * that are idle, wakes those that wait for some, and closes those that stall while others wait.
+ * It also closes those that wait for the store on behalf of a client that has gone.
  */
+#include <poll.h>
+
 #include "daemon/base/log.h"
 #include "daemon/front/engine/connection_private.h"
 
 enum {
     SWEEP_MS = 1000,        /* how long an idle connection keeps grown buffers */
     SHORTAGE_SWEEP_MS = 20, /* how often those that wait for memory try again */
-    MAX_STALL_MS = 2000     /* how long a silent client may keep memory that others wait for */
+    MAX_STALL_MS = 2000,    /* how long a silent client may keep memory that others wait for */
+    /* A client that has only shut down its sending looks gone too, so it gets this long. */
+    MAX_ABANDONED_MS = 60000,
+    MAX_ABANDONED_CROWDED_MS = 1000,
+    CHECK_MS = 250 /* how often a stalled connection's socket is asked */
 };
+
+static bool is_recent(const struct front_worker *worker, uint64_t shortage_ns)
+{
+    return shortage_ns != 0 && front_now_ns(worker) < shortage_ns + 2 * NS_PER_MS * SWEEP_MS;
+}
 
 static bool is_memory_short(const struct front_worker *worker)
 {
-    uint64_t shortage_ns = worker->context.front->shortage_ns;
-
-    return shortage_ns != 0 && front_now_ns(worker) < shortage_ns + 2 * NS_PER_MS * SWEEP_MS;
+    return is_recent(worker, worker->context.front->shortage_ns);
 }
 
 /* Gives back the memory that a waiting connection has no use for. */
@@ -26,10 +36,44 @@ static void trim(struct front_connection *connection)
                           (batch->stop.verdict == FRONT_NEEDS_VALUE ||
                            front_buffer_size(&batch->in) + FRONT_MIN_READ > FRONT_BUFFER_BASE);
 
-    /* A connection waits with an empty batch only once its parser has let go of the input. */
-    if (front_batch_is_empty(batch) && !needs_its_room)
+    /* The parser lets go of the input only when it stops. */
+    if (front_batch_is_empty(batch) && batch->stop.verdict != FRONT_PARSED && !needs_its_room)
         front_buffer_trim(&batch->in);
     front_buffer_trim(&batch->out);
+}
+
+static bool is_abandoned(struct front_connection *connection, uint64_t stalled_ms)
+{
+    const struct front_worker *worker = connection->batch.worker;
+    struct pollfd socket = {.fd = connection->watch.fd, .events = POLLRDHUP};
+
+    if (stalled_ms < (server_is_crowded(worker->context.front->server) ? MAX_ABANDONED_CROWDED_MS
+                                                                       : MAX_ABANDONED_MS) ||
+        front_now_ns(worker) < connection->checked_ns + CHECK_MS * NS_PER_MS)
+        return false;
+    connection->checked_ns = front_now_ns(worker);
+    return poll(&socket, 1, 0) == 1;
+}
+
+bool front_sweep_stalled(struct front_connection *connection)
+{
+    const struct front_worker *worker = connection->batch.worker;
+    const struct front *front = worker->context.front;
+    uint64_t stalled_ms = (front_now_ns(worker) - connection->stalled_ns) / NS_PER_MS;
+
+    if (stalled_ms > MAX_STALL_MS && front_batch_is_grown(&connection->batch) &&
+        is_recent(worker, front->answer_shortage_ns))
+        log_warning("closed the %s client %s: it waited for the disk with a large value while "
+                    "reads waited for memory; check the disk, or raise sessions.memory",
+                    front->config.name, connection->peer);
+    else if (is_abandoned(connection, stalled_ms))
+        log_warning("closed the %s client %s: it hung up while its commands waited for the disk, "
+                    "and those that had not run are dropped; check the disk",
+                    front->config.name, connection->peer);
+    else
+        return false;
+    front_connection_close(connection);
+    return true;
 }
 
 static void sweep_connection(struct front_connection *connection, bool shortage)
@@ -41,6 +85,8 @@ static void sweep_connection(struct front_connection *connection, bool shortage)
     trim(connection);
     if (connection->activity == FRONT_AWAITS_MEMORY) {
         front_connection_wake(connection);
+    } else if (connection->activity == FRONT_AWAITS_STORE) {
+        front_sweep_stalled(connection);
     } else if (!front_batch_is_grown(&connection->batch)) {
         list_remove(&connection->swept);
     } else if (shortage &&

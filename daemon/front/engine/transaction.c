@@ -2,17 +2,24 @@
  * A transaction reads, plans, and writes if the key is still as it was read. A large value passes
  * through the room in the connection's output: one that is returned goes straight to its place in
  * the answer, and one that is rewritten is put together there. So no hold ever waits for a client.
+ *
+ * Nor does one wait for the disk. A transaction's connection waits for its mark, and starts it anew
+ * if its write is deferred. Only a large write waits in its queue, to keep its value or its place
+ * in a full cache's line, and reads have queues of their own.
  */
 #include "daemon/front/engine/slow_private.h"
 
 enum {
     /* After this many, the front's plain writes to the worker queue up behind the transaction. */
     CONTENDED_CONFLICTS = 2,
-    GIVE_UP_MS = 10000 /* on a key that kvd's own clients rewrite without a pause */
+    GIVE_UP_MS = 10000, /* on a key that kvd's own clients rewrite without a pause */
+    MAX_STALL_MS = 500, /* then a large write lets the others in its queue go back and try again */
+    READ_QUEUES = 4,
+    WRITE_QUEUES = WIRE_HOLDS - READ_QUEUES
 };
 
 /* What the transaction's next operation is for. */
-enum transaction_phase { READING, FETCHING, RESERVING, FILLING, WRITING, FINISHED };
+enum transaction_phase { READING, FETCHING, RESERVING, FILLING, WRITING, CHANGING_QUEUE, FINISHED };
 
 static struct front_slow_run *run_of(struct front_transaction *transaction)
 {
@@ -74,7 +81,7 @@ static void prepare_write(struct front_transaction *transaction)
     } else if (write->value.size > WIRE_MAX_INLINE) {
         transaction->phase = RESERVING;
         transaction->op = (struct wire_op){.code = OP_RESERVE,
-                                           .options = OP_HOLD | OP_NUMBER,
+                                           .options = OP_HOLD | OP_NUMBER | OP_MAY_WAIT,
                                            .number = write->value.size,
                                            .hold = transaction->hold};
     } else {
@@ -217,30 +224,81 @@ static void take_written(struct front_transaction *transaction, const struct wir
         transaction->give_up_ns = now_ns + GIVE_UP_MS * NS_PER_MS;
     if (transaction->conflicts == CONTENDED_CONFLICTS)
         worker->contended++;
-    if (now_ns < transaction->give_up_ns)
-        prepare_attempt(transaction);
-    else
+    if (now_ns >= transaction->give_up_ns)
         end_with(transaction, STATUS_CANCELLED);
+    else if (transaction->hold >= WRITE_QUEUES)
+        transaction->phase = CHANGING_QUEUE; /* to where the key's writers wait for it */
+    else
+        prepare_attempt(transaction);
+}
+
+/* Hands the request back to its connection. */
+static void leave(struct front_transaction *transaction)
+{
+    if (transaction->conflicts >= CONTENDED_CONFLICTS)
+        worker_of(transaction)->contended--;
+    list_remove(&transaction->queued);
+    front_slow_finish(&run_of(transaction)->slow);
+}
+
+/* Their connections may have lost their clients, or have memory that others need. */
+static void send_back_followers(struct front_transaction *first)
+{
+    struct list *queue = &worker_of(first)->transactions[first->hold];
+
+    while (first->queued.next != queue) {
+        struct front_transaction *follower =
+            CONTAINER_OF(first->queued.next, struct front_transaction, queued);
+
+        run_of(follower)->deferred = true;
+        leave(follower);
+    }
+}
+
+static void take_deferral(struct front_transaction *transaction, bool in_line)
+{
+    uint64_t now_ns = front_now_ns(worker_of(transaction));
+    bool is_large = transaction->phase != READING && (transaction->op.options & OP_HOLD);
+    bool waits = is_large;
+
+    if (transaction->stalled_ns == 0)
+        transaction->stalled_ns = now_ns;
+    if (is_large && now_ns - transaction->stalled_ns > MAX_STALL_MS * NS_PER_MS) {
+        send_back_followers(transaction);
+        transaction->stalled_ns = now_ns;
+        waits = in_line;
+    }
+    if (waits) {
+        transaction->must_pause = true;
+    } else {
+        run_of(transaction)->deferred = true;
+        transaction->must_release = is_large;
+        transaction->phase = FINISHED;
+    }
 }
 
 static bool collect(struct front_sender *sender)
 {
     struct front_transaction *transaction = CONTAINER_OF(sender, struct front_transaction, sender);
     struct front_worker *worker = worker_of(transaction);
-    struct wire_reply reply;
+    struct local_reply received;
+    const struct wire_reply *reply = &received.wire;
 
-    if (!front_receive(worker, worker->context.worker, &reply))
+    if (!front_receive(worker, worker->context.worker, &received))
         return false;
-    if (transaction->phase == READING) {
-        take_read(transaction, &reply);
+    transaction->mark = MAX(transaction->mark, received.mark);
+    if (reply->status == STATUS_AGAIN) {
+        take_deferral(transaction, reply->fields & REPLY_HELD);
+    } else if (transaction->phase == READING) {
+        take_read(transaction, reply);
     } else if (transaction->phase == WRITING) {
-        take_written(transaction, &reply);
+        take_written(transaction, reply);
     } else {
         ASSERT(transaction->phase == RESERVING);
-        if (reply.status == STATUS_OK)
+        if (reply->status == STATUS_OK)
             start_moving(transaction, transaction->plan.write.value, FILLING);
         else
-            end_with(transaction, reply.status);
+            end_with(transaction, reply->status);
     }
     return true;
 }
@@ -284,6 +342,7 @@ static void answer(struct front_transaction *transaction)
                            plan->write.value, slow->context->unix_ms)
                   .end;
     front_slow_commit(slow, end);
+    front_slow_saw(run, transaction->mark);
     run->protocol->count(slow->context, slow->request, &plan->outcome);
     slow->status = plan->outcome.status;
 }
@@ -296,21 +355,50 @@ static void run_first(struct front_worker *worker, const struct list *queue)
     front_wake(worker, &transaction->sender);
 }
 
-static void finish(struct front_transaction *transaction)
+static void join_queue(struct front_slow *slow)
 {
-    struct front_slow_run *run = run_of(transaction);
+    struct front_transaction *transaction = &front_run_of(slow)->transaction;
+    struct front_worker *worker = front_worker_of(slow->context);
+    struct list *queue = &worker->transactions[transaction->hold];
+
+    list_append(queue, &transaction->queued);
+    if (first_in(queue) == transaction)
+        run_first(worker, queue);
+}
+
+/* The owner comes from the hash's upper half, so the lower half spreads its keys evenly. */
+static uint8_t queue_for(uint64_t hash, bool only_reads)
+{
+    return (uint8_t)(only_reads ? WRITE_QUEUES + hash % READ_QUEUES
+                                : (uint32_t)hash % WRITE_QUEUES);
+}
+
+static void give_way(struct front_transaction *transaction)
+{
     struct front_worker *worker = worker_of(transaction);
     struct list *queue = &worker->transactions[transaction->hold];
 
     ASSERT(first_in(queue) == transaction);
-    if (run->room_wanted == 0)
-        answer(transaction);
-    if (transaction->conflicts >= CONTENDED_CONFLICTS)
-        worker->contended--;
     list_remove(&transaction->queued);
     if (!list_is_empty(queue))
         run_first(worker, queue);
-    front_slow_finish(&run->slow);
+}
+
+static void change_queue(struct front_transaction *transaction)
+{
+    give_way(transaction);
+    transaction->hold = queue_for(placement_hash(transaction->key), false);
+    join_queue(&run_of(transaction)->slow);
+}
+
+static void finish(struct front_transaction *transaction)
+{
+    const struct front_slow_run *run = run_of(transaction);
+
+    if (run->room_wanted == 0 && !run->deferred)
+        answer(transaction);
+    give_way(transaction);
+    leave(transaction);
 }
 
 static bool resume(struct front_sender *sender)
@@ -327,24 +415,19 @@ static bool resume(struct front_sender *sender)
             return false;
         transaction->must_release = false;
     }
-    if (transaction->phase == FINISHED)
+    if (transaction->phase == FINISHED) {
         finish(transaction);
-    else if (!front_send(worker, owner, &transaction->op))
+    } else if (transaction->phase == CHANGING_QUEUE) {
+        change_queue(transaction);
+    } else if (transaction->must_pause) {
+        transaction->must_pause = false;
+        front_await_retry(worker, sender);
+    } else if (!front_send(worker, owner, &transaction->op)) {
         return false;
-    else if (transaction->op.code != OP_MOVE)
+    } else if (transaction->op.code != OP_MOVE) {
         front_await_replies(worker, sender);
+    }
     return true;
-}
-
-static void join_queue(struct front_slow *slow)
-{
-    struct front_transaction *transaction = &front_run_of(slow)->transaction;
-    struct front_worker *worker = front_worker_of(slow->context);
-    struct list *queue = &worker->transactions[transaction->hold];
-
-    list_append(queue, &transaction->queued);
-    if (first_in(queue) == transaction)
-        run_first(worker, queue);
 }
 
 void front_transaction_start(struct front_slow *slow)
@@ -354,11 +437,11 @@ void front_transaction_start(struct front_slow *slow)
 
     transaction->key = front_key(run->protocol, slow->request, transaction->decoded_key);
     front_sender_init(&transaction->sender, resume, collect);
-    transaction->must_release = false;
+    transaction->must_release = transaction->must_pause = false;
     transaction->conflicts = 0;
+    transaction->stalled_ns = transaction->mark = 0;
 
-    /* The owner comes from the hash's upper half, so the lower half spreads its keys evenly. */
     uint64_t hash = placement_hash(transaction->key);
-    transaction->hold = (uint8_t)(hash % WIRE_HOLDS);
+    transaction->hold = queue_for(hash, slow->request->kind == FRONT_READ);
     front_slow_go(slow, placement_worker(hash, slow->context->front->worker_count), join_queue);
 }

@@ -196,7 +196,8 @@ static void print_client(void *argument, const struct front_client *client)
     static const char *const states[] = {[FRONT_BUSY] = "conn_parse_cmd",
                                          [FRONT_AWAITS_INPUT] = "conn_waiting",
                                          [FRONT_AWAITS_OUTPUT] = "conn_mwrite",
-                                         [FRONT_AWAITS_MEMORY] = "conn_nread"};
+                                         [FRONT_AWAITS_MEMORY] = "conn_nread",
+                                         [FRONT_AWAITS_STORE] = "conn_io_queue"};
     struct front_slow *slow = argument;
     char name[MAX_NAME];
 
