@@ -106,7 +106,8 @@ when they lie in the handle's buffers.
 
 *kvd_node_count*(), *kvd_node_describe*(), *kvd_node_of*(), *kvd_ping*()
 	The members of the cluster; one's name and state; the owner of a key; one round
-	trip.
+	trip. A handle follows a cluster that restarts with other members, and the nodes
+	then get other numbers.
 
 *kvd_node_stats*(), *kvd_client_stats*()
 	Visit the counters of a node, or of the handle.
@@ -129,10 +130,11 @@ the last three here. The header lists the others.
 	The node's memory, or its disk, is full.
 
 *KVD_UNAVAILABLE*
-	The key's node cannot be reached.
+	The key's node cannot be reached. Nothing has changed.
 
 *KVD_DENIED*
-	The secret is missing or wrong, or the socket is not this user's to use.
+	The secret is missing or wrong, or the socket is not this user's to use. An open
+	handle has first read its secret's file again.
 
 *KVD_TIMEOUT*, *KVD_OUTCOME_UNKNOWN*, *KVD_BUFFER_LENT*
 	The node fell silent, or the connection broke. A write may have taken effect.

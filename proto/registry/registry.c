@@ -22,6 +22,7 @@ struct registry {
     char members_copy[ID_TEXT_SIZE];
     uint64_t rival_dated_ms; /* of the last member list found that was not ours */
     uint64_t rival_renewed_ns;
+    bool found_nothing; /* in the last read */
     size_t count;
     struct registry_server servers[ADDRESS_MAX_REGISTRIES];
 };
@@ -114,6 +115,11 @@ const struct error *registry_server_state(const struct registry *registry, size_
     return &registry->servers[server].state;
 }
 
+bool registry_found_nothing(const struct registry *registry)
+{
+    return registry->found_nothing;
+}
+
 /* Leaves out the servers that lately made us wait in vain, unless all of them did. */
 static size_t choose_servers(struct registry *registry, struct registry_server **chosen)
 {
@@ -168,6 +174,12 @@ static enum status delete_record(struct registry *registry, struct record_place 
 /* What one server has, from the least telling to the most. */
 enum finding { FOUND_NO_SERVER, FOUND_NOTHING, FOUND_UNUSABLE, FOUND_DENIED, FOUND_GOOD };
 
+static const char *const why_missing[] = {
+    [RECORD_MEMBERS] = "; start its nodes, or if they are running compare this address with their "
+                       "registry.servers and cluster.name",
+    [RECORD_NODE] = "; start the node, or if it is running see its log",
+    [RECORD_CLIENT] = "; give clients and nodes the same servers"};
+
 static enum finding read_at(struct registry *registry, struct registry_server *server,
                             const struct record_place *place, struct record *record,
                             struct error *err)
@@ -182,9 +194,7 @@ static enum finding read_at(struct registry *registry, struct registry_server *s
     endpoint_format(name, &server->endpoint);
     if (status == STATUS_NOT_FOUND) {
         error_set(err, status, "the memcached at %s has no record %s%s", name, place->key,
-                  place->kind == RECORD_CLIENT
-                      ? "; give clients and nodes the same servers"
-                      : "; start kvd with this server in registry.servers, and check cluster.name");
+                  why_missing[place->kind]);
         return FOUND_NOTHING;
     }
     struct record_context context = context_of(registry, place);
@@ -212,6 +222,7 @@ static enum status read_record(struct registry *registry, struct record_place pl
             *err = reason;
         most = MAX(most, found);
     }
+    registry->found_nothing = most == FOUND_NOTHING;
     if (most == FOUND_NO_SERVER)
         return none_answered(registry, err);
     if (most == FOUND_GOOD)

@@ -46,6 +46,9 @@ void registry_allow_anonymous(struct registry *registry);
 /* How the last call went at a server, by its place in the list. Lasts as long as the registry. */
 const struct error *registry_server_state(const struct registry *registry, size_t server);
 
+/* Whether the last read found no record at all, and not just one that could not be used. */
+bool registry_found_nothing(const struct registry *registry);
+
 /*
  * Also publishes the cluster's member list, unless more nodes back another. Both lapse unless they
  * are published again, which should be every second.

@@ -77,6 +77,19 @@ def test_a_dead_nodes_keys_are_unavailable_until_it_returns(rig):
     assert handle.served("put 60")
 
 
+def test_an_open_handle_follows_a_change_of_members_after_kills(rig):
+    cluster = Cluster(rig)
+    handle = rig.handle(cluster.address, timeout_ms=15000)
+    assert handle.served("put 60")
+    for node in cluster.nodes:
+        node.kill()
+    cluster.nodes[0].settings["cluster.members"] = "a"
+    cluster.nodes[0].start()
+    # The sessions still look open, and b's record backs the old list until it lapses.
+    wait_until(lambda: handle.served("put 60"), timeout=120)
+    assert cluster.nodes[0].stats()["keys"] == 60
+
+
 def test_a_killed_client_is_found_by_keepalives(rig):
     cluster = Cluster(rig)
     handle = rig.handle(cluster.address)

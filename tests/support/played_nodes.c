@@ -13,6 +13,8 @@ struct played_link {
     struct link link;
     struct played_world *world;
     struct played_node *node;
+    bool broken;
+    bool forgotten;
     uint32_t answer_count;
     struct control answers[PLAYED_WORKERS];
     uint8_t buffer[WIRE_MAX_CONTROL];
@@ -60,7 +62,7 @@ static enum status receive_control(struct link *link, struct bytes *message, str
     struct played_link *played = played_of(link);
 
     (void)err;
-    if (played->answer_count == 0 || played->node->silent)
+    if (played->answer_count == 0 || played->node->silent || played->forgotten)
         return STATUS_AGAIN;
     *message = control_encode(played->buffer, &played->answers[--played->answer_count]);
     return STATUS_OK;
@@ -125,7 +127,7 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
     struct played_link *played = played_of(link);
 
     (void)thorough;
-    if (played->node->down)
+    if (played->node->down || played->broken)
         return FAIL(err, STATUS_UNAVAILABLE, "the connection was lost");
     for (struct played_lane *lane = played->lanes; lane < played->lanes + PLAYED_WORKERS; lane++)
         while (!played->node->silent && lane->published != lane->replies.sealed)
@@ -213,10 +215,18 @@ static void pass_time(struct environment *environment, uint64_t until_ns)
     world->now_ns = MAX(world->now_ns, MIN(until_ns, world->now_ns + NS_PER_MS));
 }
 
-void played_node_list(struct played_node *node, const char *members)
+void played_node_forget_link(struct played_node *node)
+{
+    node->link->forgotten = true;
+}
+
+void played_node_restart(struct played_node *node, const char *members)
 {
     struct error err;
 
+    if (node->link)
+        node->link->broken = true;
+    node->down = !strstr(members, node->name);
     node->members = (struct members){0};
     for (; *members; members++)
         members_add(&node->members, (char[]){*members, '\0'}, &err);
@@ -228,5 +238,5 @@ void played_world_init(struct played_world *world, const char *members)
                                    .now_ns = NS_PER_S,
                                    .nodes = {{.name = "a"}, {.name = "b"}, {.name = "c"}}};
     for (int i = 0; i < PLAYED_NODES; i++)
-        played_node_list(&world->nodes[i], members);
+        played_node_restart(&world->nodes[i], members);
 }

@@ -34,4 +34,8 @@ struct played_world {
 /* The nodes a, b and c are up, and all list the members that these letters name. */
 void played_world_init(struct played_world *world, const char *members);
 
-void played_node_list(struct played_node *node, const char *members);
+/* Breaks the node's link, and gives it another list. One that is not in the list stays down. */
+void played_node_restart(struct played_node *node, const char *members);
+
+/* Nothing more ever comes over the link that the node has now. */
+void played_node_forget_link(struct played_node *node);

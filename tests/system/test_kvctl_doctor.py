@@ -70,7 +70,7 @@ def test_registry_faults_are_named(make_kvd, make_memcached, tmp_path):
 
     node = cluster.nodes["b"]
     node.stop()
-    assert "b cannot be found" in doctor(address, 3, **cluster.env)("FAIL", "member")
+    assert "b is down" in doctor(address, 3, **cluster.env)("FAIL", "member")
     node.settings["cluster.members"] = "b"
     node.start()
     assert "disagree on the members" in doctor(address, 3, **cluster.env)("FAIL", "member")

@@ -48,11 +48,11 @@ static enum status admit(struct session_sink *sink, const struct dialed *connect
     return owner.verdict == STATUS_OK ? STATUS_OK : FAIL(err, owner.verdict, "not that one");
 }
 
-static void ended(struct session_sink *sink, const struct error *cause)
+static void ended(struct session_sink *sink, const struct session_end *end)
 {
     (void)sink;
     assert_int_equal(owner.cause.status, STATUS_OK);
-    owner.cause = *cause;
+    owner.cause = end->cause;
 }
 
 static int open_session(void **state)

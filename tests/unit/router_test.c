@@ -9,7 +9,7 @@
 #include "client/lib/api/connect.h"
 #include "tests/support/played_nodes.h"
 
-enum { KEYS = 30, TIMEOUT_MS = 1000 };
+enum { KEYS = 30, TIMEOUT_MS = 4000 };
 
 static struct played_world world;
 static kvd_client *client;
@@ -58,12 +58,116 @@ static void simulated_handle_reaches_every_member(void **state)
         assert_int_equal(world.nodes[i].dials, 1);
 }
 
+/* The first of the keys that the handle gives to a node. */
+static const char *key_of(size_t node)
+{
+    int i = 0;
+
+    while (kvd_node_of(client, keys[i], strlen(keys[i])) != node)
+        i++;
+    return keys[i];
+}
+
+static kvd_status delete_at(size_t node)
+{
+    return kvd_delete(client, key_of(node), strlen(key_of(node)));
+}
+
+static kvd_status read_at(size_t node)
+{
+    return kvd_exists(client, key_of(node), strlen(key_of(node)));
+}
+
+static void pass_ms(uint64_t ms)
+{
+    world.now_ns += ms * NS_PER_MS;
+}
+
+static bool error_says(const char *text)
+{
+    return strstr(kvd_last_error(), text) != NULL;
+}
+
+static void restart_with(const char *members)
+{
+    for (int i = 0; i < PLAYED_NODES; i++)
+        played_node_restart(&world.nodes[i], members);
+    pass_ms(1000);
+}
+
+static void only_a_write_in_doubt_is_said_to_be(void **state)
+{
+    (void)state;
+    expect_every_key_at_its_owner();
+    world.nodes[1].silent = world.nodes[2].silent = true;
+    assert_int_equal(read_at(2), KVD_TIMEOUT);
+    assert_true(error_says("node c: ") && !error_says("effect"));
+    assert_int_equal(delete_at(1), KVD_TIMEOUT);
+    assert_true(error_says("may or may not have taken effect"));
+
+    assert_int_equal(delete_at(1), KVD_UNAVAILABLE);
+    assert_false(error_says("effect"));
+    kvd_node_info info = {.size = sizeof info};
+    kvd_node_describe(client, 1, &info);
+    assert_null(strstr(info.error, "effect"));
+}
+
+static void idle_handle_does_not_trust_an_old_dial(void **state)
+{
+    (void)state;
+    world.nodes[1].silent = true;
+    assert_int_equal(read_at(1), KVD_UNAVAILABLE);
+    assert_ptr_equal(strstr(kvd_last_error(), "node b is down: "), kvd_last_error());
+
+    /* This one fails at once, and leaves a dial behind that will never be answered. */
+    pass_ms(100);
+    uint64_t before_ns = world.now_ns;
+    assert_int_equal(read_at(1), KVD_UNAVAILABLE);
+    assert_int_equal(world.now_ns, before_ns);
+    assert_int_equal(world.nodes[1].dials, 2);
+    played_node_forget_link(&world.nodes[1]);
+
+    world.nodes[1].silent = false;
+    pass_ms(TIMEOUT_MS / 2);
+    assert_int_equal(read_at(1), KVD_OK);
+}
+
+static void handle_follows_a_restart_with_other_members(void **state)
+{
+    (void)state;
+    expect_every_key_at_its_owner();
+    restart_with("ab");
+    expect_every_key_at_its_owner();
+    assert_int_equal(kvd_node_count(client), 2);
+    restart_with("a");
+    assert_int_equal(kvd_ping(client, 0), KVD_OK);
+    assert_int_equal(kvd_node_count(client), 1);
+    restart_with("abc");
+    expect_every_key_at_its_owner();
+    assert_int_equal(kvd_node_count(client), 3);
+}
+
+static void one_node_with_another_list_moves_no_keys(void **state)
+{
+    (void)state;
+    expect_every_key_at_its_owner();
+    played_node_restart(&world.nodes[0], "a");
+    pass_ms(1000);
+    assert_int_equal(delete_at(0), KVD_WRONG_OWNER);
+    assert_int_equal(kvd_node_count(client), PLAYED_NODES);
+    assert_int_equal(delete_at(1), KVD_OK);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, connect_to_a, close_handle)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(simulated_handle_reaches_every_member),
+        TEST(only_a_write_in_doubt_is_said_to_be),
+        TEST(idle_handle_does_not_trust_an_old_dial),
+        TEST(handle_follows_a_restart_with_other_members),
+        TEST(one_node_with_another_list_moves_no_keys),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -109,7 +109,8 @@ static void check_member(struct doctor *doctor, struct registry *registry, const
     struct error err;
 
     if (registry_read_node(registry, name, &record, &err) != STATUS_OK) {
-        finding(doctor, VERDICT_FAILURE, "member", "%s cannot be found: %s", name, err.text);
+        finding(doctor, VERDICT_FAILURE, "member", "%s %s: %s", name,
+                registry_found_nothing(registry) ? "is down" : "cannot be found", err.text);
         return;
     }
     describe_member(doctor, &record);

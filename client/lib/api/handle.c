@@ -1,6 +1,8 @@
 /* Opening and closing a handle, and what all the calls share. */
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "client/lib/api/connect.h"
 #include "client/lib/api/private.h"
@@ -71,6 +73,22 @@ static const char *given_or_environment(const char *given, const char *name)
     return value && value[0] ? value : NULL;
 }
 
+/*
+ * The program may change its directory, so the path is made absolute. Links in it are kept, since
+ * changing one is a common way to replace a secret. A pipe cannot be read a second time.
+ */
+static void note_secret_file(struct credentials *credentials, const char *file)
+{
+    char directory[PATH_MAX] = "";
+    struct stat about;
+
+    if (stat(file, &about) != 0 || !S_ISREG(about.st_mode) ||
+        (file[0] != '/' && !getcwd(directory, sizeof directory)) ||
+        snprintf(credentials->secret_file, PATH_MAX, "%s%s%s", directory, directory[0] ? "/" : "",
+                 file) >= PATH_MAX)
+        credentials->secret_file[0] = '\0';
+}
+
 static enum status take_options(struct router_config *config, const kvd_options *given,
                                 struct error *err)
 {
@@ -93,7 +111,10 @@ static enum status take_options(struct router_config *config, const kvd_options 
         return secret_from_bytes(&credentials->secret,
                                  bytes_of(options.secret, options.secret_size), err);
     const char *file = given_or_environment(options.secret_file, "KVD_SECRET_FILE");
-    return file ? secret_from_file(&credentials->secret, file, err) : STATUS_OK;
+    if (!file)
+        return STATUS_OK;
+    note_secret_file(credentials, file);
+    return secret_from_file(&credentials->secret, file, err);
 }
 
 kvd_status environment_connect(struct environment *environment, const char *text,

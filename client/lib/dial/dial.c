@@ -115,14 +115,6 @@ static enum status open_registry(const struct address *address, const struct sec
                          registry, err);
 }
 
-/* A record that is not there is a node that is down, never a key that is missing. */
-static enum status never_a_miss(enum status status, struct error *err)
-{
-    if (status == STATUS_NOT_FOUND)
-        status = err->status = STATUS_UNAVAILABLE;
-    return status;
-}
-
 static enum status dial_by_name(const struct attempt *attempt, const struct target *target)
 {
     const struct address *address = &target->address;
@@ -138,8 +130,13 @@ static enum status dial_by_name(const struct attempt *attempt, const struct targ
         status = dial_record(attempt, address->transport, registry, &record);
     else if (status == STATUS_UNAVAILABLE && target->last_seen.port != 0)
         status = dial_endpoint(attempt, address->transport, &target->last_seen);
+    else
+        attempt->handshake.connection->unlocated = !registry_found_nothing(registry);
     registry_close(registry);
-    return never_a_miss(status, attempt->err);
+    /* A record that is not there is a node that is down, never a key that is missing. */
+    if (status == STATUS_NOT_FOUND)
+        status = attempt->err->status = STATUS_UNAVAILABLE;
+    return status;
 }
 
 enum status dial_read_members(const struct address *address, const struct credentials *credentials,
@@ -153,7 +150,7 @@ enum status dial_read_members(const struct address *address, const struct creden
 
     status = registry_read_members(registry, members, from, err);
     registry_close(registry);
-    return never_a_miss(status, err);
+    return status;
 }
 
 enum status dial_now(struct environment *environment, const struct target *target,
@@ -165,6 +162,7 @@ enum status dial_now(struct environment *environment, const struct target *targe
         handshake_for(environment, target, credentials, deadline_ns, cancel_fd, connection), err};
 
     connection->link = NULL;
+    connection->unlocated = false;
     connection->published = target->last_seen;
     if (environment)
         return shake_hands(&attempt,

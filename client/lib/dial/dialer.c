@@ -12,6 +12,7 @@ struct dialer {
     struct target target;
     struct credentials credentials;
     uint64_t deadline_ns;
+    bool reads_members;       /* from the registry at the target's address, in place of a dial */
     struct handshake stepped; /* in an environment, where there is no thread */
     int ends[2]; /* of a socket pair: shutting it down tells either side to stop waiting */
     atomic_int references;
@@ -27,6 +28,7 @@ static void destroy(struct dialer *dialer)
         if (dialer->ends[i] >= 0)
             close(dialer->ends[i]);
     explicit_bzero(&dialer->credentials, sizeof dialer->credentials);
+    explicit_bzero(&dialer->connection.new_secret, sizeof dialer->connection.new_secret);
     free(dialer);
 }
 
@@ -41,12 +43,40 @@ static void leave(struct dialer *dialer, int end)
     destroy(dialer);
 }
 
+static enum status attempt(struct dialer *dialer)
+{
+    if (dialer->reads_members)
+        return dial_read_members(&dialer->target.address, &dialer->credentials,
+                                 &dialer->connection.welcome.members, &dialer->error);
+    return dial_now(NULL, &dialer->target, &dialer->credentials, dialer->deadline_ns,
+                    dialer->ends[THREADS], &dialer->connection, &dialer->error);
+}
+
+/* Returns whether the secret's file now holds another secret, which then replaces the old one. */
+static bool read_secret_again(struct credentials *credentials)
+{
+    struct secret secret;
+    struct error ignored; /* the refusal tells more */
+    bool changed = credentials->secret_file[0] &&
+                   secret_from_file(&secret, credentials->secret_file, &ignored) == STATUS_OK &&
+                   memcmp(secret.key, credentials->secret.key, sizeof secret.key) != 0;
+
+    if (changed)
+        credentials->secret = secret;
+    explicit_bzero(&secret, sizeof secret);
+    return changed;
+}
+
 static void *run(void *argument)
 {
     struct dialer *dialer = argument;
 
-    dialer->status = dial_now(NULL, &dialer->target, &dialer->credentials, dialer->deadline_ns,
-                              dialer->ends[THREADS], &dialer->connection, &dialer->error);
+    /* The old secret goes first, because its file may be changed before the nodes restart. */
+    dialer->status = attempt(dialer);
+    if (dialer->status == STATUS_DENIED && read_secret_again(&dialer->credentials) &&
+        (dialer->status = attempt(dialer)) != STATUS_DENIED)
+        dialer->connection.new_secret = dialer->credentials.secret;
+    dialer->connection.ended_ns = clock_now_ns();
     atomic_store(&dialer->done, true);
     leave(dialer, THREADS);
     return NULL;
@@ -58,6 +88,7 @@ static void take_step(struct dialer *dialer)
 
     if (status != STATUS_PENDING) {
         dialer->status = status;
+        dialer->connection.ended_ns = environment_now_ns(dialer->stepped.environment);
         atomic_store(&dialer->done, true);
     }
 }
@@ -97,19 +128,20 @@ static enum status start_thread(struct dialer *dialer, struct error *err)
     return STATUS_OK;
 }
 
-enum status dialer_start(struct environment *environment, const struct target *target,
-                         const struct credentials *credentials, uint64_t deadline_ns,
+/* `plan` has the target, the credentials and what is to be done with them. It is wiped. */
+static enum status start(struct environment *environment, struct dialer *plan,
                          struct dialer **result, int *fd, struct error *err)
 {
     struct dialer *dialer = malloc(sizeof *dialer);
+
+    if (dialer)
+        memcpy(dialer, plan, sizeof *dialer);
+    explicit_bzero(&plan->credentials, sizeof plan->credentials);
     if (!dialer)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory to connect");
 
-    *dialer = (struct dialer){.target = *target,
-                              .credentials = *credentials,
-                              .deadline_ns = deadline_ns,
-                              .ends = {-1, -1},
-                              .references = 1};
+    dialer->ends[OURS] = dialer->ends[THREADS] = -1;
+    dialer->references = 1;
     enum status status =
         environment ? start_steps(environment, dialer, err) : start_thread(dialer, err);
     if (status != STATUS_OK) {
@@ -119,6 +151,26 @@ enum status dialer_start(struct environment *environment, const struct target *t
     *result = dialer;
     *fd = dialer->ends[OURS];
     return STATUS_OK;
+}
+
+enum status dialer_start(struct environment *environment, const struct target *target,
+                         const struct credentials *credentials, uint64_t deadline_ns,
+                         struct dialer **result, int *fd, struct error *err)
+{
+    struct dialer plan = {
+        .target = *target, .credentials = *credentials, .deadline_ns = deadline_ns};
+
+    return start(environment, &plan, result, fd, err);
+}
+
+enum status dialer_start_lookup(const struct address *registry,
+                                const struct credentials *credentials, struct dialer **result,
+                                int *fd, struct error *err)
+{
+    struct dialer plan = {
+        .target.address = *registry, .credentials = *credentials, .reads_members = true};
+
+    return start(NULL, &plan, result, fd, err);
 }
 
 enum status dialer_result(struct dialer *dialer, struct dialed *connection, struct error *err)

@@ -11,7 +11,8 @@ struct handshake handshake_for(struct environment *environment, const struct tar
         .dial = {.deadline_ns = deadline_ns,
                  .cancel_fd = cancel_fd,
                  .secret = &credentials->secret,
-                 .rdma_device = credentials->rdma_device[0] ? credentials->rdma_device : NULL},
+                 .rdma_device = credentials->rdma_device[0] ? credentials->rdma_device : NULL,
+                 .address_is_right = target->has_answered || target->address.cluster[0]},
         .name = target->address.cluster[0] ? target->name : "",
         .connection = connection,
     };

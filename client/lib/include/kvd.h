@@ -71,7 +71,7 @@ KVD_API const char *kvd_version(void);
 typedef struct kvd_options {
     size_t size;
     uint64_t timeout_ms;     /* KVD_DEFAULT_TIMEOUT_MS */
-    const char *secret_file; /* $KVD_SECRET_FILE */
+    const char *secret_file; /* $KVD_SECRET_FILE; read again if a node later refuses the secret */
     const void *secret;      /* the secret itself, in place of a file */
     size_t secret_size;
     const char *rdma_device; /* $KVD_RDMA_DEVICE */
@@ -323,6 +323,10 @@ typedef struct kvd_node_info {
     uint32_t workers;
 } kvd_node_info;
 
+/*
+ * Nodes are numbered from 0. When a cluster has restarted with other members, any call that starts
+ * or waits for an operation may change their count and their numbers. Their names last.
+ */
 KVD_API size_t kvd_node_count(const kvd_client *client);
 
 /* What the handle knows now. kvd_ping() first makes that fresh. */

@@ -36,6 +36,7 @@ struct dial {
     int cancel_fd; /* readable once the result is not wanted; or -1 */
     const struct secret *secret;
     const char *rdma_device; /* or NULL */
+    bool address_is_right;   /* the node has published it, or has answered there before */
 };
 
 /* A buffer as one server reaches it: byte n is at address + n, under key. Zero at first. */

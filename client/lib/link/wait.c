@@ -5,6 +5,11 @@
 
 #include "proto/base/clock.h"
 
+const char *dial_remedy(const struct dial *dial, const char *advice)
+{
+    return dial->address_is_right ? "start it, or if it is running see its log" : advice;
+}
+
 enum status dial_timed_out(struct error *err)
 {
     return FAIL(err, STATUS_UNAVAILABLE,

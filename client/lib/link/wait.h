@@ -6,6 +6,9 @@
 /* The same dial with a share of the time that is left, so that later attempts get their turn. */
 struct dial dial_part(const struct dial *dial, uint32_t attempts_left);
 
+/* What to do when nothing listens at the address: this advice, unless the address is right. */
+const char *dial_remedy(const struct dial *dial, const char *advice);
+
 /* Records that a dial's deadline has passed, and returns STATUS_UNAVAILABLE. */
 enum status dial_timed_out(struct error *err);
 

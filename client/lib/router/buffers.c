@@ -1,5 +1,6 @@
 /* What a buffer needs of all the sessions: that they let go of it. */
 #include "client/lib/router/private.h"
+#include "client/lib/session/request.h"
 
 struct buffers *router_buffers(const struct router *router)
 {
@@ -42,10 +43,16 @@ static void withdraw(struct router *router, const struct buffer *buffer)
     }
 }
 
+static bool is_in_use(const struct node *node, const struct buffer *buffer)
+{
+    return request_queue_touches(&node->held, buffer_region(buffer)) ||
+           (node->session && client_session_uses(node->session, buffer));
+}
+
 enum status router_release_buffer(struct router *router, struct buffer *buffer, struct error *err)
 {
     for (uint32_t i = 0; i < router->node_count && router->pending > 0; i++)
-        if (router->nodes[i]->session && client_session_uses(router->nodes[i]->session, buffer))
+        if (is_in_use(router->nodes[i], buffer))
             return FAIL(err, STATUS_INVALID, "an operation is using the buffer; wait for it first");
     withdraw(router, buffer);
     buffers_remove(router->group.buffers, buffer);

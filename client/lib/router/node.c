@@ -5,9 +5,11 @@
 #include "client/lib/router/private.h"
 
 #define REDIAL_AFTER_NS (50 * NS_PER_MS)
-#define KNOWN_DOWN_NS                                                                              \
-    (250 * NS_PER_MS) /* for this long after a failure, operations fail at once                    \
-                       */
+/* For this long after a failure, operations fail at once. */
+#define KNOWN_DOWN_NS (250 * NS_PER_MS)
+/* The pause after which take_second_look() dials afresh, and how long it waits for that. */
+#define IDLE_NS NS_PER_S
+#define SECOND_LOOK_NS (500 * NS_PER_MS)
 
 static struct node *node_of_sink(struct session_sink *sink)
 {
@@ -29,11 +31,21 @@ static void complete(struct session_sink *sink, struct op_queue *ops, size_t cou
     }
 }
 
-/* No operation is tried again, however far it had come. */
+/* An operation whose dial has failed may belong to another node by now. No other is kept. */
 static void abandon(struct session_sink *sink, kvd_op *op, enum op_reach reach)
 {
-    (void)reach;
-    router_hand_back(node_of_sink(sink)->router, op);
+    struct node *node = node_of_sink(sink);
+
+    if (node->state == NODE_DIALLING && reach == REACH_NOWHERE)
+        op_queue_push(&node->held, op);
+    else
+        router_hand_back(node->router, op);
+}
+
+void node_release_held(struct node *node)
+{
+    for (kvd_op *op; (op = op_queue_pop(&node->held));)
+        router_hand_back(node->router, op);
 }
 
 static enum status check_members(const struct node *node, const struct welcome *welcome,
@@ -48,7 +60,7 @@ static enum status check_members(const struct node *node, const struct welcome *
         return STATUS_OK;
     return FAIL(err, STATUS_WRONG_OWNER,
                 "%s lists the members as %s, but this client was told %s; give every node the "
-                "same cluster.members, then connect again",
+                "same cluster.members",
                 welcome->members.names[welcome->node],
                 members_format(its_list, sizeof its_list, &welcome->members),
                 placement_map_format(our_list, sizeof our_list, router->map));
@@ -60,10 +72,16 @@ static enum status admit(struct session_sink *sink, const struct dialed *connect
     struct node *node = node_of_sink(sink);
     struct router *router = node->router;
     enum status status = check_members(node, &connection->welcome, err);
-    if (status != STATUS_OK)
+    if (status != STATUS_OK) {
+        if (!router->origin.cluster[0] && strcmp(node->target.name, router->where.seed) == 0) {
+            router->doubt.welcome = connection->welcome;
+            router->doubt.has_welcome = true;
+        }
         return status;
+    }
 
     node->state = NODE_UP;
+    node->target.has_answered = true;
     node->target.last_seen = connection->published;
     node->failed_ns = 0;
     router->group.counters.reconnects += node->was_up;
@@ -75,20 +93,34 @@ static enum status admit(struct session_sink *sink, const struct dialed *connect
     return STATUS_OK;
 }
 
-static void ended(struct session_sink *sink, const struct error *cause)
+static void ended(struct session_sink *sink, const struct session_end *end)
 {
     struct node *node = node_of_sink(sink);
     struct router *router = node->router;
+    enum status status = end->cause.status;
+    bool was_up = node->state == NODE_UP;
 
-    node->error = *cause;
-    if (router->node_count > 1)
-        error_prefix(&node->error, "node %s", node->target.name);
-    if (node->state != NODE_UP || cause->status == STATUS_TIMEOUT)
-        node->failed_ns = router_now_ns(router);
-    if (node->state == NODE_UP)
+    node->error = end->cause;
+    error_prefix(&node->error, "node %s%s", node->target.name,
+                 status != STATUS_UNAVAILABLE ? ""
+                 : end->unlocated             ? " cannot be found"
+                                              : " is down");
+    if (!was_up || status == STATUS_TIMEOUT)
+        node->failed_ns = end->at_ns;
+    if (was_up)
         node->error.status = STATUS_UNAVAILABLE;
     node->state = NODE_DOWN;
     router->only_session = NULL;
+    /* A registry that could not locate the node will not tell of other members either. */
+    if (!was_up && router->connected && !end->unlocated)
+        router->doubt.active = true;
+    else
+        node_release_held(node);
+}
+
+static void fail_to_open(struct node *node, const struct error *cause)
+{
+    ended(&node->sink, &(struct session_end){*cause, .at_ns = router_now_ns(node->router)});
 }
 
 static bool watch(struct session_sink *sink, int fd, uint32_t before, uint32_t events)
@@ -103,19 +135,23 @@ struct node *node_create(struct router *router, uint32_t index, const struct tar
 {
     struct node *node = malloc(sizeof *node);
 
-    if (node)
-        *node = (struct node){.sink = {complete, abandon, admit, ended, watch},
-                              .router = router,
-                              .index = index,
-                              .error = {STATUS_UNAVAILABLE, "not connected yet"},
-                              .target = *target};
+    if (!node)
+        return NULL;
+    *node = (struct node){.sink = {complete, abandon, admit, ended, watch},
+                          .router = router,
+                          .index = index,
+                          .error = {STATUS_UNAVAILABLE, "not connected yet"},
+                          .target = *target};
+    op_queue_init(&node->held);
     return node;
 }
 
-void node_destroy(struct node *node, bool forked)
+void node_destroy(struct node *node, bool forked, struct op_queue *unsent)
 {
-    if (node)
-        client_session_close(node->session, forked);
+    client_session_close(node->session, forked);
+    if (unsent)
+        op_queue_join(unsent, &node->held);
+    node_release_held(node);
     free(node);
 }
 
@@ -127,7 +163,7 @@ void node_dial(struct node *node)
     node->session = NULL;
     node->state = NODE_DIALLING;
     if (client_session_open(&node->router->group, &node->sink, &node->target, &node->session, &err))
-        ended(&node->sink, &err);
+        fail_to_open(node, &err);
 }
 
 enum status node_adopt(struct node *node, const struct dialed *connection)
@@ -138,7 +174,7 @@ enum status node_adopt(struct node *node, const struct dialed *connection)
         client_session_adopt(&router->group, &node->sink, connection, &node->session, &err);
 
     if (status != STATUS_OK)
-        ended(&node->sink, &err);
+        fail_to_open(node, &err);
     else if (router->node_count == 1)
         router->only_session = node->session;
     return status;
@@ -154,6 +190,20 @@ static bool is_known_down(const struct node *node, uint64_t since_failure_ns)
     return since_failure_ns < KNOWN_DOWN_NS;
 }
 
+/*
+ * A dial that gets no answer repeats itself ever more slowly, so an old one may not know that the
+ * node is back. The first operation after a pause therefore waits, briefly, for a fresh one.
+ */
+static bool take_second_look(struct node *node, uint64_t now_ns)
+{
+    if (node->state != NODE_DIALLING || now_ns - node->wanted_ns < IDLE_NS)
+        return false;
+    node->target.patience_ns = SECOND_LOOK_NS;
+    node_dial(node);
+    node->target.patience_ns = 0;
+    return true;
+}
+
 bool node_prepare(struct node *node, kvd_op *op)
 {
     if (node->state == NODE_DIALLING)
@@ -161,12 +211,21 @@ bool node_prepare(struct node *node, kvd_op *op)
     if (node->state == NODE_UP)
         return true;
 
-    uint64_t since_failure_ns = router_now_ns(node->router) - node->failed_ns;
-    bool waits = call_of(op) || !is_known_down(node, since_failure_ns);
-    if (node->state == NODE_DOWN && (waits || since_failure_ns >= REDIAL_AFTER_NS))
+    uint64_t now_ns = router_now_ns(node->router);
+    uint64_t since_failure_ns = now_ns - node->failed_ns;
+    bool waits = call_of(op) || node->held.head || !is_known_down(node, since_failure_ns) ||
+                 take_second_look(node, now_ns);
+    node->wanted_ns = now_ns;
+    /* An operation that went to a new session could overtake those that are held. */
+    if (node->state == NODE_DOWN && !node->held.head &&
+        (waits || since_failure_ns >= REDIAL_AFTER_NS))
         node_dial(node);
     if (waits && node->state == NODE_DIALLING)
         return true;
-    router_complete(node->router, op, node->error.status);
+    op->status = (int32_t)node->error.status;
+    if (waits && node->router->doubt.active)
+        op_queue_push(&node->held, op);
+    else
+        router_hand_back(node->router, op);
     return false;
 }

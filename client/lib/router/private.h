@@ -15,8 +15,30 @@ struct node {
     uint32_t index; /* in the map */
     bool was_up;
     uint64_t failed_ns; /* when a dial last failed or the session timed out; 0 since it was up */
+    uint64_t wanted_ns; /* when an operation last found it not up */
     struct error error; /* the last that ended a session or a dial */
+    /* Operations whose dial has failed, until the router's doubt is settled. */
+    struct op_queue held;
     struct target target;
+};
+
+/* Where the nodes are found. */
+struct whereabouts {
+    char cluster[WIRE_NAME_SIZE];
+    char seed[WIRE_NAME_SIZE]; /* the node at the address that the router was given, or "" */
+    bool has_registry;
+    struct address registry; /* which knows the others */
+};
+
+/* After a dial has failed: whether the cluster's members have changed. See members.c. */
+struct doubt {
+    bool active;
+    struct dialer *lookup; /* of the registry's list, while that is under way */
+    int lookup_fd;
+    uint64_t deadline_ns; /* of the lookup */
+    uint64_t next_probe_ns;
+    bool has_welcome;
+    struct welcome welcome; /* from the router's own address, which disagreed with the map */
 };
 
 struct router {
@@ -40,8 +62,12 @@ struct router {
     int timer_fd;
     bool timer_set;
     enum transport transport;
-    char cluster[WIRE_NAME_SIZE];
+    bool connected;
+    uint32_t map_changes;
     struct session_group group;
+    struct doubt doubt;
+    struct address origin; /* the address that it was given */
+    struct whereabouts where;
 };
 
 /* Grows in the child of each fork. A router made in an earlier generation is the parent's. */
@@ -76,7 +102,12 @@ static inline void router_complete(struct router *router, kvd_op *op, enum statu
 
 /* A node that is down, and has not been dialled. NULL if there is no memory. */
 struct node *node_create(struct router *router, uint32_t index, const struct target *target);
-void node_destroy(struct node *node, bool forked);
+
+/* Frees it. Operations that never left go to `unsent`, or are handed back if that is NULL. */
+void node_destroy(struct node *node, bool forked, struct op_queue *unsent);
+
+/* Hands back the operations that it holds, with the status that their dial gave them. */
+void node_release_held(struct node *node);
 
 /* Starts to connect a node that is down, in the background. */
 void node_dial(struct node *node);
@@ -86,9 +117,24 @@ enum status node_adopt(struct node *node, const struct dialed *connection);
 
 /*
  * Makes sure that a node that is not up has a session for this operation to wait on. If the
- * operation should not wait, it completes with the node's error, and the result is false.
+ * operation should not wait there, it gets the node's error, and the result is false.
  */
 bool node_prepare(struct node *node, kvd_op *op);
+
+/* members.c */
+
+/* Replaces the map and the nodes, none of which may be up, and starts their operations again. */
+enum status router_set_members(struct router *router, const struct members *members, uint64_t epoch,
+                               const struct whereabouts *where, struct error *err);
+
+/* The same with what the node at the router's own address has said. */
+enum status router_take_welcome(struct router *router, const struct welcome *welcome,
+                                struct error *err);
+
+/* For an active doubt: keeps the members or changes them. False while the registry is asked. */
+bool router_settle_doubt(struct router *router);
+
+void router_end_lookup(struct router *router, bool forked);
 
 /* submit.c */
 

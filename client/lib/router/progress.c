@@ -7,17 +7,20 @@
 /* Waking from a sleep costs tens of microseconds, so a wait starts by polling. */
 #define SLEEP_AFTER_NS (200 * NS_PER_US)
 
-enum { PASSES_A_CLOCK_READ = 16, STARTED_AT_ONCE = 256 };
+enum { PASSES_A_CLOCK_READ = 16, STARTED_AT_ONCE = 256, CALL_TRIES = 3 };
 
 static inline bool receive(struct router *router, bool thorough)
 {
     bool arrived = false;
 
     if (router->only_session)
-        return client_session_receive(router->only_session, thorough);
-    for (uint32_t i = 0; i < router->node_count; i++)
-        if (router->nodes[i]->state != NODE_DOWN)
-            arrived |= client_session_receive(router->nodes[i]->session, thorough);
+        arrived = client_session_receive(router->only_session, thorough);
+    else
+        for (uint32_t i = 0; i < router->node_count; i++)
+            if (router->nodes[i]->state != NODE_DOWN)
+                arrived |= client_session_receive(router->nodes[i]->session, thorough);
+    if (UNLIKELY(router->doubt.active))
+        arrived |= router_settle_doubt(router);
     return arrived;
 }
 
@@ -81,6 +84,8 @@ static uint64_t arm(struct router *router)
         uint64_t due_ns = node->state == NODE_DOWN ? NEVER : client_session_arm(node->session);
         next_ns = MIN(next_ns, due_ns);
     }
+    if (router->doubt.active)
+        next_ns = router_settle_doubt(router) ? 0 : MIN(next_ns, router->doubt.deadline_ns);
     return last_done != router->done.tail || batch_left != router->batch_left ? 0 : next_ns;
 }
 
@@ -223,7 +228,6 @@ bool router_arm(struct router *router)
 /* From here to finish_batch(), completions of these operations are counted and not queued. */
 static void begin_batch(struct router *router, const kvd_op *ops, size_t count)
 {
-    look_after(router);
     router->batch_start = (uintptr_t)ops;
     router->batch_bytes = count * sizeof *ops;
     router->batch_left = count;
@@ -244,6 +248,7 @@ void router_run(struct router *router, kvd_op *ops, size_t count)
             ops[i].status = KVD_INVALID;
         return;
     }
+    look_after(router);
     begin_batch(router, ops, count);
     for (size_t size; count > 0; count -= size) {
         size = MIN(count, COUNT_OF(some));
@@ -256,12 +261,28 @@ void router_run(struct router *router, kvd_op *ops, size_t count)
 
 enum status router_call(struct router *router, uint32_t node, struct call *call, struct error *err)
 {
+    char name[WIRE_NAME_SIZE];
+    int index;
+
     if (router_check_process(router, err) != STATUS_OK)
         return err->status;
-    begin_batch(router, &call->op, 1);
-    router_start_call(router, node, call);
-    finish_batch(router);
-    if (call->op.status != KVD_OK)
-        node_explain(router->nodes[node], &call->op, err);
-    return (enum status)call->op.status;
+    memcpy(name, router->nodes[node]->target.name, sizeof name);
+    look_after(router);
+    for (int tries = 0; (index = placement_map_find(router->map, name)) >= 0; tries++) {
+        uint32_t changes = router->map_changes;
+        if (tries == CALL_TRIES)
+            return FAIL(err, STATUS_UNAVAILABLE, "the cluster's members keep changing; try again");
+        begin_batch(router, &call->op, 1);
+        router_start_call(router, (uint32_t)index, call);
+        finish_batch(router);
+        if (call->op.status == KVD_OK)
+            return STATUS_OK;
+        /* A change of the map drops the calls that have not left, as KVD_UNAVAILABLE. */
+        index = placement_map_find(router->map, name);
+        if (index >= 0 && (changes == router->map_changes || call->op.status != KVD_UNAVAILABLE)) {
+            node_explain(router->nodes[index], &call->op, err);
+            return err->status;
+        }
+    }
+    return FAIL(err, STATUS_UNAVAILABLE, "node %s is no longer a member of the cluster", name);
 }

@@ -1,6 +1,5 @@
 /* A router's life, and what it can tell of itself. */
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
@@ -40,38 +39,23 @@ static enum status open_descriptors(struct router *router, struct error *err)
     return STATUS_OK;
 }
 
-/* Makes the map, and a node for each member, which is to be found at this address by its name. */
-static enum status open_nodes(struct router *router, const struct members *members, uint64_t epoch,
-                              const struct address *address, struct error *err)
-{
-    struct target target = {.address = *address};
-    enum status status = placement_map_of_members(members, epoch, &router->map, err);
-    if (status != STATUS_OK)
-        return status;
-
-    router->nodes = calloc(members->count, sizeof(void *));
-    for (uint32_t i = 0; router->nodes && i < members->count; i++, router->node_count++) {
-        memcpy(target.name, members->names[i], WIRE_NAME_SIZE);
-        if (!(router->nodes[i] = node_create(router, i, &target)))
-            break;
-    }
-    if (router->node_count < members->count)
-        return FAIL(err, STATUS_NO_MEMORY, "out of memory for a handle");
-    return STATUS_OK;
-}
-
 /* Succeeds as soon as any member answers. Else the error is the most telling of theirs. */
 static enum status connect_by_name(struct router *router, const struct address *address,
                                    struct error *err)
 {
+    struct whereabouts where = {.has_registry = true, .registry = *address};
     struct members members;
     enum status status = dial_read_members(address, &router->group.credentials, &members, err);
+
+    /* A list that is not there is a cluster that is down, never a key that is missing. */
+    if (status == STATUS_NOT_FOUND)
+        status = err->status = STATUS_UNAVAILABLE;
+    memcpy(where.cluster, address->cluster, WIRE_NAME_SIZE);
     if (status == STATUS_OK)
-        status = open_nodes(router, &members, 0, address, err);
+        status = router_set_members(router, &members, 0, &where, err);
     if (status != STATUS_OK)
         return status;
 
-    memcpy(router->cluster, address->cluster, WIRE_NAME_SIZE);
     for (uint32_t i = 0; i < router->node_count; i++)
         node_dial(router->nodes[i]);
     for (bool dialling = true; dialling;) {
@@ -90,27 +74,11 @@ static enum status connect_by_name(struct router *router, const struct address *
     return err->status;
 }
 
-/* The other members of a node's cluster are found through the registry that it names. */
-static enum status find_registry(const struct welcome *welcome, enum transport transport,
-                                 struct address *registry, struct error *err)
-{
-    char text[WIRE_ADDRESS_SIZE + WIRE_NAME_SIZE + sizeof "registry:///"];
-
-    snprintf(text, sizeof text, "registry://%s/%s", welcome->registry, welcome->cluster);
-    if (address_parse(text, registry, err) != STATUS_OK)
-        return FAIL(err, STATUS_INVALID,
-                    "that kvd is one member of a cluster; connect to registry://HOST[:PORT]/%s",
-                    welcome->cluster);
-    registry->transport = transport == TRANSPORT_SHM ? TRANSPORT_ANY : transport;
-    return STATUS_OK;
-}
-
 static enum status connect_by_address(struct router *router, const struct address *address,
                                       struct error *err)
 {
     const struct session_group *group = &router->group;
     struct target target = {.address = *address};
-    struct address registry = *address;
     struct dialed connection;
     const struct welcome *welcome = &connection.welcome;
     enum status status = dial_now(group->environment, &target, &group->credentials,
@@ -118,19 +86,13 @@ static enum status connect_by_address(struct router *router, const struct addres
     if (status != STATUS_OK)
         return status;
 
-    memcpy(router->cluster, welcome->cluster, WIRE_NAME_SIZE);
-    /* An environment finds each node by its name alone. */
-    if (welcome->members.count > 1 && !group->environment)
-        status = find_registry(welcome, address->transport, &registry, err);
-    if (status == STATUS_OK)
-        status = open_nodes(router, &welcome->members, welcome->epoch, &registry, err);
+    status = router_take_welcome(router, welcome, err);
     if (status != STATUS_OK) {
         connection.link->ops->close(connection.link, false);
         return status;
     }
 
     struct node *node = router->nodes[welcome->node];
-    node->target.address = *address;
     status = node_adopt(node, &connection);
     if (status != STATUS_OK)
         *err = node->error;
@@ -153,6 +115,7 @@ enum status router_connect(const struct router_config *config, const struct addr
     *router = (struct router){.generation = router_generation,
                               .epoll_fd = -1,
                               .timer_fd = -1,
+                              .origin = *address,
                               .group = {.environment = config->environment,
                                         .timeout_ns = config->timeout_ns,
                                         .credentials = config->credentials,
@@ -165,6 +128,7 @@ enum status router_connect(const struct router_config *config, const struct addr
         status = address->cluster[0] && !config->environment
                      ? connect_by_name(router, address, err)
                      : connect_by_address(router, address, err);
+    router->connected = status == STATUS_OK;
     if (status == STATUS_OK)
         *result = router;
     else
@@ -192,7 +156,8 @@ void router_close(struct router *router)
     if (!forked)
         router_withdraw_devices(router);
     for (uint32_t i = 0; i < router->node_count; i++)
-        node_destroy(router->nodes[i], forked);
+        node_destroy(router->nodes[i], forked, NULL);
+    router_end_lookup(router, forked);
     free_unclaimed_values(router);
     if (!forked && *buffers_on_devices(buffers) > 0)
         router_wait_for_loans(router, router->group.timeout_ns);
@@ -212,9 +177,14 @@ const struct placement_map *router_map(const struct router *router)
     return router->map;
 }
 
+uint32_t router_map_changes(const struct router *router)
+{
+    return router->map_changes;
+}
+
 const char *router_cluster(const struct router *router)
 {
-    return router->cluster;
+    return router->where.cluster;
 }
 
 enum transport router_transport(const struct router *router)

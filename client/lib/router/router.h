@@ -39,13 +39,17 @@ bool router_arm(struct router *router);
 /* Runs operations to their end. Others that complete meanwhile wait for router_poll(). */
 void router_run(struct router *router, kvd_op *ops, size_t count);
 
-/* The same for a call to one node of the map. */
+/* The same for a call to one node. If the map changes meanwhile, the call follows that name. */
 enum status router_call(struct router *router, uint32_t node, struct call *call, struct error *err);
 
 /* Cause and remedy for an operation that has failed. */
 void router_explain(struct router *router, const kvd_op *op, struct error *err);
 
+/* It lasts until the next call that can start an operation or take one back. */
 const struct placement_map *router_map(const struct router *router);
+
+/* Grows each time that the map is replaced, which gives the nodes other indexes and keys. */
+uint32_t router_map_changes(const struct router *router);
 
 /* The index of the key's owner in the map. */
 uint32_t router_node_of(const struct router *router, struct bytes key);

@@ -101,8 +101,7 @@ static void time_out(struct client_session *session)
     struct error err;
 
     error_set(&err, STATUS_TIMEOUT,
-              "no answer for %llu ms, so a write may or may not have taken effect; check that kvd "
-              "is running, or allow a longer timeout",
+              "no answer for %llu ms; check that kvd is running, or allow a longer timeout",
               (unsigned long long)(session->group->timeout_ns / NS_PER_MS));
     client_session_fail(session, &err);
 }

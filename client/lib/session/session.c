@@ -35,7 +35,9 @@ enum status client_session_open(struct session_group *group, struct session_sink
     if (!session)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a session");
 
-    session->dial_deadline_ns = client_session_now_ns(session) + group->timeout_ns;
+    uint64_t patience_ns = target->patience_ns ? target->patience_ns : NEVER;
+    session->dial_deadline_ns =
+        client_session_now_ns(session) + MIN(patience_ns, group->timeout_ns);
     enum status status =
         dialer_start(group->environment, target, &group->credentials, session->dial_deadline_ns,
                      &session->dialer, &session->dialer_fd, err);
@@ -163,14 +165,17 @@ static void end(struct client_session *session, enum status cause, bool forked)
     abandon_waiting(session, was_open ? STATUS_UNAVAILABLE : cause);
 }
 
+static void fail_at(struct client_session *session, struct session_end *how)
+{
+    if (session->link)
+        error_prefix(&how->cause, "%s", session->link->address);
+    end(session, how->cause.status, false);
+    session->sink->ended(session->sink, how);
+}
+
 void client_session_fail(struct client_session *session, const struct error *cause)
 {
-    struct error named = *cause;
-
-    if (session->link)
-        error_prefix(&named, "%s", session->link->address);
-    end(session, cause->status, false);
-    session->sink->ended(session->sink, &named);
+    fail_at(session, &(struct session_end){*cause, .at_ns = client_session_now_ns(session)});
 }
 
 void client_session_close(struct client_session *session, bool forked)
@@ -189,10 +194,13 @@ bool client_session_take_dial(struct client_session *session)
         return false;
 
     end_dial(session, false);
+    if (connection.new_secret.present)
+        session->group->credentials.secret = connection.new_secret;
+    explicit_bzero(&connection.new_secret, sizeof connection.new_secret);
     if (status == STATUS_OK && take_connection(session, &connection, &err) == STATUS_OK)
         client_session_start_waiting(session);
     else
-        client_session_fail(session, &err);
+        fail_at(session, &(struct session_end){err, connection.ended_ns, connection.unlocated});
     return true;
 }
 
@@ -216,6 +224,12 @@ void client_session_watch_output(struct client_session *session)
 
     if (events != session->watched && watch(session, session->link->fd, session->watched, events))
         session->watched = events;
+}
+
+void client_session_probe(struct client_session *session)
+{
+    if (session->link->ops->probe)
+        session->link->ops->probe(session->link);
 }
 
 bool client_session_is_busy(const struct client_session *session)

@@ -24,8 +24,8 @@
 /* What the sessions of one owner share. The owner fills it in, and it must outlive them. */
 struct session_group {
     struct environment *environment;
-    uint64_t timeout_ns; /* for a dial, and for a lane to go without progress */
-    struct credentials credentials;
+    uint64_t timeout_ns;            /* for a dial, and for a lane to go without progress */
+    struct credentials credentials; /* a dial replaces a refused secret with the one in its file */
     struct buffers *buffers;
 
     /*
@@ -50,6 +50,13 @@ enum op_reach {
     REACH_ANSWERED
 };
 
+/* How a session ended. */
+struct session_end {
+    struct error cause;
+    uint64_t at_ns; /* a dial in the background may have failed long before the owner looks */
+    bool unlocated; /* the registry failed, so the node itself may be well */
+};
+
 /*
  * How a session reaches its owner. These run inside the owner's calls to the session, and must not
  * call any session themselves. Every operation comes back once, by complete() or by abandon().
@@ -69,7 +76,7 @@ struct session_sink {
                          struct error *err);
 
     /* The dial has failed or the session has broken, and all operations have come back. */
-    void (*ended)(struct session_sink *sink, const struct error *cause);
+    void (*ended)(struct session_sink *sink, const struct session_end *end);
 
     /*
      * Changes the epoll events for which the owner watches a descriptor, where 0 is not at all. A
@@ -130,6 +137,9 @@ uint64_t client_session_run_timers(struct client_session *session, uint64_t now_
  */
 uint64_t client_session_arm(struct client_session *session);
 void client_session_disarm(struct client_session *session);
+
+/* Has an open session find out, in a later thorough receive, if its node has gone unnoticed. */
+void client_session_probe(struct client_session *session);
 
 /* Whether any operation has been submitted and has not come back. */
 bool client_session_is_busy(const struct client_session *session);

@@ -293,10 +293,8 @@ static enum status connect_socket(int fd, const char *path, const struct dial *d
                         "$USER, then log in again)",
                         ESCAPED(path));
         if (errno != EAGAIN || clock_now_ns() >= dial->deadline_ns)
-            return FAIL(err, STATUS_UNAVAILABLE,
-                        "cannot connect to %s: %m; start kvd, or name its address with -s or "
-                        "$KVD_SERVER",
-                        ESCAPED(path));
+            return FAIL(err, STATUS_UNAVAILABLE, "cannot connect to %s: %m; %s", ESCAPED(path),
+                        dial_remedy(dial, "start kvd, or name its address with -s or $KVD_SERVER"));
         /* Its queue of clients is full, and nothing can be polled for that. */
         poll(NULL, 0, BUSY_RETRY_MS);
     }

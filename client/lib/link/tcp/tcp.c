@@ -264,8 +264,8 @@ static enum status connect_socket(int fd, const struct sockaddr_storage *address
         getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
     }
     if (code != 0)
-        return FAIL(err, STATUS_UNAVAILABLE,
-                    "%s; check that kvd runs there, and its listen setting", strerror(code));
+        return FAIL(err, STATUS_UNAVAILABLE, "%s; %s", strerror(code),
+                    dial_remedy(dial, "check that kvd runs there, and its listen setting"));
     stream_tune_socket(fd);
     return STATUS_OK;
 }

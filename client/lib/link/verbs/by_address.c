@@ -49,8 +49,8 @@ static enum status judge(struct cm_attempt *attempt, const struct rdma_cm_event 
     if (answered)
         return FAIL(err, STATUS_PROTOCOL, "what listens there for RDMA is not kvd");
     if (rejected && event->status == REJECTED_NO_SERVICE)
-        return FAIL(err, STATUS_UNAVAILABLE,
-                    "nothing listens there for RDMA; see kvd's `listen` and `rdma.enable`");
+        return FAIL(err, STATUS_UNAVAILABLE, "nothing listens there for RDMA; %s",
+                    dial_remedy(&attempt->dial, "see kvd's `listen` and `rdma.enable`"));
     attempt->stale = rejected && event->status == REJECTED_STALE;
     return FAIL(err, STATUS_UNAVAILABLE, "cannot connect over RDMA: %s, with status %d",
                 rdma_event_str(event->event), event->status);
@@ -66,9 +66,10 @@ static enum status finish_step(struct cm_attempt *attempt, struct error *err)
         if (errno != EAGAIN && errno != EINTR)
             return verbs_fail(err, "read the connection manager's events");
         if (dial_wait(&attempt->dial, manager->fd, POLLIN, err) != STATUS_OK)
-            return FAIL(err, STATUS_UNAVAILABLE,
-                        "no answer over RDMA; see that the host has an RDMA device on this "
-                        "fabric, or use tcp://");
+            return FAIL(
+                err, STATUS_UNAVAILABLE, "no answer over RDMA; %s",
+                dial_remedy(&attempt->dial,
+                            "see that the host has an RDMA device on this fabric, or use tcp://"));
     }
 
     enum status status = judge(attempt, event, err);
