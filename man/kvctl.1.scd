@@ -33,7 +33,8 @@ kvctl - read, write and inspect a kvd key-value store
 	Show the value's size, version and expiry time.
 
 *keys* [_PREFIX_]
-	List the keys, or those that start with _PREFIX_.
+	List the keys, or those that start with _PREFIX_, which is not a pattern. If a
+	node is down, list the others' keys and then fail.
 
 *clear* [_PREFIX_]
 	Delete those keys, after asking.
@@ -42,7 +43,8 @@ kvctl - read, write and inspect a kvd key-value store
 	Show the counters, summed over a cluster.
 
 *dump*
-	Write the whole store, with expiry times, to standard output.
+	Write the whole store, with expiry times, to standard output. If a node is down,
+	write the others' keys and then fail.
 
 *load*
 	Store the keys of a dump from standard input.
@@ -98,7 +100,7 @@ m, h and d, and a bare number is seconds.
 	For *stats*: show live rates, this often and this many times.
 
 *--node* _NAME_
-	For *stats*: show one member of a cluster.
+	For *stats*, *keys* and *dump*: only this member of a cluster.
 
 *--check*
 	For *load*: verify the dump, and store nothing.

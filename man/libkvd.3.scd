@@ -71,8 +71,9 @@ One handle's operations on one key take effect in the order given.
 *kvd_batch*()
 	Run an array of *kvd_op* on all their nodes at once, and wait for them.
 
-*kvd_count_prefix*()
-	Count the keys of a list that exist, from the first up to one that does not.
+*kvd_count_prefix*(), *kvd_count_available*()
+	Count the keys of a list that exist, from the first up to one that does not. At
+	a key whose node is down or silent, the first call fails and the second stops.
 
 *kvd_submit*(), *kvd_flush*(), *kvd_poll*(), *kvd_pending*(), *kvd_op_error*()
 	Start operations; send them now; take back those that are complete; count the
@@ -96,11 +97,12 @@ when they lie in the handle's buffers.
 
 ## Listing keys
 
-*kvd_scan_open*(), *kvd_scan_next*(), *kvd_scan_close*()
-	A cursor over the keys that start with a prefix, on every node.
+*kvd_scan_open*(), *kvd_scan_open_node*(), *kvd_scan_next*(), *kvd_scan_close*()
+	A cursor over the keys that start with a prefix, on every node or on one.
 
 *kvd_clear*()
-	Delete the keys that start with a prefix.
+	Delete the keys that start with a prefix. If a node fails, the call goes on to the
+	others and then fails too.
 
 ## Nodes and counters
 

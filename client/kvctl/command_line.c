@@ -44,7 +44,7 @@ static const struct command command_table[] = {
      "  kvctl incr stock -5\n"},
     {"stat", command_stat, 1, 1, TAKES(JSON) | TAKES(ESCAPED), "KEY",
      "show a value's size, version and expiry time", "  kvctl stat greeting\n"},
-    {"keys", command_keys, 0, 1, TAKES(NULL_ENDED) | TAKES(ESCAPED), "[PREFIX]",
+    {"keys", command_keys, 0, 1, TAKES(NULL_ENDED) | TAKES(ESCAPED) | TAKES(NODE), "[PREFIX]",
      "list the keys, or those that start with PREFIX", "  kvctl keys user: | sort\n"},
     {"clear", command_clear, 0, 1, TAKES(YES) | TAKES(ESCAPED), "[PREFIX]",
      "delete those keys, after asking, and print how many", "  kvctl clear cache: --yes\n"},
@@ -53,8 +53,9 @@ static const struct command command_table[] = {
      "show the counters, summed over a cluster",
      "  kvctl stats --json\n"
      "  kvctl stats --watch --interval 5s\n"},
-    {"dump", command_dump, 0, 0, 0, "", "write the whole store to standard output",
+    {"dump", command_dump, 0, 0, TAKES(NODE), "", "write the whole store to standard output",
      "  kvctl dump >backup.kvd\n"
+     "  kvctl dump --node node2 >node2.kvd\n"
      "  kvctl -s old-host dump | kvctl -s new-host load\n"},
     {"load", command_load, 0, 0, TAKES(IF_ABSENT) | TAKES(CHECK), "",
      "store the keys of a dump from standard input",

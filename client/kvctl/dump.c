@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "client/kvctl/dump_format.h"
+#include "client/kvctl/listing.h"
 #include "client/kvctl/output.h"
 #include "client/kvctl/request.h"
 #include "proto/base/clock.h"
@@ -14,8 +15,10 @@ enum {
 };
 
 struct dumping {
+    struct listing listing;
     struct request *request;
     struct dump_writer writer;
+    bool begun; /* the header is written */
     struct progress progress;
     kvd_op ops[BATCH_KEYS];
     struct dump_record records[BATCH_KEYS];
@@ -91,28 +94,29 @@ static kvd_status take_keys(struct dumping *dumping, kvd_scan *scan, size_t *cou
     return KVD_OK;
 }
 
-static bool dump_all(struct dumping *dumping, kvd_scan *scan)
+static bool dump_node(struct listing *listing, kvd_scan *scan)
 {
-    if (!dump_write_header(&dumping->writer, clock_unix_ms()))
+    struct dumping *dumping = CONTAINER_OF(listing, struct dumping, listing);
+
+    if (!dumping->begun && !dump_write_header(&dumping->writer, clock_unix_ms()))
         return false;
+    dumping->begun = true;
     for (kvd_status status = KVD_OK; status == KVD_OK;) {
         size_t count;
 
         status = take_keys(dumping, scan, &count);
         if (status != KVD_OK && status != KVD_NOT_FOUND) {
-            request_failed("cannot list the keys");
+            report("%s", kvd_last_error());
             return false;
         }
         if (!fetch_and_write(dumping, dumping->ops, count) || !dump_large_values(dumping, count))
             return false;
     }
-    return dump_write_end(&dumping->writer) && output_sync();
+    return true;
 }
 
 int command_dump(struct request *request)
 {
-    kvd_scan *scan;
-
     if (isatty(STDOUT_FILENO)) {
         report("a dump is binary, and standard output is a terminal; run kvctl dump >FILE");
         return EXIT_USAGE;
@@ -120,22 +124,27 @@ int command_dump(struct request *request)
     int status = request_connect(request);
     if (status != EXIT_OK)
         return status;
-    if (kvd_scan_open(request->client, "", 0, &scan) != KVD_OK)
-        return request_failed("cannot list the keys");
-
     struct dumping *dumping = calloc(1, sizeof *dumping);
-    status = EXIT_FAILED;
-    if (dumping) {
-        dumping->request = request;
-        dumping->writer.write = output_bytes;
-        dumping->progress = progress_start("dumped", request->options[OPTION_QUIET]);
-        status = dump_all(dumping, scan) ? EXIT_OK : EXIT_FAILED;
+    if (!dumping) {
+        report("out of memory for a dump");
+        return EXIT_FAILED;
     }
+
+    dumping->listing = (struct listing){.result = "dump", .take = dump_node};
+    dumping->request = request;
+    dumping->writer.write = output_bytes;
+    dumping->progress = progress_start("dumped", request->options[OPTION_QUIET]);
+    status = listing_run(request, &dumping->listing);
+    /* Only a whole dump gets its end, so that no other can pass for one. */
+    if (status == EXIT_OK && !dump_write_end(&dumping->writer))
+        status = EXIT_FAILED;
+    if (dumping->begun && !output_sync())
+        status = EXIT_FAILED;
     if (status == EXIT_OK)
         progress_finish(&dumping->progress);
-    else
-        report("%sthe dump is incomplete, and load will say so", dumping ? "" : "out of memory: ");
+    else if (dumping->begun)
+        report(
+            "load will store the keys that this dump has, and then fail because it is incomplete");
     free(dumping);
-    kvd_scan_close(scan);
     return status;
 }

@@ -2,13 +2,54 @@
 
 #include <stdio.h>
 
-#include "proto/base/bytes.h"
+#include "client/kvctl/output.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
+#include "proto/placement/placement.h"
 
 enum { TIMED_PINGS = 3 };
 
 #define COPY_TEXT(to, from) snprintf((to), sizeof(to), "%s", (from))
+
+const char *node_name(kvd_client *client, size_t node)
+{
+    kvd_node_info info = {.size = sizeof info, .name = ""};
+
+    kvd_node_describe(client, node, &info);
+    return info.name;
+}
+
+static uint64_t hash_names(kvd_client *client)
+{
+    uint64_t sum = 0;
+
+    for (size_t i = 0; i < kvd_node_count(client); i++) {
+        const char *name = node_name(client, i);
+        sum += placement_hash(bytes_of(name, strlen(name)));
+    }
+    return sum;
+}
+
+bool nodes_choose(const struct request *request, struct node_choice *choice)
+{
+    const char *name = request->options[OPTION_NODE];
+    size_t count = kvd_node_count(request->client);
+
+    *choice = (struct node_choice){0, name ? 1 : count, hash_names(request->client)};
+    if (!name)
+        return true;
+    while (choice->first < count && strcmp(node_name(request->client, choice->first), name) != 0)
+        choice->first++;
+    if (choice->first < count)
+        return true;
+    report("no member is named \"%s\"; kvctl cluster lists them", ESCAPED(name));
+    return false;
+}
+
+bool nodes_have_changed(kvd_client *client, const struct node_choice *choice)
+{
+    return hash_names(client) != choice->names_hash;
+}
 
 /* The first ping also opens a lane and wakes a worker, so it is not timed. */
 static kvd_status time_round_trip(kvd_client *client, size_t node, double *best_us)

@@ -3,7 +3,7 @@
 
 #include <jansson.h>
 
-#include "kvd.h"
+#include "client/kvctl/command.h"
 #include "proto/base/error.h"
 #include "proto/base/limits.h"
 
@@ -17,6 +17,22 @@ struct node_report {
     char error[ERROR_TEXT_SIZE];
     double round_trip_us;
 };
+
+/* The nodes that a command is about. */
+struct node_choice {
+    size_t first;
+    size_t count;
+    uint64_t names_hash; /* of all the members, when the choice was made */
+};
+
+/* Chooses all the nodes, or the one that --node names. Reports a name that no member has. */
+bool nodes_choose(const struct request *request, struct node_choice *choice);
+
+/* Whether the cluster has other members by now, so that the choice means other nodes. */
+bool nodes_have_changed(kvd_client *client, const struct node_choice *choice);
+
+/* Valid until the handle's next call. */
+const char *node_name(kvd_client *client, size_t node);
 
 /* Pings a node and copies what the handle then knows of it. */
 void node_examine(kvd_client *client, size_t node, struct node_report *report);

@@ -4,34 +4,65 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "client/kvctl/listing.h"
 #include "client/kvctl/output.h"
 #include "client/kvctl/request.h"
 
-int command_keys(struct request *request)
+struct printing {
+    struct listing listing;
+    bool escape;
+    char end;
+    uint64_t keys;
+};
+
+/* For a prefix that no key has. Other stores take patterns, so it may have been meant as one. */
+static void hint_at_prefix(const struct request *request, struct bytes prefix)
 {
-    bool escape = request->options[OPTION_ESCAPED] || isatty(STDOUT_FILENO);
-    char end = request->options[OPTION_NULL_ENDED] ? '\0' : '\n';
-    struct bytes prefix;
-    kvd_scan *scan;
+    size_t plain = 0;
+
+    while (plain < prefix.size && !memchr("*?[^", prefix.data[plain], 4))
+        plain++;
+    if (plain == prefix.size || request->options[OPTION_QUIET])
+        return;
+    if (plain == 0)
+        report("no key starts with \"%s\"; %s takes a prefix and not a pattern, and without one "
+               "it takes all keys",
+               KEY_TEXT(prefix), request->command->name);
+    else
+        report("no key starts with \"%s\"; %s takes a prefix and not a pattern, such as \"%s\"",
+               KEY_TEXT(prefix), request->command->name, KEY_TEXT(bytes_of(prefix.data, plain)));
+}
+
+static bool print_keys(struct listing *listing, kvd_scan *scan)
+{
+    struct printing *printing = CONTAINER_OF(listing, struct printing, listing);
+    kvd_status status;
     kvd_key key;
 
-    if (!request_prefix(request, &prefix))
+    while ((status = kvd_scan_next(scan, &key)) == KVD_OK) {
+        printing->keys++;
+        (printing->escape ? output_escaped : output_bytes)(bytes_of(key.data, key.size));
+        if (!output_bytes(bytes_of(&printing->end, 1)))
+            return false;
+    }
+    if (status != KVD_NOT_FOUND)
+        report("%s", kvd_last_error());
+    return status == KVD_NOT_FOUND;
+}
+
+int command_keys(struct request *request)
+{
+    struct printing printing = {.listing = {.result = "list", .take = print_keys},
+                                .escape = request->options[OPTION_ESCAPED] || isatty(STDOUT_FILENO),
+                                .end = request->options[OPTION_NULL_ENDED] ? '\0' : '\n'};
+
+    if (!request_prefix(request, &printing.listing.prefix))
         return EXIT_USAGE;
     int status = request_connect(request);
-    if (status != EXIT_OK)
-        return status;
-    if (kvd_scan_open(request->client, prefix.data, prefix.size, &scan) != KVD_OK)
-        return request_failed("cannot list the keys");
-
-    kvd_status next;
-    while ((next = kvd_scan_next(scan, &key)) == KVD_OK) {
-        (escape ? output_escaped : output_bytes)(bytes_of(key.data, key.size));
-        if (!output_bytes(bytes_of(&end, 1)))
-            break;
-    }
-    if (next != KVD_OK && next != KVD_NOT_FOUND)
-        status = request_failed("the list is incomplete");
-    kvd_scan_close(scan);
+    if (status == EXIT_OK)
+        status = listing_run(request, &printing.listing);
+    if (status == EXIT_OK && printing.keys == 0)
+        hint_at_prefix(request, printing.listing.prefix);
     return status;
 }
 
@@ -74,9 +105,11 @@ int command_clear(struct request *request)
         return EXIT_MISS;
     }
     if (kvd_clear(request->client, prefix.data, prefix.size, &deleted) != KVD_OK) {
-        report("stopped after deleting %" PRIu64 " keys: %s", deleted, kvd_last_error());
+        report("deleted %" PRIu64 " keys, but others may remain: %s", deleted, kvd_last_error());
         return EXIT_FAILED;
     }
     printf("%" PRIu64 "\n", deleted);
+    if (deleted == 0)
+        hint_at_prefix(request, prefix);
     return EXIT_OK;
 }

@@ -6,7 +6,6 @@
 #include "client/kvctl/output.h"
 #include "client/kvctl/request.h"
 #include "proto/base/clock.h"
-#include "proto/base/text.h"
 #include "proto/base/units.h"
 
 enum { DEFAULT_INTERVAL_MS = 1000, LINES_A_HEADING = 20 };
@@ -14,30 +13,20 @@ enum { DEFAULT_INTERVAL_MS = 1000, LINES_A_HEADING = 20 };
 /* Each node's counters at one moment, or NULL for a node that gave none. */
 struct sample {
     uint64_t taken_ns;
-    size_t first_node;
+    struct node_choice choice;
     size_t node_count;
     size_t missing;
     json_t *nodes[WIRE_MAX_MEMBERS];
 };
 
-/* Sets the nodes to sample: all, or the one that --node names. */
+/* Makes an empty sample of all the nodes, or of the one that --node names. */
 static bool choose_nodes(const struct request *request, struct sample *sample)
 {
-    const char *name = request->options[OPTION_NODE];
-
-    *sample = (struct sample){.node_count = MIN(kvd_node_count(request->client), WIRE_MAX_MEMBERS)};
-    for (size_t i = 0; name && i < sample->node_count; i++) {
-        kvd_node_info info = {.size = sizeof info};
-
-        if (kvd_node_describe(request->client, i, &info) == KVD_OK &&
-            strcmp(info.name, name) == 0) {
-            *sample = (struct sample){.first_node = i, .node_count = 1};
-            return true;
-        }
-    }
-    if (name)
-        report("no member is named \"%s\"; kvctl cluster lists them", ESCAPED(name));
-    return !name;
+    *sample = (struct sample){0};
+    if (!nodes_choose(request, &sample->choice))
+        return false;
+    sample->node_count = MIN(sample->choice.count, COUNT_OF(sample->nodes));
+    return true;
 }
 
 /* Samples the same nodes anew. One that was missing from `before` too is not reported again. */
@@ -47,7 +36,7 @@ static void sample_take(kvd_client *client, json_t *kinds, const struct sample *
     sample->taken_ns = clock_now_ns();
     sample->missing = 0;
     for (size_t i = 0; i < sample->node_count; i++) {
-        sample->nodes[i] = node_counters(client, sample->first_node + i, kinds);
+        sample->nodes[i] = node_counters(client, sample->choice.first + i, kinds);
         sample->missing += !sample->nodes[i];
         if (!sample->nodes[i] && (!before || before->nodes[i]))
             report("the figures leave out a node: %s", kvd_last_error());
@@ -176,14 +165,19 @@ static bool read_plan(const struct request *request, struct watch_plan *plan)
     return false;
 }
 
-/* Leaves the last sample in *sample. */
-static void watch(const struct request *request, const struct watch_plan *plan, json_t *kinds,
+/* Leaves the last sample in *sample. Returns false if the chosen node has left the cluster. */
+static bool watch(const struct request *request, const struct watch_plan *plan, json_t *kinds,
                   struct sample *sample)
 {
     struct timespec pause = {.tv_sec = (time_t)(plan->interval_ms / 1000),
                              .tv_nsec = (long)(plan->interval_ms % 1000 * NS_PER_MS)};
 
     for (uint64_t line = 0; line < plan->lines && output_flush(); line++) {
+        if (nodes_have_changed(request->client, &sample->choice)) {
+            sample_release(sample);
+            if (!choose_nodes(request, sample))
+                return false;
+        }
         struct sample before = *sample;
 
         nanosleep(&pause, NULL);
@@ -196,6 +190,7 @@ static void watch(const struct request *request, const struct watch_plan *plan, 
         json_decref(figures);
         sample_release(&before);
     }
+    return true;
 }
 
 int command_stats(struct request *request)
@@ -214,7 +209,7 @@ int command_stats(struct request *request)
     json_t *kinds = json_object();
     sample_take(request->client, kinds, NULL, &sample);
     if (request->options[OPTION_WATCH]) {
-        watch(request, &plan, kinds, &sample);
+        status = watch(request, &plan, kinds, &sample) ? EXIT_OK : EXIT_FAILED;
     } else if (sample.missing < sample.node_count) {
         json_t *figures = summarize(kinds, NULL, &sample);
         if (request->options[OPTION_JSON])
@@ -225,5 +220,5 @@ int command_stats(struct request *request)
     }
     json_decref(kinds);
     sample_release(&sample);
-    return sample.missing == 0 ? EXIT_OK : EXIT_FAILED;
+    return sample.missing == 0 ? status : EXIT_FAILED;
 }

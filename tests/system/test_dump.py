@@ -112,3 +112,27 @@ def test_dump_with_a_node_down_fails_and_never_passes_for_whole(make_kvd, memcac
     dump = cluster.ctl("dump", status=3)
     assert b"incomplete" in dump.stderr
     assert b"cut off" in cluster.ctl("load", "--check", input=dump.stdout, status=3).stderr
+
+
+def test_dump_and_keys_reach_the_nodes_after_one_that_is_down(make_kvd, memcached, kvd):
+    cluster = Cluster(make_kvd, [memcached], "abcd")
+    cluster.bench("--keys", 2000, "--duration", 0)
+    keys = {name: set(cluster.ctl("keys", "--node", name).stdout.splitlines()) for name in "abcd"}
+    assert [len(keys[name]) for name in "abcd"] == [cluster.stats_of(n)["keys"] for n in "abcd"]
+    cluster.nodes["a"].stop()
+    cluster.nodes["c"].kill()
+
+    listed, dump = cluster.ctl("keys", status=3), cluster.ctl("dump", status=3)
+    for errors in (listed.stderr, dump.stderr):
+        assert b"node a is down" in errors and b"lacks keys of nodes a, c" in errors
+    assert set(listed.stdout.splitlines()) == keys["b"] | keys["d"]
+    assert b"cut off" in kvd.ctl("load", input=dump.stdout, status=3).stderr
+    assert set(kvd.ctl("keys").stdout.splitlines()) == keys["b"] | keys["d"]
+
+    kvd.ctl("clear", "--yes")
+    kvd.ctl("load", input=cluster.ctl("dump", "--node", "d").stdout)
+    assert set(kvd.ctl("keys").stdout.splitlines()) == keys["d"]
+    for command in ("keys", "dump"):
+        assert b"node c is down" in cluster.ctl(command, "--node", "c", status=3).stderr
+        unknown = cluster.ctl(command, "--node", "z", status=2)
+        assert b"no member" in unknown.stderr and unknown.stdout == b""

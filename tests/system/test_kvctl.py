@@ -151,6 +151,19 @@ def test_keys_and_clear_follow_the_prefix(kvd):
     assert kvd.ctl("keys").stdout == b"b:1\n"
 
 
+def test_a_pattern_that_finds_nothing_gets_a_hint(kvd):
+    kvd.ctl("put", "sess:1", "v")
+    for words, output in ((["keys"], b""), (["clear", "--yes"], b"0\n")):
+        result = kvd.ctl(*words, "sess:*")
+        assert result.stdout == output
+        assert b'takes a prefix and not a pattern, such as "sess:"' in result.stderr
+    assert b"without one" in kvd.ctl("keys", "*").stderr
+    assert kvd.ctl("keys", "other:").stderr == b""
+    kvd.ctl("put", "sess:*", "v")
+    result = kvd.ctl("keys", "sess:*")
+    assert (result.stdout, result.stderr) == (b"sess:*\n", b"")
+
+
 def test_escapes_reach_any_key(kvd):
     key = bytes(range(256))
     kvd.ctl("put", "-e", "".join(f"\\x{byte:02X}" for byte in key), r"a\x00\n\\")

@@ -158,6 +158,78 @@ static void one_node_with_another_list_moves_no_keys(void **state)
     assert_int_equal(delete_at(1), KVD_OK);
 }
 
+static void scan_starts_again_when_the_members_change(void **state)
+{
+    kvd_scan *all;
+    kvd_scan *of_c;
+    kvd_key key;
+
+    (void)state;
+    world.nodes[1].down = true;
+    assert_int_equal(kvd_scan_open(client, "", 0, &all), KVD_OK);
+    assert_int_equal(kvd_scan_open_node(client, 2, "", 0, &of_c), KVD_OK);
+    assert_int_equal(kvd_scan_next(all, &key), KVD_UNAVAILABLE);
+    world.nodes[1].down = false;
+    restart_with("ab");
+    assert_int_equal(kvd_ping(client, 0), KVD_OK);
+
+    assert_int_equal(kvd_scan_next(all, &key), KVD_UNAVAILABLE);
+    assert_true(error_says("members changed"));
+    world.nodes[0].op_count = 0;
+    assert_int_equal(kvd_scan_next(all, &key), KVD_NOT_FOUND);
+    assert_int_equal(world.nodes[0].op_count, PLAYED_WORKERS);
+    for (int i = 0; i < 2; i++) {
+        assert_int_equal(kvd_scan_next(of_c, &key), KVD_UNAVAILABLE);
+        assert_true(error_says("node c is no longer a member"));
+    }
+    kvd_scan_close(all);
+    kvd_scan_close(of_c);
+}
+
+static void scan_of_one_node_and_clear_pass_a_node_that_is_down(void **state)
+{
+    kvd_scan *scan;
+    kvd_key key;
+
+    (void)state;
+    world.nodes[1].down = true;
+    assert_int_equal(kvd_scan_open_node(client, PLAYED_NODES, "", 0, &scan), KVD_INVALID);
+    assert_null(scan);
+    assert_int_equal(kvd_scan_open_node(client, 2, "", 0, &scan), KVD_OK);
+    assert_int_equal(kvd_scan_next(scan, &key), KVD_NOT_FOUND);
+    kvd_scan_close(scan);
+    assert_int_equal(world.nodes[0].op_count, 0);
+    assert_int_equal(world.nodes[2].op_count, PLAYED_WORKERS);
+
+    assert_int_equal(kvd_clear(client, "", 0, NULL), KVD_UNAVAILABLE);
+    assert_true(error_says("node b is down"));
+    assert_int_equal(world.nodes[2].op_count, 2 * PLAYED_WORKERS);
+}
+
+static void count_of_available_keys_stops_at_a_node_that_is_down_or_hung(void **state)
+{
+    const size_t owners[] = {0, 0, 1, 0, 2, 0};
+    kvd_key list[COUNT_OF(owners)];
+    kvd_status stopped_by;
+    size_t present;
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(owners); i++)
+        list[i] = (kvd_key){key_of(owners[i]), strlen(key_of(owners[i]))};
+    assert_int_equal(kvd_count_available(client, list, 6, &present, &stopped_by), KVD_OK);
+    assert_true(present == 6 && stopped_by == KVD_OK);
+    world.nodes[2].silent = true;
+    assert_int_equal(kvd_count_available(client, list, 6, &present, &stopped_by), KVD_OK);
+    assert_true(present == 4 && stopped_by == KVD_TIMEOUT);
+    world.nodes[1].down = true;
+    assert_int_equal(kvd_count_available(client, list, 6, &present, NULL), KVD_OK);
+    assert_int_equal(present, 2);
+    assert_int_equal(kvd_count_prefix(client, list, 6, &present), KVD_UNAVAILABLE);
+
+    list[1].size = 0;
+    assert_int_equal(kvd_count_available(client, list, 6, &present, NULL), KVD_INVALID);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, connect_to_a, close_handle)
 
 int main(void)
@@ -168,6 +240,9 @@ int main(void)
         TEST(idle_handle_does_not_trust_an_old_dial),
         TEST(handle_follows_a_restart_with_other_members),
         TEST(one_node_with_another_list_moves_no_keys),
+        TEST(scan_starts_again_when_the_members_change),
+        TEST(scan_of_one_node_and_clear_pass_a_node_that_is_down),
+        TEST(count_of_available_keys_stops_at_a_node_that_is_down_or_hung),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

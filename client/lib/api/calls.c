@@ -208,15 +208,16 @@ kvd_status kvd_batch(kvd_client *client, kvd_op *ops, size_t count)
     return KVD_OK;
 }
 
-kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, size_t count, size_t *present)
+/* Returns the status of the first key that is not counted, or KVD_OK if they all are. */
+static kvd_status count_leading(kvd_client *client, const kvd_key *keys, size_t count,
+                                size_t *present)
 {
     kvd_op ops[PREFIX_BATCH];
 
     if (!client)
         return no_handle();
     if (!present || (!keys && count > 0))
-        return REFUSE(STATUS_INVALID,
-                      "kvd_count_prefix() needs keys, and somewhere to put the count");
+        return REFUSE(STATUS_INVALID, "counting needs keys, and somewhere to put the count");
     for (*present = 0; *present < count;) {
         size_t size = MIN(count - *present, (size_t)PREFIX_BATCH);
         for (size_t i = 0; i < size; i++)
@@ -224,7 +225,25 @@ kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, size_t coun
         router_run(client->router, ops, size);
         for (size_t i = 0; i < size; i++, ++*present)
             if (ops[i].status != KVD_OK)
-                return ops[i].status == KVD_NOT_FOUND ? KVD_OK : explained(client, &ops[i]);
+                return ops[i].status == KVD_NOT_FOUND ? KVD_NOT_FOUND : explained(client, &ops[i]);
     }
     return KVD_OK;
+}
+
+kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, size_t count, size_t *present)
+{
+    kvd_status status = count_leading(client, keys, count, present);
+
+    return status == KVD_NOT_FOUND ? KVD_OK : status;
+}
+
+kvd_status kvd_count_available(kvd_client *client, const kvd_key *keys, size_t count,
+                               size_t *present, kvd_status *stopped_by)
+{
+    kvd_status status = count_leading(client, keys, count, present);
+
+    if (stopped_by)
+        *stopped_by = status;
+    return status == KVD_NOT_FOUND || status == KVD_UNAVAILABLE || status == KVD_TIMEOUT ? KVD_OK
+                                                                                         : status;
 }

@@ -3,7 +3,7 @@
 
 enum { COUNTER_NAME_SIZE = 128 };
 
-static kvd_status check_node(const kvd_client *client, size_t node)
+kvd_status handle_check_node(const kvd_client *client, size_t node)
 {
     if (!client || node >= kvd_node_count(client))
         return REFUSE(STATUS_INVALID, "there is no node %zu; see kvd_node_count()", node);
@@ -27,7 +27,7 @@ size_t kvd_node_of(const kvd_client *client, const void *key, size_t key_size)
 
 kvd_status kvd_node_describe(kvd_client *client, size_t index, kvd_node_info *info)
 {
-    if (check_node(client, index) != KVD_OK)
+    if (handle_check_node(client, index) != KVD_OK)
         return KVD_INVALID;
     if (!info || info->size < sizeof info->size)
         return REFUSE(STATUS_INVALID, "set the info's size to sizeof(kvd_node_info)");
@@ -51,7 +51,7 @@ kvd_status kvd_ping(kvd_client *client, size_t node)
 {
     struct call call = {.request = {.code = OP_PING}};
 
-    if (check_node(client, node) != KVD_OK)
+    if (handle_check_node(client, node) != KVD_OK)
         return KVD_INVALID;
     return handle_call(client, node, &call);
 }
@@ -78,7 +78,7 @@ kvd_status kvd_node_stats(kvd_client *client, size_t node, kvd_counter_fn *visit
     struct call call = {.op = {.value = payload, .size = sizeof payload},
                         .request = {.code = OP_STATS, .options = OP_NUMBER}};
 
-    if (check_node(client, node) != KVD_OK)
+    if (handle_check_node(client, node) != KVD_OK)
         return KVD_INVALID;
     if (!visit)
         return REFUSE(STATUS_INVALID, "kvd_node_stats() needs a function to call");

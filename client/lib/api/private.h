@@ -20,5 +20,8 @@ void handle_copy_sized(void *to, size_t to_size, const void *from, size_t from_s
 /* The same for a caller's options, which may be NULL. Refuses those that it would have to drop. */
 enum status handle_take_options(void *to, size_t to_size, const void *given, struct error *err);
 
+/* Refuses a handle that is NULL, or an index that is not a node's. */
+kvd_status handle_check_node(const kvd_client *client, size_t node);
+
 /* Runs a call at a node, and records a failure for kvd_last_error(). */
 kvd_status handle_call(kvd_client *client, size_t node, struct call *call);

@@ -1,11 +1,16 @@
 /* Listing and clearing keys: one worker of one node at a time. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "client/lib/api/private.h"
 
 struct kvd_scan {
     kvd_client *client;
+    char only[WIRE_NAME_SIZE]; /* the one node to scan, or "" for all */
+    uint32_t map_changes;      /* the router's count when `node` and `end` were set */
+    bool has_stepped;          /* since then */
     uint32_t node;
+    uint32_t end;     /* the index after the last node to scan */
     uint64_t session; /* that gave out the cursor */
     struct decoder keys;
     uint8_t prefix[WIRE_MAX_KEY];
@@ -29,48 +34,120 @@ static kvd_status begin(kvd_scan *scan, kvd_client *client, uint8_t code, const 
     return KVD_OK;
 }
 
-static bool is_complete(const kvd_scan *scan)
+static void go_to_node(kvd_scan *scan, uint32_t node)
 {
-    return scan->node == kvd_node_count(scan->client);
+    scan->node = node;
+    scan->call.worker = 0;
+    scan->call.request.number = 0;
 }
 
+/* Starts from the beginning of the present map. A failure leaves it to be tried again. */
+static kvd_status rewind_scan(kvd_scan *scan)
+{
+    const struct placement_map *map = router_map(scan->client->router);
+    int only = scan->only[0] ? placement_map_find(map, scan->only) : 0;
+
+    if (only < 0)
+        return REFUSE(STATUS_UNAVAILABLE, "node %s is no longer a member of the cluster",
+                      scan->only);
+    scan->map_changes = router_map_changes(scan->client->router);
+    scan->has_stepped = false;
+    scan->end = scan->only[0] ? (uint32_t)only + 1 : placement_map_node_count(map);
+    go_to_node(scan, (uint32_t)only);
+    return KVD_OK;
+}
+
+static bool map_has_changed(const kvd_scan *scan)
+{
+    return scan->map_changes != router_map_changes(scan->client->router);
+}
+
+/* Other members own other keys, so what has been listed so far says nothing of what is left. */
+static kvd_status follow_map(kvd_scan *scan)
+{
+    bool had_stepped = scan->has_stepped;
+    kvd_status status = rewind_scan(scan);
+
+    if (status == KVD_OK && had_stepped)
+        return REFUSE(STATUS_UNAVAILABLE,
+                      "the cluster's members changed during the scan; going on starts it again");
+    return status;
+}
+
+static bool is_complete(const kvd_scan *scan)
+{
+    return scan->node == scan->end;
+}
+
+/* Runs one call, unless the map has changed. scan->call.reply is empty if it had none. */
 static kvd_status step(kvd_scan *scan)
 {
+    struct router *router = scan->client->router;
     struct call *call = &scan->call;
-    kvd_status status = handle_call(scan->client, scan->node, call);
+
+    call->reply = (struct wire_reply){0};
+    kvd_status status =
+        map_has_changed(scan) ? KVD_OK : handle_call(scan->client, scan->node, call);
+    if (map_has_changed(scan)) {
+        call->reply.payload.size = 0;
+        return follow_map(scan);
+    }
     if (status != KVD_OK)
         return status;
 
-    struct session_facts session = router_session(scan->client->router, scan->node);
     /* After a restart the keys lie in another order, and perhaps with other workers. */
+    struct session_facts session = router_session(router, scan->node);
     if ((call->worker > 0 || call->request.number > 0) && session.id != scan->session) {
-        call->worker = 0;
-        call->request.number = 0;
-        return REFUSE(STATUS_UNAVAILABLE,
-                      "the connection broke during the scan; going on starts that node again");
+        go_to_node(scan, scan->node);
+        return REFUSE(
+            STATUS_UNAVAILABLE,
+            "node %s: the connection broke during the scan; going on starts that node again",
+            placement_map_name(router_map(router), scan->node));
     }
+    scan->has_stepped = true;
     scan->session = session.id;
     call->request.number = call->reply.number;
-    if (call->request.number == 0 && ++call->worker >= session.workers) {
-        call->worker = 0;
-        scan->node++;
-    }
+    if (call->request.number == 0 && ++call->worker >= session.workers)
+        go_to_node(scan, scan->node + 1);
     return KVD_OK;
+}
+
+/* `node` is NULL for all the nodes. */
+static kvd_status open_scan(kvd_client *client, const size_t *node, const void *prefix,
+                            size_t prefix_size, kvd_scan **result)
+{
+    if (!result)
+        return REFUSE(STATUS_INVALID, "opening a scan needs somewhere to put it");
+    *result = NULL;
+    if (node && handle_check_node(client, *node) != KVD_OK)
+        return KVD_INVALID;
+    kvd_scan *scan = malloc(sizeof *scan);
+    if (!scan)
+        return REFUSE(STATUS_NO_MEMORY, "out of memory for a scan");
+
+    kvd_status status = begin(scan, client, OP_SCAN, prefix, prefix_size);
+    if (status == KVD_OK && node)
+        snprintf(scan->only, sizeof scan->only, "%s",
+                 placement_map_name(router_map(client->router), (uint32_t)*node));
+    if (status == KVD_OK)
+        status = rewind_scan(scan);
+    if (status == KVD_OK)
+        *result = scan;
+    else
+        free(scan);
+    return status;
 }
 
 kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t prefix_size,
                          kvd_scan **scan)
 {
-    if (!scan)
-        return REFUSE(STATUS_INVALID, "kvd_scan_open() needs somewhere to put the scan");
-    *scan = malloc(sizeof **scan);
-    kvd_status status = *scan ? begin(*scan, client, OP_SCAN, prefix, prefix_size)
-                              : REFUSE(STATUS_NO_MEMORY, "out of memory for a scan");
-    if (status != KVD_OK) {
-        free(*scan);
-        *scan = NULL;
-    }
-    return status;
+    return open_scan(client, NULL, prefix, prefix_size, scan);
+}
+
+kvd_status kvd_scan_open_node(kvd_client *client, size_t node, const void *prefix,
+                              size_t prefix_size, kvd_scan **scan)
+{
+    return open_scan(client, &node, prefix, prefix_size, scan);
 }
 
 kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key)
@@ -100,16 +177,41 @@ void kvd_scan_close(kvd_scan *scan)
     free(scan);
 }
 
+/* A node that fails is passed over, so that its keys are the only ones to stay. */
+static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
+{
+    /* An unknown outcome must not hide behind another node's error. */
+    struct error worst = {STATUS_OK, ""};
+
+    while (!is_complete(scan)) {
+        uint32_t map_changes = scan->map_changes;
+        kvd_status status = step(scan);
+
+        *count += scan->call.reply.size;
+        /* Clearing a key twice does no harm, so under a new map it just starts again. */
+        if (scan->map_changes != map_changes) {
+            worst.status = STATUS_OK;
+        } else if (status != KVD_OK) {
+            if (worst.status == STATUS_OK || status == KVD_TIMEOUT || status == KVD_OUTCOME_UNKNOWN)
+                worst = *handle_last_error();
+            go_to_node(scan, scan->node + 1);
+        }
+    }
+    if (worst.status != STATUS_OK)
+        *handle_last_error() = worst;
+    return (kvd_status)worst.status;
+}
+
 kvd_status kvd_clear(kvd_client *client, const void *prefix, size_t prefix_size, uint64_t *deleted)
 {
     kvd_scan scan;
     uint64_t count = 0;
     kvd_status status = begin(&scan, client, OP_CLEAR, prefix, prefix_size);
 
-    while (status == KVD_OK && !is_complete(&scan)) {
-        status = step(&scan);
-        count += status == KVD_OK ? scan.call.reply.size : 0;
-    }
+    if (status == KVD_OK)
+        status = rewind_scan(&scan);
+    if (status == KVD_OK)
+        status = clear_all(&scan, &count);
     if (deleted)
         *deleted = count;
     return status;

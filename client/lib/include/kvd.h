@@ -227,6 +227,14 @@ KVD_API kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, siz
                                     size_t *present);
 
 /*
+ * The same, for a caller to whom a key that cannot be reached is as good as missing: the count
+ * also stops, and the call succeeds, at a key that is KVD_UNAVAILABLE or KVD_TIMEOUT. Unless it is
+ * NULL, *stopped_by is that key's status, or KVD_OK if all the keys exist.
+ */
+KVD_API kvd_status kvd_count_available(kvd_client *client, const kvd_key *keys, size_t count,
+                                       size_t *present, kvd_status *stopped_by);
+
+/*
  * Starts operations, and never waits. Each comes back from kvd_poll() exactly once, a wrong one
  * too. They leave when their frame is full, or at the next kvd_flush() or kvd_poll().
  */
@@ -298,13 +306,17 @@ typedef struct kvd_scan kvd_scan;
 KVD_API kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t prefix_size,
                                  kvd_scan **scan);
 
+/* The same on one node, so that the others can be listed while it is down. */
+KVD_API kvd_status kvd_scan_open_node(kvd_client *client, size_t node, const void *prefix,
+                                      size_t prefix_size, kvd_scan **scan);
+
 /* KVD_NOT_FOUND at the end. The key is valid until the next call. After an error, try again. */
 KVD_API kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key);
 KVD_API void kvd_scan_close(kvd_scan *scan);
 
 /*
- * Deletes the keys that start with prefix; not atomic. deleted may be NULL. After a failure, at
- * least *deleted keys are gone.
+ * Deletes the keys that start with prefix; not atomic. deleted may be NULL. If a node fails, the
+ * call goes on to the others and then fails too. At least *deleted keys are gone.
  */
 KVD_API kvd_status kvd_clear(kvd_client *client, const void *prefix, size_t prefix_size,
                              uint64_t *deleted);
