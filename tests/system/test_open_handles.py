@@ -89,6 +89,16 @@ def test_an_open_handle_follows_a_change_of_members(make_kvd, memcached, how):
             cluster.ctl("exists", *KEYS)
 
 
+def test_calls_to_every_node_follow_a_change_of_members(make_kvd, memcached):
+    cluster = Cluster(make_kvd, [memcached], start=False)
+    restart_with(cluster, "ab")
+    with pykvd.Client(cluster.address) as client:
+        client.ping()
+        for members in ("abc", "bc", "a"):
+            restart_with(cluster, members)
+            assert client.stats()["workers"] == len(members)
+
+
 @pytest.mark.parametrize("how", ["registry", "tcp"])
 def test_a_denied_handle_reads_its_secret_file_again(make_kvd, memcached, tmp_path, monkeypatch,
                                                      how):

@@ -233,10 +233,18 @@ def test_a_node_that_is_down_costs_only_its_own_keys(connect, cluster):
     assert {next(scan).decode() for _ in range(owners.count("a"))} == set(keys[:owners.count("a")])
     with pytest.raises(pykvd.Unavailable):
         next(scan)
+    of_c = sorted(key.encode() for key in keys if client.node_of(key) == "c")
+    assert sorted(client.keys(node="c")) == of_c
+    assert sorted(client.keys(of_c[0], node="c")) == [k for k in of_c if k.startswith(of_c[0])]
+    with pytest.raises(pykvd.Unavailable, match="node b is down"):
+        next(client.keys(node="b"))
+    with pytest.raises(pykvd.InvalidArgument, match="members are a, b, c"):
+        next(client.keys(node="z"))
+
     with pytest.raises(pykvd.Unavailable) as caught:
         client.clear("")
-    assert caught.value.deleted == sum(map(owners.count, "ac")) - sum(
-        client.stats(node=name)["keys"] for name in "ac") > 0
+    assert caught.value.deleted == sum(map(owners.count, "ac"))
+    assert [client.stats(node=name)["keys"] for name in "ac"] == [0, 0]
 
 
 def test_counting_can_stop_at_a_silent_node(connect, kvd):

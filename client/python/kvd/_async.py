@@ -264,8 +264,8 @@ class AsyncClient(Connection):
         operations = await self._run_all([_calls.exists(key) for key in _calls.each(keys)])
         return _calls.leading(operations, stop_at_unavailable)
 
-    def keys(self, prefix: Key = b"") -> AsyncIterator[bytes]:
-        return AsyncScan(lambda: self._in_thread(lambda client: client.keys(prefix)))
+    def keys(self, prefix: Key = b"", *, node: Optional[str] = None) -> AsyncIterator[bytes]:
+        return AsyncScan(lambda: self._in_thread(lambda client: client.keys(prefix, node=node)))
 
     async def clear(self, prefix: Key) -> int:
         return await self._in_thread(lambda client: client.clear(prefix))

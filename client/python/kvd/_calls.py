@@ -252,6 +252,7 @@ def results(operations: Sequence[Operation], read: Reader, return_exceptions: bo
 
 
 def leading(operations: Sequence[Operation], stop_at_unavailable: bool) -> int:
+    """As kvd_count_prefix() and kvd_count_available(), which would block an event loop."""
     for count, operation in enumerate(operations):
         try:
             if not found(operation):

@@ -204,9 +204,15 @@ class Client(Connection):
         operations = self._run_all([_calls.exists(key) for key in _calls.each(keys)])
         return _calls.leading(operations, stop_at_unavailable)
 
-    def keys(self, prefix: Key = b"") -> Iterator[bytes]:
-        """A key that exists throughout comes exactly once, in no particular order."""
-        return Scan(self._connect(), prefix)
+    def keys(self, prefix: Key = b"", *, node: Optional[str] = None) -> Iterator[bytes]:
+        """A key that exists throughout comes exactly once, in no particular order.
+
+        With node, only that member's keys are listed, and the others may be down.
+        """
+        handle = self._connect()
+        if node is None:
+            return Scan(handle, prefix)
+        return Scan(handle, prefix, _nodes.index_of(handle, node))
 
     def clear(self, prefix: Key) -> int:
         """Deletes the keys that start with prefix, and returns their number. Not atomic."""
@@ -219,8 +225,7 @@ class Client(Connection):
     def ping(self, *, node: Optional[str] = None) -> None:
         """Raises unless every node answers, or the one with this name."""
         handle = self._connect()
-        for index in _nodes.indexes(handle, node):
-            handle.ping(index)
+        _nodes.ask(handle, node, handle.ping)
 
     def counters(self, *, node: Optional[str] = None) -> dict[str, Counter]:
         """The counters of `kvctl stats` with their kinds, over all nodes or of one."""

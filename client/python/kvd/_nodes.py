@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, Optional
+from typing import Callable, Literal, NamedTuple, Optional, TypeVar
 
 from ._errors import Error, InvalidArgument, error_for
 from ._native import OK, Handle
 
 Kind = Literal["total", "gauge", "peak"]
+_T = TypeVar("_T")
 
 _KINDS: Sequence[Kind] = ("total", "gauge", "peak")  # In the order of kvd_counter_kind.
 
@@ -36,27 +37,48 @@ def node_at(handle: Handle, index: int) -> Node:
     return Node(name, cluster, address, transport, workers, error)
 
 
-def describe(handle: Handle, ping: bool) -> list[Node]:
-    for index in range(handle.node_count() if ping else 0):
-        with contextlib.suppress(Error):  # The description has the reason.
-            handle.ping(index)
-    return [node_at(handle, index) for index in range(handle.node_count())]
+def _names(handle: Handle) -> list[str]:
+    return [node_at(handle, index).name for index in range(handle.node_count())]
 
 
-def indexes(handle: Handle, name: Optional[str]) -> Sequence[int]:
-    """The index of the node with this name, or of every node."""
-    if name is None:
-        return range(handle.node_count())
-    names = [node.name for node in describe(handle, False)]
+def index_of(handle: Handle, name: str) -> int:
+    names = _names(handle)
     if name not in names:
         raise InvalidArgument(f"there is no node {name!r}; the members are {', '.join(names)}")
-    return [names.index(name)]
+    return names.index(name)
+
+
+def ask(handle: Handle, name: Optional[str], call: Callable[[int], _T]) -> list[_T]:
+    """Calls with the index of the node that has this name, or with that of every node."""
+    def once() -> list[_T]:
+        indexes = range(handle.node_count()) if name is None else [index_of(handle, name)]
+        return [call(index) for index in indexes]
+
+    # One of the calls may find that the members have changed, which renumbers them.
+    before = _names(handle)
+    try:
+        results = once()
+    except Error:
+        if _names(handle) == before:
+            raise
+        return once()
+    return results if _names(handle) == before else once()
+
+
+def describe(handle: Handle, ping: bool) -> list[Node]:
+    def refresh(index: int) -> None:
+        with contextlib.suppress(Error):  # The description has the reason.
+            handle.ping(index)
+
+    if ping:
+        ask(handle, None, refresh)
+    return [node_at(handle, index) for index in range(handle.node_count())]
 
 
 def counters(handle: Handle, node: Optional[str]) -> dict[str, Counter]:
     merged: dict[str, Counter] = {}
-    for index in indexes(handle, node):
-        for name, number, value in handle.node_stats(index):
+    for rows in ask(handle, node, handle.node_stats):
+        for name, number, value in rows:
             kind = _KINDS[number]
             others = merged[name].value if name in merged else 0
             merged[name] = Counter(max(others, value) if kind == "peak" else others + value, kind)

@@ -7,20 +7,32 @@ struct scan {
     kvd_scan *cursor;
 };
 
+/* A negative node stands for all of them. */
+static kvd_status open_cursor(kvd_client *client, Py_ssize_t node, PyObject *prefix,
+                              kvd_scan **cursor)
+{
+    const char *data = PyBytes_AS_STRING(prefix);
+    size_t size = (size_t)PyBytes_GET_SIZE(prefix);
+
+    return node < 0 ? kvd_scan_open(client, data, size, cursor)
+                    : kvd_scan_open_node(client, (size_t)node, data, size, cursor);
+}
+
 static PyObject *scan_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     struct handle *handle;
     PyObject *text;
+    Py_ssize_t node = -1;
     kvd_scan *cursor;
     kvd_status status;
 
     (void)keywords;
-    PyObject *prefix =
-        PyArg_ParseTuple(args, "O!O", &handle_type, &handle, &text) ? key_bytes(text) : NULL;
+    PyObject *prefix = PyArg_ParseTuple(args, "O!O|n", &handle_type, &handle, &text, &node)
+                           ? key_bytes(text)
+                           : NULL;
     if (!prefix)
         return NULL;
-    EXCLUSIVELY(handle, status = kvd_scan_open(handle->client, PyBytes_AS_STRING(prefix),
-                                               (size_t)PyBytes_GET_SIZE(prefix), &cursor));
+    EXCLUSIVELY(handle, status = open_cursor(handle->client, node, prefix, &cursor));
     Py_DECREF(prefix);
     if (status != KVD_OK)
         return raise_status(status);
