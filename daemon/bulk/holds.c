@@ -151,6 +151,14 @@ static void free_move(struct held_move *held)
     free(held);
 }
 
+void move_note_progress(const struct move *move, uint64_t now_ns)
+{
+    if (move->holder->moved_ns)
+        atomic_store_explicit(move->holder->moved_ns, now_ns, memory_order_relaxed);
+    if (!move->to_client)
+        line_note_progress(move->holder->bulk, now_ns);
+}
+
 static void take_back(struct job *job)
 {
     struct held_move *held = CONTAINER_OF(job, struct held_move, return_job);
@@ -168,8 +176,7 @@ static void take_back(struct job *job)
                     move->size);
     else
         counter_add(&counters->bulk_failures, 1);
-    if (!move->to_client)
-        line_note_progress(holder->bulk);
+    move_note_progress(move, now_ns(holder));
     histogram_add(&counters->move_time, now_ns(holder) - held->started_ns);
     partition_unpin(holder->bulk->config.partition, (struct extent *)move->extent);
     list_append(&holder->holds->returned, &move->queued);
@@ -304,10 +311,13 @@ bool holds_close(struct holder *holder)
 /* Returns whether the lane still has a use for its holds. */
 static bool expire_lane(struct holds *holds)
 {
+    const struct holder *holder = holds->holder;
     bool in_use = holds->moves_owed > 0;
+    /* A session's values share its link and its staging, so one may wait long behind the others. */
+    uint64_t moved_ns = holder->moved_ns ? atomic_load(holder->moved_ns) : 0;
 
     for (uint32_t i = 0; i < WIRE_HOLDS; i++) {
-        if (now_ns(holds->holder) - holds->holds[i].used_ns > HOLD_LIFE_S * NS_PER_S)
+        if (now_ns(holder) > MAX(holds->holds[i].used_ns, moved_ns) + HOLD_LIFE_S * NS_PER_S)
             holds_release(holds->holder, i);
         in_use |= holds->holds[i].extent || holds->holds[i].waiter.bulk;
     }

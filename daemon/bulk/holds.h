@@ -7,7 +7,8 @@
 #include "daemon/bulk/move.h"
 #include "proto/link/packer.h"
 
-enum { HOLD_LIFE_S = 60 }; /* how long a hold lasts unused */
+/* How long a hold lasts while it is not used, and no move of its session advances. */
+enum { HOLD_LIFE_S = 60 };
 
 /* Pins a value for the client to read. */
 enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item);

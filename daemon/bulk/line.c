@@ -49,11 +49,10 @@ void line_leave(struct waiter *waiter)
     *waiter = (struct waiter){0};
 }
 
-void line_note_progress(const struct bulk *bulk)
+void line_note_progress(const struct bulk *bulk, uint64_t now_ns)
 {
     if (line_is_occupied(bulk))
-        atomic_store_explicit(&bulk->config.line->progress_ns, *bulk->config.now_ns,
-                              memory_order_relaxed);
+        atomic_store_explicit(&bulk->config.line->progress_ns, now_ns, memory_order_relaxed);
 }
 
 static bool gives_up(const struct waiter *waiter, enum status status, uint64_t now_ns)
@@ -82,7 +81,7 @@ bool line_step(struct bulk *bulk)
         status = STATUS_FULL;
     }
     if (status == STATUS_OK)
-        line_note_progress(bulk);
+        line_note_progress(bulk, now_ns);
     step_out(waiter);
     waiter->status = status;
     return true;

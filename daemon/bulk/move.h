@@ -34,7 +34,9 @@ struct holder {
     const struct bulk_link *link;
     void (*move_returned)(struct holder *holder); /* it may free the holder */
     bool ended;                                   /* so its client's memory is out of bounds */
-    struct holds *holds;                          /* NULL while it has none */
+    /* When any move of its session last advanced. NULL if unrelated clients share the session. */
+    _Atomic uint64_t *moved_ns;
+    struct holds *holds; /* NULL while it has none */
 };
 
 struct move {
@@ -65,6 +67,12 @@ struct stretch {
 /* The next stretch, of at most `most` bytes, while done is below size. */
 struct stretch move_next(const struct move *move, uint32_t most);
 void move_advance(struct move *move, uint32_t size);
+
+/*
+ * From any thread, for a link on which a move can take long: some of its bytes have crossed. That
+ * keeps its session's holds from expiring, and puts that wait for room from giving up.
+ */
+void move_note_progress(const struct move *move, uint64_t now_ns);
 
 /*
  * Hands the move back to its worker, from any thread. Nothing may touch its bytes any more, and

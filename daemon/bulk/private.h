@@ -36,7 +36,7 @@ void line_join(struct bulk *bulk, struct waiter *waiter, uint32_t size);
 /* Gives up the place, or the room that it was given. */
 void line_leave(struct waiter *waiter);
 
-void line_note_progress(const struct bulk *bulk);
+void line_note_progress(const struct bulk *bulk, uint64_t now_ns); /* from any thread */
 
 /* While first_in_line is set: looks for room, and returns whether its wait has ended. */
 bool line_step(struct bulk *bulk);

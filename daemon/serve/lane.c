@@ -75,6 +75,8 @@ void lane_attach(struct lane_private *lane)
     lane->session_id = lane->base.session->id;
     lane->base.holder = (struct holder){
         .bulk = lane->worker->bulk, .link = &lane->link->bulk, .move_returned = move_returned};
+    if (!lane_never_waits(lane))
+        lane->base.holder.moved_ns = &lane->base.session->moved_ns;
     lane->parked = true;
     list_init(&lane->polled);
     packer_init(&lane->replies, &lane->base.rings.replies, lane->session_id, lane->base.index,
@@ -134,6 +136,15 @@ void lane_take_nudge(struct worker *worker, const struct frame_header *nudge)
     lane_activate(lane);
     if (nudge->kind == FRAME_RESEND)
         resend(lane);
+}
+
+void lane_show_progress(struct lane *base)
+{
+    struct lane_private *lane = lane_private(base);
+
+    /* The lane's next turn sends the frame. A full ring has frames that show as much. */
+    if (!lane->broken && packer_reserve(&lane->replies, 0, lane->executed))
+        lane_activate(lane);
 }
 
 static void publish_through(struct lane_private *lane, uint32_t seq)

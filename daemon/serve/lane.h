@@ -33,5 +33,8 @@ static inline struct lane *lane_of_move(const struct move *move)
 /* From the session's owner, until the session ends: has the worker poll the lane again. */
 void lane_wake(struct lane *lane);
 
+/* On the worker: sends a reply frame, even an empty one, so that the client does not time out. */
+void lane_show_progress(struct lane *base);
+
 /* On the worker: takes a FRAME_WAKE or FRAME_RESEND. One for no lane of its own is ignored. */
 void lane_take_nudge(struct worker *worker, const struct frame_header *nudge);

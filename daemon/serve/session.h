@@ -76,6 +76,7 @@ struct session {
     enum session_state state;
     struct lane **lanes; /* by worker; NULL until asked for */
 
+    _Atomic uint64_t moved_ns; /* for its lanes' holders */
     struct session_private *own;
 };
 

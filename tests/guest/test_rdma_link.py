@@ -218,6 +218,19 @@ def test_large_values_survive_loss(rig):
     rig.verify(node.address, "--keys 4 --value-size 4K-3M --reads 50 --depth 4 --ops 12")
 
 
+@pytest.mark.parametrize("reads", [0, 100])
+def test_values_that_share_a_slow_link_outlast_the_timeout(rig, reads):
+    node = rig.node({"workers": 2})
+    values = "--keys 3 --value-size 2M"
+    rig.verify(node.address, f"{values} --ops 1")
+    rig.impair("rate 3mbit limit 10000")
+    # Each value is one move, and the three take 17 seconds together.
+    for job in [rig.start_bench(node.address, f"{values} --no-load --reads {reads} --depth 1 "
+                                "--ops 1 --timeout 5s") for _ in range(3)]:
+        clean_report(job)
+    assert node.stats()["bulk_failures"] == 0
+
+
 def test_memcached_and_rdma_share_values_and_expiry_times(rig):
     node = rig.node({"memcached.listen": "127.0.0.1:11311"})
 

@@ -1,4 +1,7 @@
-/* How much of a move a worker does in one turn, with the CPU and with a GPU. No thread runs. */
+/*
+ * How much of a move a worker does in one turn, with the CPU and with a GPU, and how long holds
+ * last meanwhile. No thread runs.
+ */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -183,6 +186,35 @@ static void a_gpu_without_a_stream_fails_only_that_move(void **state)
     assert_int_equal(move->status, STATUS_OK);
 }
 
+static void pass_seconds(uint64_t seconds)
+{
+    server->workers[0]->now_ns += seconds * NS_PER_S;
+    bulk_expire_holds(holder.bulk);
+}
+
+static void holds_last_for_as_long_as_any_move_of_the_session_advances(void **state)
+{
+    static _Atomic uint64_t moved_ns;
+    struct wire_op empty_move = {.hold = 1};
+    struct item item;
+
+    (void)state;
+    holder.moved_ns = &moved_ns;
+    start_move(1);
+    assert_int_equal(holds_reserve(&holder, 1, SIZE, false), STATUS_OK);
+    for (int i = 0; i < 5; i++) {
+        pass_seconds(HOLD_LIFE_S - 1);
+        move_note_progress(move, server->workers[0]->now_ns);
+    }
+    finish_move();
+    assert_true(holds_filled(&holder, 0, &item));
+    assert_int_equal(holds_start_move(&holder, &empty_move), STATUS_INVALID);
+
+    pass_seconds(HOLD_LIFE_S + 1);
+    assert_false(holds_filled(&holder, 0, &item));
+    assert_int_equal(holds_start_move(&holder, &empty_move), STATUS_NOT_FOUND);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_server, close_server)
 
 int main(void)
@@ -192,6 +224,7 @@ int main(void)
         TEST(the_gpu_takes_a_whole_move_once_the_store_is_pinned),
         TEST(a_bad_key_fails_the_move_and_frees_the_buffers),
         TEST(a_gpu_without_a_stream_fails_only_that_move),
+        TEST(holds_last_for_as_long_as_any_move_of_the_session_advances),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

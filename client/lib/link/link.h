@@ -46,6 +46,12 @@ struct share {
     void *state; /* the link's */
 };
 
+/* Counts of bytes that have crossed a link, in either direction. Only their growth matters. */
+struct link_flow {
+    uint64_t moved;  /* of large values */
+    uint64_t queued; /* of any kind, while others had to wait behind them */
+};
+
 struct link;
 
 struct link_ops {
@@ -95,6 +101,9 @@ struct link_ops {
 
     /* Replies are long overdue: find out, in a later receive(), if the peer is gone. Or NULL. */
     void (*probe)(struct link *link);
+
+    /* Replies are overdue: is the link itself the reason? NULL if only replies show progress. */
+    struct link_flow (*flow)(struct link *link);
 
     /*
      * Lets the server read and write a buffer. STATUS_PENDING: the server has been asked.

@@ -263,12 +263,17 @@ static uint64_t run_timeout(struct client_lane *lane, uint64_t now_ns)
 {
     struct client_session *session = lane->session;
 
-    if (lane->progressed)
+    if (lane->progressed) {
         session->progress_ns = lane->progress_ns = now_ns;
+        lane->queued_at_reply = session->flow.counts.queued;
+    }
     lane->progressed = false;
     /* A lane with nothing at its worker is waiting for a buffer, so any lane's progress counts. */
     if (!client_lane_is_owed(lane) && lane->state == LANE_OPEN)
-        lane->progress_ns = MAX(lane->progress_ns, session->progress_ns);
+        lane->progress_ns =
+            MAX(lane->progress_ns, MAX(session->progress_ns, session->flow.moved_ns));
+    if (session->link->ops->flow)
+        return flow_run_timer(lane, now_ns);
 
     uint64_t deadline_ns = lane->progress_ns + session->group->timeout_ns;
     if (!session->link->ops->lossy || !client_lane_is_owed(lane))

@@ -42,6 +42,7 @@ struct client_lane {
 
     bool progressed; /* since the timers last ran */
     uint64_t progress_ns;
+    uint64_t queued_at_reply; /* the link's count of queued bytes at the worker's last reply */
     struct resend resend;
 };
 
@@ -105,6 +106,11 @@ void resend_note_reply(struct client_lane *lane);
 
 /* For a lane that is owed replies. Returns as client_lane_run_timers() does. */
 uint64_t resend_run_timer(struct client_lane *lane, uint64_t now_ns, uint64_t deadline_ns);
+
+/* flow.c */
+
+/* For a link that has flow(). Returns as client_lane_run_timers() does. */
+uint64_t flow_run_timer(struct client_lane *lane, uint64_t now_ns);
 
 /* The quick way for a plain operation on a clear lane. False if the open frame has no room. */
 static inline bool client_lane_write_plain(struct client_lane *lane, kvd_op *op)

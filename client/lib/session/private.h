@@ -22,6 +22,14 @@ struct staging {
     uint32_t used;          /* a bit for each slot */
 };
 
+/* What the link's flow() said at the last look, and when each count was last seen to have grown. */
+struct flow_record {
+    struct link_flow counts;
+    uint64_t looked_ns;
+    uint64_t moved_ns;
+    uint64_t queued_ns;
+};
+
 struct client_session {
     struct client_lane *only_lane; /* where the node has one worker, no key needs hashing */
     const uint32_t *device_buffers;
@@ -46,6 +54,7 @@ struct client_session {
     uint64_t progress_ns;         /* when any lane last made progress */
     struct shared_buffer *shares; /* by buffer_id(); made at the first use */
     struct staging staging;
+    struct flow_record flow;
 
     /* While it dials. */
     struct dialer *dialer;

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "proto/base/clock.h"
 
 enum { PAIR_SIZE = 2 * STREAM_MAX_PUSH };
 
@@ -105,6 +106,7 @@ static void push_next(struct tcp_moves *moves, struct move *move)
     }
     stream_push(moves->stream, &next.remote, from);
     move_advance(move, next.local.size);
+    move_note_progress(move, clock_now_ns());
     if (move->done < move->size && move_next(move, 1).local.on_device) {
         fetch_next(moves, move);
         moves->fetched_ahead = move->status == STATUS_OK;
@@ -180,6 +182,7 @@ enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *e
         store_staged(&moves->in, move, &run);
     moves->arriving -= (uint32_t)*got;
     move_advance(move, (uint32_t)*got);
+    move_note_progress(move, clock_now_ns());
     if (move->done == move->size) {
         moves->pull_count--;
         finish(move, move->status == STATUS_OK ? staging_wait(&moves->in.staging) : move->status);

@@ -6,14 +6,13 @@
 #include "daemon/bulk/move.h"
 #include "daemon/link/verbs/connection.h"
 #include "daemon/serve/lane.h"
+#include "daemon/serve/worker.h"
 
 enum {
     DEPTH = 128,
     CHAIN = 32,
     MAX_READS = 16,
     MAX_STRETCH = 1 << 20,
-    BATCH_BYTES = 1 << 20,  /* a completion is asked for after this much */
-    WINDOW_BYTES = 4 << 20, /* in flight for one session */
     BATCH_SLOTS = MOVER_SLOTS / 8,
     SESSION_SLOTS = MOVER_SLOTS / 2, /* a session that stalls leaves some to the others */
     /* mlx5 may deliver a READ this short in its completion, for the CPU to copy. */
@@ -21,12 +20,16 @@ enum {
     TIMEOUT = 16
 };
 
+#define SHOW_PROGRESS_NS (50 * NS_PER_MS)
+
 /* What one work request does at this end. */
 struct work {
     struct run local;
     uint8_t slot; /* or MOVER_NO_SLOT */
     bool incoming;
     bool ends_move;
+    uint32_t in_flight; /* this and the next are set in the last of a batch, for the pace */
+    uint64_t posted_ns;
 };
 
 /* Work requests of one move that leave with one doorbell. The last is signalled. */
@@ -48,6 +51,8 @@ static void finish_first_move(struct rail *rail, enum status status)
     struct move *move = LIST_FIRST_OF(&rail->moves, struct move, queued);
 
     list_remove(&move->queued);
+    rail->move_count--;
+    rail->old_moves -= rail->old_moves > 0;
     move_finish(move, status);
 }
 
@@ -147,7 +152,7 @@ static void add_proof(struct rail *rail, struct batch *batch, const struct stret
 /* Adds the move's next stretch. False if that must wait for a registration or a slot. */
 static bool add_stretch(struct rail *rail, struct batch *batch, struct move *move)
 {
-    struct stretch stretch = move_next(move, rail->max_stretch);
+    struct stretch stretch = move_next(move, MIN(rail->max_stretch, pace_batch(&rail->pace)));
     struct work work = {stretch.local, MOVER_NO_SLOT, .incoming = !move->to_client};
     struct ibv_sge local = {.addr = stretch.local.address, .length = stretch.local.size};
     enum status status = reach_directly(rail, &work, &local);
@@ -174,8 +179,8 @@ static bool add_stretch(struct rail *rail, struct batch *batch, struct move *mov
 static bool has_room(const struct rail *rail, const struct batch *batch)
 {
     return batch->count + 2 <= CHAIN && rail->posted - rail->retired + 2 <= DEPTH &&
-           batch->bytes < BATCH_BYTES && batch->slots < BATCH_SLOTS &&
-           rail->bytes_in_flight < WINDOW_BYTES;
+           batch->bytes < pace_batch(&rail->pace) && batch->slots < BATCH_SLOTS &&
+           rail->bytes_in_flight < rail->pace.window;
 }
 
 static bool post_batch(struct rail *rail, struct move *move)
@@ -190,6 +195,8 @@ static bool post_batch(struct rail *rail, struct move *move)
         return false;
     batch.requests[batch.count - 1].next = NULL;
     batch.requests[batch.count - 1].send_flags = IBV_SEND_SIGNALED;
+    work_at(rail, rail->posted - 1)->in_flight = rail->bytes_in_flight;
+    work_at(rail, rail->posted - 1)->posted_ns = clock_now_ns();
     /* Earlier batches keep the NIC busy while this one's copies run. */
     if (staging_wait(&rail->mover->staging) != STATUS_OK)
         fail(rail, "a copy from the GPU failed");
@@ -225,6 +232,30 @@ static bool place_incoming(struct rail *rail, uint32_t position)
            (!wrote_to_gpu || gpu_flush_nic_writes(staging->copier.gpu));
 }
 
+static void show_at_worker(struct job *job)
+{
+    lane_show_progress(lane_of_move(CONTAINER_OF(job, struct move, job)));
+}
+
+/*
+ * A client sees nothing of its moves until they end, and would time out on a slow link. The worker
+ * runs this job before the one that later hands the move back, so the move is still there.
+ */
+static void show_progress(struct rail *rail, uint64_t now_ns)
+{
+    struct list *node = rail->moves.next;
+
+    if (now_ns - rail->shown_ns < SHOW_PROGRESS_NS)
+        return;
+    for (uint32_t i = 0; i < rail->old_moves; i++, node = node->next) {
+        struct move *move = CONTAINER_OF(node, struct move, queued);
+        move_note_progress(move, now_ns);
+        loop_post(&lane_of_move(move)->worker->loop, &move->job);
+    }
+    rail->old_moves = rail->move_count;
+    rail->shown_ns = now_ns;
+}
+
 static void take_completion(struct rail *rail, const struct ibv_wc *completion)
 {
     uint32_t position = (uint32_t)completion->wr_id;
@@ -237,6 +268,9 @@ static void take_completion(struct rail *rail, const struct ibv_wc *completion)
         fail(rail, "a copy to the GPU failed");
         return;
     }
+    uint64_t now_ns = clock_now_ns();
+    const struct work *last = work_at(rail, position - 1);
+    pace_complete(&rail->pace, last->in_flight, last->posted_ns, now_ns);
     while (rail->retired != position) {
         bool ends_move = work_at(rail, rail->retired)->ends_move;
 
@@ -244,6 +278,7 @@ static void take_completion(struct rail *rail, const struct ibv_wc *completion)
         if (ends_move)
             finish_first_move(rail, STATUS_OK);
     }
+    show_progress(rail, now_ns);
     /* Those that waited for a slot have it before this session takes it again. */
     list_remove(&rail->user.waiting);
     mover_resume_all(rail->mover);
@@ -276,6 +311,9 @@ static void run_move(struct job *job)
         move_finish(move, STATUS_TRANSFER_FAILED);
         return;
     }
+    if (rail->move_count++ == 0)
+        pace_resume(&rail->pace, clock_now_ns());
+    move->job.run = show_at_worker;
     list_append(&rail->moves, &move->queued);
     if (rail->next == &rail->moves)
         rail->next = &move->queued;

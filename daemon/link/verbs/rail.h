@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/link/verbs/mover.h"
+#include "daemon/link/verbs/pace.h"
 
 struct work;
 
@@ -30,6 +31,10 @@ struct rail {
     uint32_t retired;
     uint32_t bytes_in_flight;
     uint32_t slots_held;
+    struct pace pace;
+    uint32_t move_count;
+    uint32_t old_moves; /* how many of them were already there at shown_ns */
+    uint64_t shown_ns;  /* when the clients of waiting moves were last shown progress */
     struct job stop_job;
 };
 

@@ -1,9 +1,11 @@
 #include "client/lib/link/tcp/tcp.h"
 
 #include <errno.h>
+#include <linux/sockios.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "client/lib/link/wait.h"
@@ -25,11 +27,26 @@ struct tcp_bulk {
     struct piece pulled[MOST_PULLED]; /* that we have yet to push */
 };
 
+/* Places in the connection's two streams of bytes, from which flow() tells progress. */
+struct tcp_flow {
+    uint64_t written;      /* to the socket */
+    uint64_t push_end;     /* where our latest push ends */
+    uint64_t taken;        /* of the server's frames */
+    uint64_t pushes_taken; /* of the bytes that follow its FRAME_PUSHes */
+
+    /* As of the last flow(). */
+    uint64_t offered; /* all that we had to send */
+    uint64_t acknowledged;
+    uint64_t received;
+    uint64_t queued;
+};
+
 struct tcp_link {
     struct link link;
     struct bytes control;  /* held in the stream's buffer until it is taken */
     struct bytes arriving; /* what is left of the push that is being read */
     struct tcp_bulk *bulk;
+    struct tcp_flow flow;
     struct tcp_lane lanes[WIRE_MAX_WORKERS];
     struct stream stream;
 };
@@ -65,6 +82,7 @@ static enum status push_next(struct tcp_link *tcp, struct error *err)
         return status;
 
     stream_push(&tcp->stream, &part, memory.data);
+    tcp->flow.push_end = tcp->flow.written + stream_backlog(&tcp->stream);
     pulled->address += part.size;
     pulled->size -= part.size;
     if (pulled->size == 0) {
@@ -86,7 +104,9 @@ static enum status flush(struct link *link, struct error *err)
             (stream_backlog(&tcp->stream) == 0 && !tcp->stream.out_of_memory))
             break;
         link->counters.doorbells++;
+        tcp->flow.written += stream_backlog(&tcp->stream);
         status = stream_flush(&tcp->stream, err);
+        tcp->flow.written -= stream_backlog(&tcp->stream);
     }
     link->blocked = status == STATUS_AGAIN;
     return link->blocked ? STATUS_OK : status;
@@ -186,16 +206,46 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
         if (tcp->arriving.size > 0) {
             status = stream_read(&tcp->stream, (void *)tcp->arriving.data, tcp->arriving.size, &got,
                                  err);
-            if (status == STATUS_OK)
+            if (status == STATUS_OK) {
                 tcp->arriving = bytes_of(tcp->arriving.data + got, tcp->arriving.size - got);
+                tcp->flow.pushes_taken += got;
+            }
         } else if ((status = stream_next(&tcp->stream, &frame, err)) == STATUS_OK) {
             got = frame.size;
+            tcp->flow.taken += got;
             status = take_frame(tcp, frame, err);
         }
     }
     if (status != STATUS_OK && status != STATUS_AGAIN)
         return status;
     return tcp->control.size > 0 ? STATUS_OK : flush(link, err);
+}
+
+/*
+ * Bytes that we send count once the server's host has acknowledged them. The host of a stopped
+ * server does that too, but only until its socket is full, and with no queue before that.
+ */
+static struct link_flow measure_flow(struct link *link)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    struct tcp_flow *flow = &tcp->flow;
+    size_t unfinished = tcp->stream.in_end - tcp->stream.in_start;
+    uint64_t received = flow->taken + flow->pushes_taken + unfinished;
+    uint64_t acknowledged = flow->acknowledged;
+    int in_socket;
+
+    if (ioctl(link->fd, SIOCOUTQ, &in_socket) == 0)
+        acknowledged = flow->written - (uint64_t)in_socket;
+    /* What we had to send at the last look has still not all arrived. */
+    if (acknowledged < flow->offered)
+        flow->queued += acknowledged - flow->acknowledged;
+    /* The socket is empty in the middle of a frame or a push, so the rest is on its way. */
+    if (unfinished > 0 || tcp->arriving.size > 0)
+        flow->queued += received - flow->received;
+    flow->offered = flow->written + stream_backlog(&tcp->stream);
+    flow->acknowledged = acknowledged;
+    flow->received = received;
+    return (struct link_flow){flow->pushes_taken + MIN(acknowledged, flow->push_end), flow->queued};
 }
 
 static enum status share(struct link *link, const struct region *region, struct share *share,
@@ -246,6 +296,7 @@ static const struct link_ops tcp_ops = {
     .send_nudge = send_nudge,
     .flush = flush,
     .receive = receive,
+    .flow = measure_flow,
     .share = share,
     .unshare = unshare_buffer,
     .close = close_link,
