@@ -116,6 +116,7 @@ static bool is_half_taken(struct budget *budget)
 bool server_is_crowded(struct server *server)
 {
     return is_half_taken(&server_private(server)->session_places) ||
+           is_half_taken(&server_private(server)->socket_sessions) ||
            is_half_taken(&server_private(server)->session_memory);
 }
 

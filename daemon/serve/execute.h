@@ -7,7 +7,8 @@
 /* Whether the reply to such an operation may depend on more than its key's earlier changes. */
 static inline bool execute_may_see_news(uint32_t code)
 {
-    return code == OP_PUT || code == OP_DELETE || (code >= OP_TOUCH && code <= OP_CLEAR);
+    return code == OP_PUT || code == OP_DELETE || (code >= OP_TOUCH && code <= OP_CLEAR) ||
+           code == OP_RESERVE; /* which may evict */
 }
 
 /*

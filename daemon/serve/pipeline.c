@@ -332,8 +332,8 @@ static struct entry *execute_and_mark(struct worker_private *worker, const struc
     uint64_t mark_before = partition_mark(partition);
 
     if (lane->mark <= settled) {
-        entry =
-            execute_entries(worker, span, entry, first_to_wait(partition, entry, span->end, settled));
+        entry = execute_entries(worker, span, entry,
+                                first_to_wait(partition, entry, span->end, settled));
         if (entry == span->end || lane->stall != STALL_NONE)
             return entry;
         if (packer_is_open(&lane->replies))

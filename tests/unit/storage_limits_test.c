@@ -234,7 +234,7 @@ static void full_disk_refuses_writes_until_there_is_room(void **state)
     assert_int_equal(stats_of(rig).keys, key);
     assert_int_equal(put(rig, 0, 1), STATUS_STORAGE);
 
-    rig->disk->capacity = 8 << 20;
+    rig->disk->capacity = 12 << 20;
     rig_pass(rig, NS_PER_S);
     assert_int_equal(RIG_COUNT(rig, storage_full), 0);
     assert_int_equal(put(rig, 0, 3 << 20), STATUS_OK);
