@@ -1,6 +1,6 @@
 /*
  * The large values that a lane holds, to read or to fill, and the moves that work on them.
- * `hold` is below WIRE_HOLDS. Threads: the lane's worker.
+ * A hold's index is below WIRE_HOLDS. Threads: the lane's worker.
  */
 #pragma once
 
@@ -17,10 +17,10 @@ enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *
  * Makes room for the client to fill, from the start and in order. With may_wait it can return
  * STATUS_PENDING: the hold has a place in the line, and the same call will later give the outcome.
  */
-enum status holds_reserve(struct holder *holder, uint32_t hold, uint32_t size, bool may_wait);
+enum status holds_reserve(struct holder *holder, uint32_t index, uint32_t size, bool may_wait);
 
 /* Sets item's extent and size, if the hold was reserved and every byte of it has arrived. */
-bool holds_filled(struct holder *holder, uint32_t hold, struct item *item);
+bool holds_filled(struct holder *holder, uint32_t index, struct item *item);
 
 /* Does nothing to an empty hold. */
 void holds_release(struct holder *holder, uint32_t hold);
