@@ -59,7 +59,7 @@ $(BUILD)/obj/%.a:
 	@mkdir -p $(@D) && rm -f $@
 	$(call quiet,AR)$(AR) qcs $@ $^
 
-$(BUILD)/bin/kvd: $(call objects,daemon/main.c) $(DAEMON) $(PROTO)
+$(BUILD)/bin/kvd: $(call objects,daemon/main.c) $(DAEMON) $(CLIENT) $(PROTO)
 	@mkdir -p $(@D)
 	$(call quiet,LINK)$(LINK) $^ $(call libs,$(DAEMON_PACKAGES)) -o $@
 

@@ -3,7 +3,7 @@
 BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold stalls rdma_path steps)
 TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path steps)
 
-$(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(PROTO)
+$(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(CLIENT) $(PROTO)
 	@mkdir -p $(@D)
 	$(call quiet,LINK)$(LINK) $^ $(call libs,$(DAEMON_PACKAGES)) -o $@
 

@@ -63,6 +63,21 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(storage_bytes,      GAUGE, "The size of the files in storage.dir.") \
     X(storage_full,       PEAK,  "1 while the disk is full.") \
     X(storage_hung,       PEAK,  "1 while the disk has not answered for 5 seconds.") \
+    X(cluster_epoch,      PEAK,  "The epoch of a managed cluster's map, as this node has it.") \
+    X(cluster_failovers,  TOTAL, "Times that this node took slots over from a primary that failed.") \
+    X(cluster_peers_down, PEAK,  "Members that this node does not hear from.") \
+    X(cluster_plans,      GAUGE, "Slots that this node has yet to copy, drop a copy of, or hand over.") \
+    X(slots_primary,      GAUGE, "Slots that this node leads.") \
+    X(slots_backup,       GAUGE, "Slots of which it has a backup copy in sync.") \
+    X(slots_learning,     GAUGE, "Slots of which it is taking a copy.") \
+    X(slots_degraded,     PEAK,  "Slots of the cluster with fewer copies in sync than it asks for.") \
+    X(slots_leaderless,   PEAK,  "Slots of the cluster whose primary is silent or has restarted.") \
+    X(backup_keys,        GAUGE, "Keys that this node holds for other primaries.") \
+    X(replication_lag_ms, PEAK,  "The age of the oldest change that some copy has not acknowledged.") \
+    X(replication_changes, TOTAL, "Changes sent to other copies.") \
+    X(replication_copied_bytes, TOTAL, "Bytes of keys and values sent to learners.") \
+    X(etcd_down,          PEAK,  "1 while etcd does not answer, or holds no usable map.") \
+    X(etcd_failures,      TOTAL, "Calls to etcd that failed.") \
     X(workers,            GAUGE, "Workers.") \
     X(uptime_seconds,     PEAK,  "Seconds since the start.")
 

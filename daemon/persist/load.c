@@ -147,7 +147,7 @@ static void prepare_loader(struct recovery *recovery, uint32_t worker)
                    .gpu = config->gpu,
                    .worker = worker,
                    .workers = config->worker_count,
-                   .now_ms = config->unix_ms,
+                   .now_ms = config->keeps_expired ? 0 : config->unix_ms,
                    .may_drop = config->evict},
     };
     loader_add_sizes(&recovery->loaders[worker], &recovery->task.total_bytes,

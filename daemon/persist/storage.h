@@ -42,6 +42,7 @@ struct storage_config {
     struct gpu *gpu; /* that holds values, or NULL */
     size_t memory;   /* for messages */
     bool evict;
+    bool keeps_expired; /* in a managed cluster only a key's primary decides that it has expired */
     const struct members *members;
     uint32_t node;
 

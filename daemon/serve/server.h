@@ -26,6 +26,7 @@ struct server_config {
     char registry[WIRE_ADDRESS_SIZE]; /* "HOST:PORT,...", or "" */
     struct members members;
     uint32_t node; /* our place in members */
+    bool managed;  /* members is then this node alone, and an agent says which keys it serves */
 
     size_t gpu_memory;
     int gpu_device;
@@ -35,6 +36,7 @@ struct server_config {
     bool (*random)(void *out, size_t size);
     uint64_t (*now_ns)(void);
     uint64_t (*unix_ms)(void);
+    uint64_t (*lease_ns)(void); /* goes on while the machine is suspended */
 };
 
 struct server {

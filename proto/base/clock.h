@@ -22,6 +22,12 @@ static inline uint64_t clock_now_ns(void)
     return clock_read_ns(CLOCK_MONOTONIC);
 }
 
+/* Unlike clock_now_ns(), it goes on while the machine is suspended. */
+static inline uint64_t clock_boot_ns(void)
+{
+    return clock_read_ns(CLOCK_BOOTTIME);
+}
+
 static inline uint64_t clock_unix_ms(void)
 {
     return clock_read_ns(CLOCK_REALTIME) / NS_PER_MS;

@@ -13,6 +13,9 @@ enum { CALL_TYPE = 64 };
 /*
  * Calls are pipelined, and keep their order among all the operations for their worker. The request
  * must have exactly one reply, name no hold, and take at most WIRE_MAX_OP bytes.
+ *
+ * A call for the owner of its key is ordered only with that key's operations. It may have a large
+ * value, in op.pieces, which travels as a put's does. Its request is then sent with that HOLD.
  */
 struct call {
     /*
@@ -24,6 +27,11 @@ struct call {
     struct wire_op request;  /* its key and value are borrowed until the call comes back */
     struct wire_reply reply; /* valid after KVD_OK; its payload then lies in op.value */
 };
+
+static inline bool call_uploads(const kvd_op *op)
+{
+    return op->type == CALL_TYPE && op->pieces;
+}
 
 /* The call that an operation stands for, or NULL if it is an ordinary one. */
 static inline struct call *call_of(const kvd_op *op)

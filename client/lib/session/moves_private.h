@@ -46,7 +46,7 @@ struct transfers {
 
 static inline bool is_upload(const struct transfer *transfer)
 {
-    return transfer->op->type == KVD_PUT;
+    return transfer->op->type != KVD_GET;
 }
 
 static inline uint8_t hold_of(const struct client_lane *lane, const struct transfer *transfer)

@@ -94,7 +94,7 @@ bool request_queue_touches(const struct op_queue *queue, const struct region *re
 bool request_is_large(const kvd_op *op)
 {
     if (op->type != KVD_GET && op->type != KVD_PUT)
-        return false;
+        return call_uploads(op);
     struct value value = value_of(op);
     return (op->flags & (KVD_RANGE | KVD_ALLOCATE)) || value_size(&value) > WIRE_MAX_INLINE;
 }

@@ -119,6 +119,8 @@ void client_session_submit_call(struct client_session *session, struct call *cal
 {
     call->op.type = CALL_TYPE;
     call->op.status = KVD_PENDING;
+    call->op.key = call->request.key.data;
+    call->op.key_size = call->request.key.size;
     submit_valid(session, &call->op);
     client_session_deliver(session);
 }

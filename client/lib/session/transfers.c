@@ -26,10 +26,12 @@ bool transfers_hold_back(const struct client_lane *lane, const kvd_op *op)
 {
     if (!transfers_are_uploading(lane))
         return false;
+
+    bool follows_all = call_of(op) && call_of(op)->worker != CALL_OWNER_OF_KEY;
     LIST_EACH (at, &lane->transfers->open) {
         const struct transfer *transfer = CONTAINER_OF(at, struct transfer, listed);
         if (is_upload(transfer) && transfer->phase != PHASE_COMMITTING &&
-            (call_of(op) || bytes_equal(request_key(transfer->op), request_key(op))))
+            (follows_all || bytes_equal(request_key(transfer->op), request_key(op))))
             return true;
     }
     return false;
@@ -100,7 +102,7 @@ bool transfers_start(struct client_lane *lane, kvd_op *op)
     size_t size = op->flags & KVD_ALLOCATE ? KVD_MAX_VALUE_SIZE : value_size(&value);
     uint8_t hold = hold_of(lane, transfer);
     struct wire_op wire =
-        op->type == KVD_PUT ? reserve_op(hold, size) : holding_get_op(op, hold, size);
+        op->type == KVD_GET ? holding_get_op(op, hold, size) : reserve_op(hold, size);
     if (!client_lane_write(lane, &wire, op))
         return false;
 

@@ -70,22 +70,6 @@ enum status directory_list(struct directory *directory,
     return disk_check(disk, disk->list(disk, visit_name, &listing), "list", "", err);
 }
 
-static enum status write_next_manifest(struct disk *disk, struct bytes data, struct error *err)
-{
-    struct disk_file *file;
-    int result = disk->open(disk, NEXT_MANIFEST_NAME, DISK_CREATE, &file);
-
-    if (result != 0)
-        return disk_check(disk, result, "create", NEXT_MANIFEST_NAME, err);
-
-    result = disk->write(file, 0, data.data, data.size);
-    enum status status = disk_check(disk, result, "write", NEXT_MANIFEST_NAME, err);
-    if (status == STATUS_OK)
-        status = disk_check_sync(disk, disk->sync(file), NEXT_MANIFEST_NAME, err);
-    disk->close(file);
-    return status;
-}
-
 enum status directory_commit(struct directory *directory, const struct manifest *manifest,
                              struct error *err)
 {
@@ -94,18 +78,8 @@ enum status directory_commit(struct directory *directory, const struct manifest 
     struct encoder out = {.data = data, .capacity = sizeof data};
 
     manifest_encode(manifest, &out);
-    enum status status = write_next_manifest(disk, encoded(&out), err);
-
-    /* The names of the files that it lists must be durable before it is. */
-    if (status == STATUS_OK)
-        status = disk_check_sync(disk, disk->sync_names(disk), "", err);
-    if (status == STATUS_OK)
-        status = disk_check(disk, disk->rename(disk, NEXT_MANIFEST_NAME, MANIFEST_NAME), "replace",
-                            MANIFEST_NAME, err);
-    if (status != STATUS_OK) {
-        disk->remove(disk, NEXT_MANIFEST_NAME);
-        return status;
-    }
+    if (disk_replace(disk, MANIFEST_NAME, NEXT_MANIFEST_NAME, encoded(&out), err) != STATUS_OK)
+        return err->status;
 
     /* Only what changes is stored, since writers read the rest without the lock. */
     if (manifest->workers != directory->manifest.workers)

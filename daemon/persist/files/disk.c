@@ -362,3 +362,34 @@ enum status disk_check_sync(const struct disk *disk, int result, const char *nam
     err->status = STATUS_SYSTEM;
     return STATUS_SYSTEM;
 }
+
+static enum status write_whole(struct disk *disk, const char *name, struct bytes data,
+                               struct error *err)
+{
+    struct disk_file *file;
+    int result = disk->open(disk, name, DISK_CREATE, &file);
+
+    if (result != 0)
+        return disk_check(disk, result, "create", name, err);
+
+    result = disk->write(file, 0, data.data, data.size);
+    enum status status = disk_check(disk, result, "write", name, err);
+    if (status == STATUS_OK)
+        status = disk_check_sync(disk, disk->sync(file), name, err);
+    disk->close(file);
+    return status;
+}
+
+enum status disk_replace(struct disk *disk, const char *name, const char *next_name,
+                         struct bytes data, struct error *err)
+{
+    enum status status = write_whole(disk, next_name, data, err);
+
+    if (status == STATUS_OK)
+        status = disk_check_sync(disk, disk->sync_names(disk), "", err);
+    if (status == STATUS_OK)
+        status = disk_check(disk, disk->rename(disk, next_name, name), "replace", name, err);
+    if (status != STATUS_OK)
+        disk->remove(disk, next_name);
+    return status;
+}

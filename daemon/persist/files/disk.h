@@ -56,3 +56,10 @@ enum status disk_check(const struct disk *disk, int result, const char *verb, co
 /* For a sync, which may never be tried again: the kernel may have dropped the pages. */
 enum status disk_check_sync(const struct disk *disk, int result, const char *name,
                             struct error *err);
+
+/*
+ * Replaces a small file in one step, by way of next_name, once the names of all other files are
+ * durable. The caller then syncs the names. After a failure the file is as it was.
+ */
+enum status disk_replace(struct disk *disk, const char *name, const char *next_name,
+                         struct bytes data, struct error *err);

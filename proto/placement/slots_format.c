@@ -1,0 +1,161 @@
+/* A map as bytes. Many slots are alike, so each different row is written once. */
+#include <stdlib.h>
+
+#include "proto/base/codec.h"
+#include "proto/placement/slots.h"
+
+#define MAGIC "kvd map"
+
+enum { FORMAT = 1, ROW_BUCKETS = 2 * SLOT_COUNT, CHECKSUM_SIZE = 8 };
+
+static void encode_member(struct encoder *out, const struct slot_member *member)
+{
+    encode_text(out, member->name);
+    encode_text(out, member->zone);
+    encode_text(out, member->address);
+    encode_u64(out, member->incarnation);
+    encode_u32(out, member->starts);
+    encode_u16(out, (uint16_t)member->workers);
+}
+
+static void encode_row(struct encoder *out, const struct slot *slot)
+{
+    encode_u32(out, slot->term);
+    encode_u8(out, (uint8_t)slot->count);
+    for (uint32_t i = 0; i < slot->count; i++) {
+        encode_u16(out, slot->copies[i].member);
+        encode_u8(out, (uint8_t)slot->copies[i].state);
+        encode_u32(out, slot->copies[i].since);
+    }
+}
+
+/* Each slot names the first slot that is like it. One that names itself is followed by its row. */
+static void encode_slots(struct encoder *out, const struct slot_map *map)
+{
+    uint16_t firsts[ROW_BUCKETS] = {0}; /* a slot's number plus one */
+
+    for (uint32_t number = 0; number < map->slot_count; number++) {
+        const struct slot *slot = &map->slots[number];
+        uint64_t at = placement_hash(bytes_of(slot, sizeof *slot)) % ROW_BUCKETS;
+
+        while (firsts[at] != 0 && memcmp(&map->slots[firsts[at] - 1], slot, sizeof *slot) != 0)
+            at = (at + 1) % ROW_BUCKETS;
+        if (firsts[at] == 0)
+            firsts[at] = (uint16_t)(number + 1);
+        encode_u16(out, (uint16_t)(firsts[at] - 1));
+        if (firsts[at] == number + 1)
+            encode_row(out, slot);
+    }
+}
+
+size_t slot_map_encode(const struct slot_map *map, uint8_t out[SLOT_MAP_MOST_BYTES])
+{
+    struct encoder encoder = {.data = out, .capacity = SLOT_MAP_MOST_BYTES};
+
+    encode_bytes(&encoder, MAGIC, sizeof MAGIC);
+    encode_u32(&encoder, FORMAT);
+    encode_u64(&encoder, map->cluster_id);
+    encode_u32(&encoder, map->epoch);
+    encode_u32(&encoder, map->lease_ms);
+    encode_u8(&encoder, (uint8_t)map->replicas);
+    encode_u16(&encoder, (uint16_t)map->slot_count);
+    encode_u64(&encoder, map->version_floor);
+    encode_u16(&encoder, (uint16_t)map->member_count);
+    for (uint32_t i = 0; i < map->member_count; i++)
+        encode_member(&encoder, &map->members[i]);
+    encode_slots(&encoder, map);
+    encode_u64(&encoder, placement_hash(encoded(&encoder)));
+    return encoder.size;
+}
+
+static bool decode_members(struct decoder *in, struct slot_map *map)
+{
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        struct slot_member *member = &map->members[i];
+
+        decode_text(in, member->name, sizeof member->name);
+        decode_text(in, member->zone, sizeof member->zone);
+        decode_text(in, member->address, sizeof member->address);
+        member->incarnation = decode_u64(in);
+        member->starts = decode_u32(in);
+        member->workers = decode_u16(in);
+        if (in->failed || !placement_name_is_valid(member->name) ||
+            slot_map_find(map, member->name) != (int)i ||
+            (member->zone[0] != '\0' && !placement_name_is_valid(member->zone)) ||
+            member->workers == 0 || member->workers > WIRE_MAX_WORKERS)
+            return false;
+    }
+    return true;
+}
+
+static bool decode_row(struct decoder *in, const struct slot_map *map, struct slot *slot)
+{
+    slot->term = decode_u32(in);
+    slot->count = decode_u8(in);
+    if (slot->term > map->epoch || slot->count == 0 || slot->count > SLOT_MOST_COPIES)
+        return false;
+    for (uint32_t i = 0; i < slot->count; i++) {
+        struct slot_copy *copy = &slot->copies[i];
+
+        copy->member = decode_u16(in);
+        copy->state = decode_u8(in);
+        copy->since = decode_u32(in);
+        if (copy->member >= map->member_count || slot_copy_of(slot, copy->member) != copy ||
+            copy->state > COPY_LOST || copy->since == 0 || copy->since > map->epoch)
+            return false;
+    }
+    return slot->copies[0].state != COPY_LEARNING;
+}
+
+static bool decode_map(struct decoder *in, struct slot_map *map)
+{
+    map->cluster_id = decode_u64(in);
+    map->epoch = decode_u32(in);
+    map->lease_ms = decode_u32(in);
+    map->replicas = decode_u8(in);
+    map->slot_count = decode_u16(in);
+    map->version_floor = decode_u64(in);
+    map->member_count = decode_u16(in);
+    if (map->cluster_id == 0 || map->epoch == 0 || map->epoch >= UINT32_MAX - 1 ||
+        map->lease_ms < SLOT_MAP_LEAST_LEASE_MS || map->lease_ms > SLOT_MAP_MOST_LEASE_MS ||
+        map->replicas - 1 >= SLOT_MOST_REPLICAS || map->slot_count - 1 >= SLOT_COUNT ||
+        (map->slot_count & (map->slot_count - 1)) != 0 || map->version_floor > INT64_MAX ||
+        map->member_count - 1 >= WIRE_MAX_MEMBERS || !decode_members(in, map))
+        return false;
+
+    for (uint32_t number = 0; number < map->slot_count; number++) {
+        uint32_t first = decode_u16(in);
+
+        if (first < number)
+            map->slots[number] = map->slots[first];
+        else if (first > number || !decode_row(in, map, &map->slots[number]))
+            return false;
+    }
+    return !in->failed && in->rest.size == 0;
+}
+
+enum status slot_map_decode(struct bytes bytes, struct slot_map **result, struct error *err)
+{
+    struct decoder in = {.rest = bytes_of(bytes.data, bytes.size - MIN(bytes.size, CHECKSUM_SIZE))};
+    struct bytes checked = in.rest;
+    char magic[sizeof MAGIC];
+
+    decode_bytes(&in, magic, sizeof magic);
+    uint32_t format = decode_u32(&in);
+    if (in.failed || memcmp(magic, MAGIC, sizeof magic) != 0)
+        return FAIL(err, STATUS_INVALID, "it is not a map of kvd's");
+    if (format > FORMAT)
+        return FAIL(err, STATUS_UNSUPPORTED, "it has format %u, which needs a newer kvd", format);
+    if (placement_hash(checked) != load_u64(checked.data + checked.size))
+        return FAIL(err, STATUS_INVALID, "it is damaged: its checksum does not match");
+
+    struct slot_map *map = calloc(1, sizeof *map);
+    if (!map)
+        return FAIL(err, STATUS_NO_MEMORY, "there is no memory for it");
+    if (format != FORMAT || !decode_map(&in, map)) {
+        free(map);
+        return FAIL(err, STATUS_INVALID, "it is damaged: a field is out of bounds");
+    }
+    *result = map;
+    return STATUS_OK;
+}
