@@ -1,0 +1,110 @@
+/*
+ * A managed cluster's map, and the note that holds one on a node's disk. Whatever is accepted is
+ * safe to route and plan by, and survives being written and read again.
+ */
+#include <stdlib.h>
+
+#include "daemon/cluster/note.h"
+#include "tests/fuzz/fuzz.h"
+
+/* The first byte. A bare input does not get the checksum that its reader expects. */
+enum { IS_NOTE = 1 << 0, BARE = 1 << 1 };
+
+static uint8_t encoded_map[SLOT_MAP_MOST_BYTES];
+
+static void check_slot(const struct slot_map *map, uint32_t number)
+{
+    const struct slot *slot = &map->slots[number];
+    uint16_t targets[SLOT_MOST_REPLICAS];
+
+    CHECK(slot->count >= 1 && slot->count <= SLOT_MOST_COPIES && slot->term <= map->epoch);
+    CHECK(slot->copies[0].state != COPY_LEARNING);
+    for (const struct slot_copy *copy = slot->copies; copy < slot->copies + slot->count; copy++)
+        CHECK(copy->member < map->member_count && slot_copy_of(slot, copy->member) == copy);
+    CHECK(slot_map_targets(map, number, UINT64_MAX, targets) ==
+          MIN(map->replicas, map->member_count));
+}
+
+static void read_map(struct bytes bytes)
+{
+    struct slot_map *map;
+    struct slot_map *again;
+    struct error err;
+    enum status status = slot_map_decode(bytes, &map, &err);
+
+    if (status != STATUS_OK) {
+        fuzz_check_error(status, &err);
+        return;
+    }
+    CHECK(slot_map_slot_of(map, UINT64_MAX) == map->slot_count - 1);
+    for (uint32_t number = 0; number < map->slot_count; number++)
+        check_slot(map, number);
+    for (uint32_t member = 0; member < map->member_count; member++)
+        CHECK(slot_map_find(map, map->members[member].name) == (int)member);
+    size_t size = slot_map_encode(map, encoded_map);
+    CHECK(size <= bytes.size);
+    CHECK(slot_map_decode(bytes_of(encoded_map, size), &again, &err) == STATUS_OK);
+    CHECK(memcmp(map, again, sizeof *map) == 0);
+    free(again);
+    free(map);
+}
+
+static void read_note(struct bytes bytes)
+{
+    struct note note;
+    struct note again;
+    struct error err;
+    enum status status = note_decode(bytes, &note, &err);
+
+    if (status != STATUS_OK) {
+        fuzz_check_error(status, &err);
+        return;
+    }
+    CHECK(fuzz_lies_within(note.sealed_map, bytes));
+    CHECK(note.standing >= COPY_RESTARTED && note.standing <= COPY_LOST);
+    struct bytes written = note_encode(&note);
+    CHECK(note_decode(written, &again, &err) == STATUS_OK);
+    CHECK(again.cluster_id == note.cluster_id && again.tentative == note.tentative &&
+          again.starts == note.starts && again.standing == note.standing &&
+          bytes_equal(again.sealed_map, note.sealed_map));
+    free((void *)written.data);
+}
+
+void fuzz_one(struct bytes input)
+{
+    if (input.size == 0)
+        return;
+
+    struct bytes bytes = bytes_of(input.data + 1, input.size - 1);
+    uint8_t *copy = fuzz_copy(bytes);
+    if (!(input.data[0] & BARE) && bytes.size >= 8)
+        store_u64(copy + bytes.size - 8, placement_hash(bytes_of(copy, bytes.size - 8)));
+    (input.data[0] & IS_NOTE ? read_note : read_map)(bytes_of(copy, bytes.size));
+    free(copy);
+}
+
+void fuzz_make_seeds(void)
+{
+    static const struct slot_map map = {
+        .cluster_id = 7,
+        .epoch = 9,
+        .lease_ms = 1000,
+        .replicas = 2,
+        .slot_count = 4,
+        .member_count = 3,
+        .members = {{"a", "east", "tcp://127.0.0.1", 1, 1, 2},
+                    {"b", "east", "tcp://127.0.0.2", 2, 1, 1},
+                    {"c", "", "tcp://127.0.0.3", 3, 5, 4}},
+        .slots = {{1, 1, {{1, 0, COPY_IN_SYNC}}},
+                  {4, 3, {{2, 1, COPY_PARTIAL}, {3, 0, COPY_LOST}, {9, 2, COPY_LEARNING}}},
+                  {1, 1, {{1, 0, COPY_IN_SYNC}}},
+                  {8, 2, {{5, 2, COPY_IN_SYNC}, {1, 0, COPY_RESTARTED}}}}};
+    struct bytes bytes = bytes_of(encoded_map, slot_map_encode(&map, encoded_map));
+    struct bytes note = note_encode(&(struct note){7, false, 3, COPY_PARTIAL, bytes});
+
+    seed_part(0, bytes);
+    seed_end();
+    seed_part(IS_NOTE, note);
+    seed_end();
+    free((void *)note.data);
+}
