@@ -23,6 +23,7 @@ static struct {
     uint32_t lengths[HISTORY_LINES];
     const struct event *floating[MOST_FLOATING];
     bool landed[MOST_FLOATING];
+    uint32_t barriers[MOST_FLOATING]; /* it cannot land after this event of its line */
     uint32_t floating_count;
     uint64_t salt;
     uint64_t seen[SEEN_SIZE]; /* a cache of dead ends */
@@ -205,19 +206,23 @@ static bool place_after_floating(struct state state, const struct event *event, 
                                  enum step step)
 {
     for (; step < STEP_NONE; step++) {
-        bool tried_its_like = false;
+        bool tried_its_like[HISTORY_LINES + 1] = {0}; /* the last is for those with no barrier */
 
         for (uint32_t i = 0; i < search.floating_count; i++) {
             const struct event *floating = search.floating[i];
-            /* Increments are all alike, and so are removals that have no deadline. */
+            /* Increments are all alike, and so are removals, but for their deadlines. Of one
+             * line's, the first has the earliest. */
             bool has_likes = floating->action == ACT_INCR ||
                              (removes(floating) && floating->action != ACT_EVICT);
+            bool is_free = search.barriers[i] == UINT32_MAX;
+            bool *tried = &tried_its_like[is_free ? HISTORY_LINES : floating->line];
 
             if (search.landed[i] || floating->began > horizon ||
-                last_chance(floating) < state.latest_began || (has_likes && tried_its_like) ||
+                state.done[floating->line] > search.barriers[i] ||
+                last_chance(floating) < state.latest_began || (has_likes && *tried) ||
                 !helps(step, floating, &state, event))
                 continue;
-            tried_its_like |= has_likes;
+            *tried |= has_likes;
             if (land(state, i, event, horizon, step))
                 return true;
         }
@@ -293,8 +298,15 @@ static bool place_somehow(struct state state, const struct event *event, uint64_
     if (place(state, event))
         return true;
     /* A touch fits any value, but which one it found decides what expires later. */
-    return (!fits_as_it_is(&state, event) || event->action == ACT_TOUCH) &&
-           place_after_floating(state, event, horizon, STEP_REMOVE);
+    if ((!fits_as_it_is(&state, event) || event->action == ACT_TOUCH) &&
+        place_after_floating(state, event, horizon, STEP_REMOVE))
+        return true;
+    if (!search.history->forgets || state.value == 0 ||
+        (fits_as_it_is(&state, event) && event->action != ACT_TOUCH))
+        return false;
+    state.value = 0;
+    state.expiry = NULL;
+    return place_somehow(state, event, horizon);
 }
 
 static bool explore(struct state state)
@@ -322,6 +334,29 @@ static bool explore(struct state state)
     return false;
 }
 
+/* After such an event, nothing shows whether a floating one took effect before it. */
+static bool settles_value(const struct event *event)
+{
+    return event->status == KVD_NOT_FOUND ||
+           (event->status == KVD_OK && event->action != ACT_EXISTS && event->action != ACT_TOUCH);
+}
+
+/* The place in its line of the first later event of its handle that settles the value. */
+static uint32_t find_barrier(const struct event *floating)
+{
+    /* A get shows the value but not its expiry, so a touch before it may still matter later. */
+    if (floating->handle == 0 || floating->action == ACT_TOUCH)
+        return UINT32_MAX;
+    for (uint32_t at = 0; at < search.lengths[floating->line]; at++) {
+        const struct event *event = search.lines[floating->line][at];
+
+        if (event->began > floating->began && event->handle == floating->handle &&
+            settles_value(event))
+            return at;
+    }
+    return UINT32_MAX;
+}
+
 bool history_is_linearizable(const struct key_history *history)
 {
     search.history = history;
@@ -343,6 +378,8 @@ bool history_is_linearizable(const struct key_history *history)
         for (uint32_t at = search.lengths[i]; at-- > 0;)
             search.first_end[i][at] = MIN(search.first_end[i][at + 1], search.lines[i][at]->ended);
     }
+    for (uint32_t i = 0; i < search.floating_count; i++)
+        search.barriers[i] = find_barrier(search.floating[i]);
     return explore((struct state){.value = 0});
 }
 
@@ -364,6 +401,22 @@ bool history_has_sound_versions(const struct key_history *history)
 
             if (versioned_value(other) && (versioned_value(event) == versioned_value(other)) !=
                                               (event->version == other->version))
+                return false;
+        }
+    }
+    return true;
+}
+
+bool history_has_rising_versions(const struct key_history *history)
+{
+    for (size_t i = 0; i < history->count && !history->counter; i++) {
+        const struct event *write = history->events[i];
+
+        for (size_t j = 0; j < i && stores(write) && versioned_value(write); j++) {
+            const struct event *other = history->events[j];
+
+            if (versioned_value(other) && other->ended < write->began &&
+                other->version >= write->version)
                 return false;
         }
     }

@@ -4,7 +4,8 @@
  * would have given.
  *
  * An event whose outcome is unknown floats: it may take effect once, at any time after it began,
- * or never. It still has to meet its condition at that time.
+ * or never. It still has to meet its condition at that time. One that names a handle must also come
+ * before that handle's later events.
  */
 #pragma once
 
@@ -32,8 +33,9 @@ enum action {
 };
 
 struct event {
-    uint32_t id;   /* not 0; names the value that it writes */
-    uint32_t line; /* the events of one line take effect in the order given */
+    uint32_t id;     /* not 0; names the value that it writes */
+    uint32_t line;   /* the events of one line take effect in the order given */
+    uint32_t handle; /* tells apart the handles that use a line in turn; or 0 */
     uint32_t key;
     enum action action;
     kvd_status status;
@@ -56,6 +58,7 @@ struct key_history {
     size_t count;
     bool counter;         /* its value is a count, which only incr changes */
     bool clock_goes_back; /* so a value that had expired may be there again */
+    bool forgets;         /* the key may vanish at any time, as in a cache with several copies */
 };
 
 bool event_floats(const struct event *event);
@@ -64,5 +67,8 @@ bool history_is_linearizable(const struct key_history *history);
 
 /* Whether there is one version for each value, and one value for each version. */
 bool history_has_sound_versions(const struct key_history *history);
+
+/* Whether a value has a higher version than every value that was written before it began. */
+bool history_has_rising_versions(const struct key_history *history);
 
 void history_print(const struct key_history *history);

@@ -10,9 +10,9 @@
 #include "tests/support/history.h"
 
 /* Events follow each other without overlap. Their ids count from 1. */
-static bool judge(struct event *events, size_t count, bool clock_goes_back)
+static struct key_history history_of(struct event *events, size_t count)
 {
-    const struct event *listed[16];
+    static const struct event *listed[16];
     uint64_t peak_ms = 0;
 
     for (size_t i = 0; i < count; i++) {
@@ -23,12 +23,23 @@ static bool judge(struct event *events, size_t count, bool clock_goes_back)
         events[i].peak_ms = peak_ms = MAX(peak_ms, events[i].earliest_ms);
         listed[i] = &events[i];
     }
-    return history_is_linearizable(&(struct key_history){listed, count, false, clock_goes_back});
+    return (struct key_history){.events = listed, .count = count};
+}
+
+enum { CLOCK_GOES_BACK = 1 << 0, FORGETS = 1 << 1 };
+
+static bool judge(struct event *events, size_t count, int traits)
+{
+    struct key_history history = history_of(events, count);
+
+    history.clock_goes_back = traits & CLOCK_GOES_BACK;
+    history.forgets = traits & FORGETS;
+    return history_is_linearizable(&history);
 }
 
 #define EVENTS(...) (struct event[]){__VA_ARGS__}, COUNT_OF(((struct event[]){__VA_ARGS__}))
-#define RIGHT(...) assert_true(judge(EVENTS(__VA_ARGS__), false))
-#define WRONG(...) assert_false(judge(EVENTS(__VA_ARGS__), false))
+#define RIGHT(...) assert_true(judge(EVENTS(__VA_ARGS__), 0))
+#define WRONG(...) assert_false(judge(EVENTS(__VA_ARGS__), 0))
 
 /* clang-format off */
 #define DO(what, ...) {.action = ACT_##what, __VA_ARGS__}
@@ -90,7 +101,35 @@ static void a_value_expires_when_its_last_touch_says(void **state)
     WRONG(DO(PUT), DO(TOUCH, .ttl_ms = 5), SEE(1, .earliest_ms = 9));
     RIGHT(DO(PUT, .ttl_ms = 5), MAYBE(TOUCH), SEE(1, .earliest_ms = 9));
     WRONG(DO(PUT, .ttl_ms = 5), MISS(.earliest_ms = 9), SEE(1));
-    assert_true(judge(EVENTS(DO(PUT, .ttl_ms = 5), MISS(.earliest_ms = 9), SEE(1)), true));
+    assert_true(
+        judge(EVENTS(DO(PUT, .ttl_ms = 5), MISS(.earliest_ms = 9), SEE(1)), CLOCK_GOES_BACK));
+}
+
+static void an_unknown_write_does_not_overtake_its_handle(void **state)
+{
+    (void)state;
+    WRONG(MAYBE(PUT, .handle = 1), DO(PUT, .handle = 1), SEE(1));
+    WRONG(MAYBE(PUT, .handle = 1), MISS(.handle = 1), SEE(1));
+    RIGHT(MAYBE(PUT, .handle = 1), DO(PUT, .handle = 2), SEE(1));
+    RIGHT(DO(PUT), MAYBE(PUT, .handle = 1), DO(EXISTS, .handle = 1), SEE(2));
+}
+
+static void a_cache_forgets_but_never_goes_back(void **state)
+{
+    (void)state;
+    assert_true(judge(EVENTS(DO(PUT), SEE(1), MISS(), DO(PUT), DO(ADD)), FORGETS));
+    assert_false(judge(EVENTS(DO(PUT), MISS(), SEE(1)), FORGETS));
+    assert_false(judge(EVENTS(DO(PUT), DO(PUT), SEE(1)), FORGETS));
+}
+
+static void a_later_value_has_a_higher_version(void **state)
+{
+    struct key_history history = history_of(EVENTS(DO(PUT, .version = 5), DO(PUT, .version = 6)));
+
+    (void)state;
+    assert_true(history_has_rising_versions(&history));
+    history = history_of(EVENTS(DO(PUT, .version = 5), DO(DELETE), DO(PUT, .version = 4)));
+    assert_false(history_has_rising_versions(&history));
 }
 
 int main(void)
@@ -102,6 +141,9 @@ int main(void)
         cmocka_unit_test(an_eviction_explains_only_the_loss_at_its_time),
         cmocka_unit_test(a_crash_loses_only_what_was_not_safe),
         cmocka_unit_test(a_value_expires_when_its_last_touch_says),
+        cmocka_unit_test(an_unknown_write_does_not_overtake_its_handle),
+        cmocka_unit_test(a_cache_forgets_but_never_goes_back),
+        cmocka_unit_test(a_later_value_has_a_higher_version),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
