@@ -5,11 +5,11 @@
 #include "proto/memory/region.h"
 #include "tests/sim/sim.h"
 
-enum { SLOTS = 24, SLOT_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
+enum { REQUESTS = SIM_KEYS, BUFFER_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
 enum { BALLAST_SIZE = 96 << 10, BALLAST_KEYS = 2048 * SIM_NODES };
 enum { CROWD_PUTS = 6, CROWD_VALUE_SIZE = 1 << 20 };
 
-struct slot {
+struct request {
     kvd_op op;
     struct event *event; /* NULL while it is free */
     kvd_piece pieces[3];
@@ -24,19 +24,19 @@ struct crowd {
 };
 
 struct client {
-    struct environment environment;
+    struct caller caller;
     kvd_client *handle;
     uint32_t index;
     uint32_t seed_node;
-    bool lossy;
-    bool news;
-    struct slot slots[SLOTS];
+    uint32_t handles; /* how many it has had */
+    enum wire_kind wire_kind;
+    struct request requests[REQUESTS];
     struct crowd crowd;
     const struct event *last_read[SIM_KEYS];
 };
 
 static struct client clients[SIM_CLIENTS];
-static _Alignas(8) uint8_t arenas[SIM_CLIENTS][SLOTS][SLOT_SIZE];
+static _Alignas(8) uint8_t arenas[SIM_CLIENTS][REQUESTS][BUFFER_SIZE];
 static uint32_t largest;
 static uint32_t ballast_count;
 static bool all_must_work;
@@ -57,18 +57,18 @@ static void sleep_until(struct environment *environment, uint64_t until_ns)
 {
     if (until_ns == NEVER)
         sim_fail("a client sleeps with no timer");
-    sim_run(until_ns, &CONTAINER_OF(environment, struct client, environment)->news);
+    sim_run(until_ns, &CONTAINER_OF(environment, struct caller, environment)->news);
 }
 
 static enum status dial(struct environment *environment, const struct target *target,
                         struct link **link, struct error *err)
 {
-    struct client *client = CONTAINER_OF(environment, struct client, environment);
+    struct client *client = CONTAINER_OF(environment, struct client, caller.environment);
 
     /* The address that a client is given may lead to any member. */
     int node = target->name[0] ? members_find(&sim.members, target->name) : (int)client->seed_node;
 
-    return wire_dial(&sim.nodes[node], client->lossy, &client->news, link, err);
+    return wire_dial(&sim.nodes[node], client->wire_kind, &client->caller, link, err);
 }
 
 static bool connect_client(struct client *client)
@@ -78,10 +78,11 @@ static bool connect_client(struct client *client)
     if (client->handle)
         return true;
     client->seed_node = (uint32_t)sim_below(sim.members.count);
-    if (environment_connect(&client->environment, "tcp://127.0.0.1", &options, &client->handle) !=
-        KVD_OK)
+    if (environment_connect(&client->caller.environment, "tcp://127.0.0.1", &options,
+                            &client->handle) != KVD_OK)
         return false;
-    /* Half of the slots are moved directly, and the others are staged. */
+    client->handles++;
+    /* Half of the buffers are moved directly, and the others are staged. */
     kvd_buffer_register(client->handle, arenas[client->index], sizeof arenas[0] / 2);
     return true;
 }
@@ -113,22 +114,23 @@ static uint32_t read_value(const uint8_t *memory, size_t size, uint32_t key)
     return write->id;
 }
 
-static void release(struct slot *slot)
+static void release(struct request *request)
 {
-    memset(slot->memory, GUARD, GUARDED);
-    slot->event = NULL;
+    memset(request->memory, GUARD, GUARDED);
+    request->event = NULL;
 }
 
-static void check_untouched(const struct slot *slot)
+static void check_untouched(const struct request *request)
 {
-    if (slot->memory[0] != GUARD || memcmp(slot->memory, slot->memory + 1, GUARDED - 1) != 0)
+    if (request->memory[0] != GUARD ||
+        memcmp(request->memory, request->memory + 1, GUARDED - 1) != 0)
         sim_fail("a buffer was written after its operation had come back");
 }
 
-static void take_result(struct client *client, struct slot *slot)
+static void take_result(struct client *client, struct request *request)
 {
-    struct event *event = slot->event;
-    kvd_op *op = &slot->op;
+    struct event *event = request->event;
+    kvd_op *op = &request->op;
 
     SIM_CHECK(event && op->status != KVD_PENDING);
     events_end(event, op->status);
@@ -156,7 +158,7 @@ static void take_result(struct client *client, struct slot *slot)
                     op->status == KVD_BUFFER_TOO_SMALL;
     if (is_wrong || (all_must_work && op->status > KVD_VERSION_MISMATCH))
         sim_fail("#%u failed: %s", event->id, kvd_op_error(client->handle, op));
-    release(slot);
+    release(request);
 }
 
 static uint32_t random_size(void)
@@ -170,39 +172,42 @@ static uint32_t random_size(void)
     return MIN(size, largest);
 }
 
-static void scatter(struct slot *slot)
+static void scatter(struct request *request)
 {
-    size_t first = sim_below(slot->op.size + 1);
-    size_t second = sim_below(slot->op.size - first + 1);
+    size_t first = sim_below(request->op.size + 1);
+    size_t second = sim_below(request->op.size - first + 1);
 
-    slot->pieces[0] = (kvd_piece){slot->memory, first};
-    slot->pieces[1] = (kvd_piece){slot->memory + first, second};
-    slot->pieces[2] = (kvd_piece){slot->memory + first + second, slot->op.size - first - second};
-    slot->op.pieces = slot->pieces;
-    slot->op.piece_count = 3;
+    request->pieces[0] = (kvd_piece){request->memory, first};
+    request->pieces[1] = (kvd_piece){request->memory + first, second};
+    request->pieces[2] =
+        (kvd_piece){request->memory + first + second, request->op.size - first - second};
+    request->op.pieces = request->pieces;
+    request->op.piece_count = 3;
 }
 
-static void prepare(struct client *client, struct slot *slot, uint32_t key, enum action action)
+static void prepare(struct client *client, struct request *request, uint32_t key,
+                    enum action action)
 {
     static const uint16_t types[] = {KVD_GET, KVD_EXISTS_OP, KVD_PUT,    KVD_PUT,
                                      KVD_PUT, KVD_TOUCH,     KVD_DELETE, KVD_INCR};
     const struct event *read = client->last_read[key];
-    kvd_op *op = &slot->op;
+    kvd_op *op = &request->op;
 
-    check_untouched(slot);
+    check_untouched(request);
     action = action == ACT_SWAP && !read ? ACT_GET : action;
-    struct event *event = slot->event = events_begin(client->index, key, action);
+    struct event *event = request->event = events_begin(client->index, key, action);
+    event->handle = sim.managed ? client->handles : 0;
     *op = (kvd_op){.type = types[action],
                    .key = key_bytes(key).data,
                    .key_size = key_bytes(key).size,
-                   .value = slot->memory,
+                   .value = request->memory,
                    .size = largest,
                    .number = 1,
-                   .context = slot};
+                   .context = request};
     if (op->type == KVD_PUT) {
         op->size = event->size = random_size();
         op->ttl_ms = event->ttl_ms = sim_below(8) ? 0 : 1 + sim_below(50);
-        write_value(slot->memory, event);
+        write_value(request->memory, event);
     }
     if (action == ACT_TOUCH)
         op->ttl_ms = event->ttl_ms = sim_below(3) ? 1 + sim_below(50) : 0;
@@ -217,8 +222,14 @@ static void prepare(struct client *client, struct slot *slot, uint32_t key, enum
         op->flags = KVD_ALLOCATE;
         op->value = NULL;
     } else if (op->type <= KVD_PUT && sim_below(8) == 0) {
-        scatter(slot);
+        scatter(request);
     }
+}
+
+/* An operation on such a key would only wait, and then fail. */
+static bool is_dead(struct bytes key)
+{
+    return sim.managed && maps_slot_is_dead(key_slot(key));
 }
 
 static void submit_some(struct client *client)
@@ -226,19 +237,19 @@ static void submit_some(struct client *client)
     static const enum action actions[] = {ACT_GET,  ACT_GET,    ACT_GET,    ACT_GET,
                                           ACT_PUT,  ACT_PUT,    ACT_PUT,    ACT_ADD,
                                           ACT_SWAP, ACT_DELETE, ACT_EXISTS, ACT_TOUCH};
-    kvd_op *ops[SLOTS];
+    kvd_op *ops[REQUESTS];
     size_t count = 0;
 
-    for (uint64_t tries = 1 + sim_below(sim_below(4) ? 4 : 2 * SLOTS); tries > 0; tries--) {
-        struct slot *slot = &client->slots[sim_below(SLOTS)];
+    for (uint64_t tries = 1 + sim_below(sim_below(4) ? 4 : 2 * REQUESTS); tries > 0; tries--) {
+        struct request *request = &client->requests[sim_below(REQUESTS)];
         uint32_t key = (uint32_t)sim_below(sim.key_count);
-        if (slot->event)
+        if (request->event || (all_must_work && is_dead(key_bytes(key))))
             continue;
-        prepare(client, slot, key,
+        prepare(client, request, key,
                 key >= SIM_COUNTERS ? actions[sim_below(COUNT_OF(actions))]
                 : sim_below(4)      ? ACT_INCR
                                     : ACT_GET);
-        ops[count++] = &slot->op;
+        ops[count++] = &request->op;
     }
     kvd_submit(client->handle, ops, count);
 }
@@ -252,8 +263,8 @@ static void take_crowd_result(struct client *client, const kvd_op *op)
 
 static void poll_client(struct client *client, int wait_ms)
 {
-    kvd_op *done[SLOTS];
-    size_t count = kvd_poll(client->handle, done, 1 + sim_below(SLOTS), wait_ms);
+    kvd_op *done[REQUESTS];
+    size_t count = kvd_poll(client->handle, done, 1 + sim_below(REQUESTS), wait_ms);
 
     for (size_t i = 0; i < count; i++) {
         if (done[i]->context)
@@ -297,11 +308,12 @@ static void close_client(struct client *client)
     kvd_close(client->handle);
     client->handle = NULL;
     client->crowd.pending = 0;
-    for (struct slot *slot = client->slots; slot < client->slots + SLOTS; slot++) {
-        if (!slot->event)
+    for (struct request *request = client->requests; request < client->requests + REQUESTS;
+         request++) {
+        if (!request->event)
             continue;
-        events_end(slot->event, KVD_OUTCOME_UNKNOWN);
-        release(slot);
+        events_end(request->event, KVD_OUTCOME_UNKNOWN);
+        release(request);
     }
 }
 
@@ -374,13 +386,56 @@ void clients_drain(void)
             poll_client(client, -1);
 }
 
-static void read_every_key(struct client *client)
+static void do_to_every_key(struct client *client, enum action action)
 {
     for (uint32_t key = 0; key < sim.key_count; key++) {
-        prepare(client, &client->slots[0], key, ACT_GET);
-        kvd_batch(client->handle, &client->slots[0].op, 1);
-        take_result(client, &client->slots[0]);
+        if (is_dead(key_bytes(key)))
+            continue;
+        prepare(client, &client->requests[0], key,
+                action == ACT_PUT && key < SIM_COUNTERS ? ACT_INCR : action);
+        kvd_batch(client->handle, &client->requests[0].op, 1);
+        take_result(client, &client->requests[0]);
     }
+}
+
+void clients_write_all(uint32_t index)
+{
+    struct client *client = &clients[index];
+
+    /* The first round finds out which sessions have died. */
+    for (int tries = 0; !connect_client(client); tries++)
+        if (tries == 20)
+            sim_fail("a client cannot connect: %s", kvd_last_error());
+    do_to_every_key(client, ACT_GET);
+    all_must_work = true;
+    do_to_every_key(client, ACT_PUT);
+    all_must_work = false;
+}
+
+void clients_start_reading_all(uint32_t index)
+{
+    struct client *client = &clients[index];
+
+    for (uint32_t key = 0; key < sim.key_count && client->handle; key++) {
+        prepare(client, &client->requests[key], key, ACT_GET);
+        kvd_submit(client->handle, (kvd_op *[]){&client->requests[key].op}, 1);
+    }
+    if (client->handle)
+        kvd_flush(client->handle);
+}
+
+void clients_remove_ballast(void)
+{
+    /* In a managed cluster the map may still be changing, which ends sessions. */
+    int failures_left = sim.managed ? 50 : 0;
+
+    for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++)
+        while (!is_dead(bytes_of(&key, sizeof key)) &&
+               (!connect_client(&clients[0]) ||
+                kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND))
+            if (failures_left-- == 0)
+                sim_fail("a delete failed: %s", kvd_last_error());
+    ballast_count = 0;
 }
 
 void clients_check_all_works(void)
@@ -395,13 +450,10 @@ void clients_check_all_works(void)
                 sim_fail("a client cannot reach node %u: %s", node, kvd_last_error());
         }
     }
-    for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++)
-        if (kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND)
-            sim_fail("a delete failed: %s", kvd_last_error());
-    ballast_count = 0;
+    clients_remove_ballast();
 
     all_must_work = true;
-    read_every_key(&clients[1]);
+    do_to_every_key(&clients[1], ACT_GET);
     for (int i = 0; i < 12; i++) {
         clients_act();
         sim_run(sim.now_ns + (NS_PER_US << sim_below(13)), NULL);
@@ -413,18 +465,19 @@ void clients_check_all_works(void)
 void clients_begin(void)
 {
     static const uint32_t sizes[] = {64,    WIRE_MAX_INLINE, WIRE_MAX_INLINE, 12000,
-                                     12000, 40000,           SLOT_SIZE - 8};
+                                     12000, 40000,           BUFFER_SIZE - 8};
 
     largest = sizes[sim_below(COUNT_OF(sizes))];
     keys_begin(SIM_COUNTERS + 1 +
                (uint32_t)sim_below(largest > 40000 ? 3 : SIM_KEYS - SIM_COUNTERS));
     for (uint32_t i = 0; i < SIM_CLIENTS; i++) {
-        clients[i] = (struct client){.environment = {read_clock, fill, sleep_until, dial},
-                                     .index = i,
-                                     .lossy = sim_below(3) > 0};
-        for (int slot = 0; slot < SLOTS; slot++) {
-            clients[i].slots[slot].memory = arenas[i][slot];
-            release(&clients[i].slots[slot]);
+        clients[i] = (struct client){
+            .caller = {{read_clock, fill, sleep_until, dial}, .party = PARTY_CLIENTS + i},
+            .index = i,
+            .wire_kind = (enum wire_kind)sim_below(WIRE_STREAM + 1)};
+        for (int request = 0; request < REQUESTS; request++) {
+            clients[i].requests[request].memory = arenas[i][request];
+            release(&clients[i].requests[request]);
         }
     }
 }
@@ -433,7 +486,7 @@ void clients_end(void)
 {
     for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
         close_client(client);
-        for (int slot = 0; slot < SLOTS; slot++)
-            check_untouched(&client->slots[slot]);
+        for (int request = 0; request < REQUESTS; request++)
+            check_untouched(&client->requests[request]);
     }
 }

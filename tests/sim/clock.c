@@ -3,13 +3,18 @@
 
 #define UNIX_START_MS UINT64_C(1800000000000)
 
-enum { MOST_DRIFT_PPM = 2000, MILLION = 1000000 };
+/* A lease's margin of a tenth covers two clocks that are each off by WILD_DRIFT_PPM. */
+enum { MOST_DRIFT_PPM = 2000, WILD_DRIFT_PPM = 40000, MILLION = 1000000 };
 
 void clock_begin(struct node_clock *clock)
 {
+    /* The judge can tell little of expiry where copies' clocks differ, so often none does. */
+    bool is_set = (sim.managed && sim.seed % 2 == 0) || sim_below(2);
+    uint64_t drift_ppm = sim.managed && !is_set ? WILD_DRIFT_PPM : MOST_DRIFT_PPM;
+
     *clock = (struct node_clock){.boot_ns = sim_below(1000 * NS_PER_S), .step_count = 1};
-    clock->rate_ppm = MILLION - MOST_DRIFT_PPM + sim_below(2 * MOST_DRIFT_PPM + 1);
-    clock->steps[0].offset_ms = UNIX_START_MS + sim_below(sim_below(2) ? 10 : 100000);
+    clock->rate_ppm = MILLION - drift_ppm + sim_below(2 * drift_ppm + 1);
+    clock->steps[0].offset_ms = UNIX_START_MS + sim_below(is_set ? 10 : 100000);
 }
 
 static uint64_t drifted_ns(const struct node_clock *clock, uint64_t true_ns)
@@ -19,7 +24,20 @@ static uint64_t drifted_ns(const struct node_clock *clock, uint64_t true_ns)
 
 uint64_t clock_local_ns(const struct node_clock *clock)
 {
-    return clock->boot_ns + drifted_ns(clock, sim.now_ns);
+    return clock->boot_ns + drifted_ns(clock, MAX(sim.now_ns, clock->wakes_ns) - clock->slept_ns);
+}
+
+uint64_t clock_lease_ns(const struct node_clock *clock)
+{
+    return 2 * clock->boot_ns + drifted_ns(clock, sim.now_ns);
+}
+
+void clock_suspend(struct node_clock *clock, uint64_t until_ns)
+{
+    uint64_t from_ns = MAX(sim.now_ns, clock->wakes_ns);
+
+    clock->wakes_ns = MAX(from_ns, until_ns);
+    clock->slept_ns += clock->wakes_ns - from_ns;
 }
 
 uint64_t clock_true_ns(const struct node_clock *clock, uint64_t local_ns)

@@ -31,6 +31,11 @@ struct sim_node *key_node(uint32_t key)
     return &sim.nodes[placement_node(&sim.members, placement_hash(key_bytes(key)))];
 }
 
+uint32_t key_slot(struct bytes key)
+{
+    return (uint32_t)placement_hash(key) & (sim.slot_count - 1);
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 bool __real_readers_add_eviction(struct partition *partition, struct bytes bytes);
 
@@ -40,7 +45,7 @@ bool __wrap_readers_add_eviction(struct partition *partition, struct bytes bytes
     bool evicted = __real_readers_add_eviction(partition, bytes);
     int key = key_find(bytes);
 
-    if (evicted && key >= 0)
+    if (evicted && key >= 0 && !sim.managed)
         events_end(events_begin(LINE_NODES, (uint32_t)key, ACT_EVICT), KVD_OK);
     return evicted;
 }

@@ -2,7 +2,8 @@
 #include <stdlib.h>
 
 #include "daemon/bulk/copy.h"
-#include "daemon/serve/lane.h"
+#include "daemon/link/in_process.h"
+#include "proto/wire/cluster.h"
 #include "tests/sim/sim.h"
 
 enum { MOST_SHARES = 8 };
@@ -10,11 +11,12 @@ enum { MOST_SHARES = 8 };
 struct wire {
     struct wire *next;
     struct sim_node *node;
-    bool lossy;
-    uint64_t ordered_ns[2];
+    enum wire_kind kind;
+    struct route routes[2]; /* down, then up */
 
     struct session session;
     bool serving; /* the session has started and not ended */
+    bool destroyed;
     bool cut;
     struct list moves;
     struct rings server_rings[SIM_WORKERS];
@@ -22,6 +24,7 @@ struct wire {
 
     struct link link;
     bool *news; /* set when the client's descriptor would turn readable; NULL once it has closed */
+    bool muted; /* its client's node has died */
     bool hung_up;
     bool probed;
     bool revoked;
@@ -33,6 +36,15 @@ struct wire {
 };
 
 static struct wire *wires;
+
+/* Nodes dial each other many times in a seed, and rings are large. */
+static void free_unused_rings(struct wire *wire)
+{
+    for (size_t i = 0; i < COUNT_OF(wire->memory) && wire->destroyed && !wire->news; i++) {
+        free(wire->memory[i]);
+        wire->memory[i] = NULL;
+    }
+}
 
 /* ---- The server's end ---- */
 
@@ -59,7 +71,7 @@ static void server_open_lane(struct session *session, struct lane *lane)
     struct wire *wire = wire_at(session);
 
     wire->memory[lane->index] = rings_allocate(&lane->rings);
-    if (wire->lossy)
+    if (wire->kind == WIRE_LOSSY)
         lane->rings.signals = NULL;
     wire->server_rings[lane->index] = lane->rings;
     session_lane_ready(session, lane, wire->memory[lane->index] ? NULL : &refusal);
@@ -83,12 +95,18 @@ static void server_stop_session(struct session *session)
 
 static void server_destroy(struct session *session)
 {
-    SIM_CHECK(list_is_empty(&wire_at(session)->moves));
+    struct wire *wire = wire_at(session);
+
+    SIM_CHECK(list_is_empty(&wire->moves));
+    wire->destroyed = true;
+    free_unused_rings(wire);
 }
 
 static void server_send_reply(struct lane *lane, struct bytes frame)
 {
-    send_down(wire_at(lane->session), PACKET_REPLY, frame);
+    struct wire *wire = wire_at(lane->session);
+
+    send_down(wire, wire->kind == WIRE_LOSSY ? PACKET_REPLY : PACKET_FRAME_DOWN, frame);
 }
 
 static void server_wake_client(struct lane *lane)
@@ -156,6 +174,17 @@ static const struct session_link lossy_server = {
     .bulk.start_move = server_start_move,
 };
 
+static const struct session_link stream_server = {
+    .transport = TRANSPORT_TCP,
+    .park_ns = 1,
+    .send_control = server_send_control,
+    .open_lane = server_open_lane,
+    .stop = server_stop_session,
+    .destroy = server_destroy,
+    .send_reply = server_send_reply,
+    .bulk.start_move = server_start_move,
+};
+
 static const struct session_link shared_server = {
     .transport = TRANSPORT_SHM,
     .park_ns = 100 * NS_PER_US,
@@ -179,6 +208,16 @@ static void land_write(struct wire *wire, const struct packet *packet)
     threads_poke_worker(wire->node, header.worker, false);
 }
 
+static void take_streamed_frame(struct wire *wire, const struct packet *packet)
+{
+    struct frame_header header = frame_read_header(packet->data);
+    struct lane *lane = wire->session.lanes[header.worker];
+
+    if (header.kind != FRAME_WAKE)
+        memcpy(ring_slot(&lane->rings.requests, header.seq), packet->data, packet->size);
+    in_process_acknowledge(lane, header.ack);
+}
+
 static void arrive_at_server(struct wire *wire, const struct packet *packet)
 {
     struct frame_header header;
@@ -199,6 +238,9 @@ static void arrive_at_server(struct wire *wire, const struct packet *packet)
         lane_take_nudge(wire->node->server->workers[header.worker], &header);
         threads_poke_worker(wire->node, header.worker, true);
         break;
+    case PACKET_FRAME_UP:
+        take_streamed_frame(wire, packet);
+        break;
     case PACKET_WRITE:
         land_write(wire, packet);
         break;
@@ -215,10 +257,16 @@ static struct wire *wire_of(struct link *link)
     return CONTAINER_OF(link, struct wire, link);
 }
 
+static void send_up(struct link *link, enum packet_kind kind, struct bytes data)
+{
+    if (!wire_of(link)->muted)
+        network_send(wire_of(link), kind, data);
+}
+
 static enum status client_send_control(struct link *link, struct bytes message, struct error *err)
 {
     (void)err;
-    network_send(wire_of(link), PACKET_CONTROL_UP, message);
+    send_up(link, PACKET_CONTROL_UP, message);
     return STATUS_OK;
 }
 
@@ -252,7 +300,7 @@ static enum status client_open_lane(struct link *link, const struct lane_grant *
 {
     struct wire *wire = wire_of(link);
 
-    if (!wire->lossy)
+    if (wire->kind == WIRE_SHARED)
         *rings = wire->server_rings[grant->worker];
     else if (!(wire->memory[SIM_WORKERS + grant->worker] = rings_allocate(rings)))
         return FAIL(err, STATUS_NO_MEMORY, "no memory for a lane");
@@ -261,19 +309,30 @@ static enum status client_open_lane(struct link *link, const struct lane_grant *
     return STATUS_OK;
 }
 
+static void count_doubt(struct bytes frame)
+{
+    struct wire_op op;
+    struct bytes ops = bytes_of(frame.data + FRAME_HEADER_SIZE, frame.size - FRAME_HEADER_SIZE);
+
+    sim.tallies.doubts += op_decode(ops, &op) > 0 && op.code == OP_DOUBT;
+}
+
 static void client_send_frame(struct link *link, uint32_t worker, struct bytes frame)
 {
     SIM_CHECK(frame.data[FRAME_AT_WORKER] == worker && frame.size <= sim.frame_size);
-    network_send(wire_of(link), PACKET_WRITE, frame);
+    count_doubt(frame);
+    send_up(link, link->ops->lossy ? PACKET_WRITE : PACKET_FRAME_UP, frame);
 }
 
 static void client_send_nudge(struct link *link, const struct frame_header *nudge)
 {
+    static const enum packet_kind kinds[] = {[WIRE_SHARED] = PACKET_WAKE_UP,
+                                             [WIRE_LOSSY] = PACKET_NUDGE,
+                                             [WIRE_STREAM] = PACKET_FRAME_UP};
     uint8_t frame[FRAME_HEADER_SIZE];
 
     frame_write_header(frame, nudge);
-    network_send(wire_of(link), link->ops->lossy ? PACKET_NUDGE : PACKET_WAKE_UP,
-                 bytes_of(frame, sizeof frame));
+    send_up(link, kinds[wire_of(link)->kind], bytes_of(frame, sizeof frame));
 }
 
 static enum status client_flush(struct link *link, struct error *err)
@@ -287,8 +346,10 @@ static enum status client_receive(struct link *link, bool thorough, struct error
 {
     struct wire *wire = wire_of(link);
 
+    enum packet_kind kind = link->ops->lossy ? PACKET_REPLY : PACKET_FRAME_DOWN;
+
     (void)err;
-    for (struct packet *packet; (packet = take_from_inbox(wire, PACKET_REPLY)); free(packet)) {
+    for (struct packet *packet; (packet = take_from_inbox(wire, kind)); free(packet)) {
         uint8_t worker = packet->data[FRAME_AT_WORKER];
         ring_deliver(&wire->replies[worker], *wire->done[worker],
                      bytes_of(packet->data, packet->size));
@@ -342,6 +403,7 @@ static void client_close(struct link *link, bool forked)
     wire->news = NULL;
     wire->revoked = true;
     network_send(wire, PACKET_HANG_UP, bytes_of(NULL, 0));
+    free_unused_rings(wire);
 }
 
 #define CLIENT_OPS                                                                                 \
@@ -353,6 +415,8 @@ static void client_close(struct link *link, bool forked)
 static const struct link_ops lossy_client = {CLIENT_OPS, .transport = TRANSPORT_RDMA, .lossy = true,
                                              .send_frame = client_send_frame,
                                              .probe = client_probe};
+static const struct link_ops stream_client = {
+    CLIENT_OPS, .transport = TRANSPORT_TCP, .send_frame = client_send_frame, .probe = client_probe};
 static const struct link_ops shared_client = {CLIENT_OPS, .transport = TRANSPORT_SHM};
 
 /* ---- Both ---- */
@@ -361,8 +425,7 @@ void wire_take_packet(struct packet *packet)
 {
     struct wire *wire = packet->wire;
     enum packet_kind kind = packet->kind;
-    bool down = kind == PACKET_CONTROL_DOWN || kind == PACKET_HANG_DOWN ||
-                kind == PACKET_WAKE_DOWN || kind == PACKET_REPLY;
+    bool down = packet_goes_down(kind);
 
     if (!down && wire->serving)
         arrive_at_server(wire, packet);
@@ -370,7 +433,7 @@ void wire_take_packet(struct packet *packet)
         *wire->news = true;
         wire->hung_up |= kind == PACKET_HANG_DOWN;
     }
-    if (!wire->news || (kind != PACKET_CONTROL_DOWN && kind != PACKET_REPLY)) {
+    if (!wire->news || !down || kind == PACKET_HANG_DOWN || kind == PACKET_WAKE_DOWN) {
         free(packet);
         return;
     }
@@ -381,45 +444,71 @@ void wire_take_packet(struct packet *packet)
     *last = packet;
 }
 
-uint64_t *wire_ordered_ns(struct wire *wire, bool up)
+struct route *wire_route(struct wire *wire, bool up)
 {
-    return &wire->ordered_ns[up];
+    return &wire->routes[up];
 }
 
-enum status wire_dial(struct sim_node *node, bool lossy, bool *news, struct link **link,
-                      struct error *err)
+enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller *caller,
+                      struct link **link, struct error *err)
 {
+    static const struct session_link *const servers[] = {&shared_server, &lossy_server,
+                                                         &stream_server};
+    static const struct link_ops *const clients[] = {&shared_client, &lossy_client, &stream_client};
+    struct sim_node *running = sim.running;
+
     if (!node->server)
         return FAIL(err, STATUS_UNAVAILABLE, "nothing listens");
 
     struct wire *wire = sim_alloc(sizeof *wire);
-    struct session_config config = {.link = lossy ? &lossy_server : &shared_server,
+    struct session_config config = {.link = servers[kind],
                                     .owner = &node->server->control,
                                     .frame_size = sim.frame_size,
                                     .peer = "a client"};
     wire->next = wires;
     wires = wire;
     wire->node = sim.running = node;
-    wire->lossy = lossy;
+    wire->kind = kind;
+    wire->routes[0] = (struct route){
+        .from = node_index(node), .to = caller->party, .blockable = kind != WIRE_SHARED};
+    wire->routes[1] = (struct route){
+        .from = caller->party, .to = node_index(node), .blockable = kind != WIRE_SHARED};
     list_init(&wire->moves);
-    if (session_start(&wire->session, node->server, &config, err) != STATUS_OK)
-        return err->status;
+    enum status status = session_start(&wire->session, node->server, &config, err);
+    sim.running = running;
+    if (status != STATUS_OK)
+        return status;
     wire->serving = true;
-    wire->news = news;
-    wire->link = (struct link){.ops = lossy ? &lossy_client : &shared_client,
-                               .fd = -1,
-                               .reply_bytes = WIRE_MIN_REPLY_RING << sim_below(3)};
+    wire->news = &caller->news;
+    wire->link = (struct link){
+        .ops = clients[kind], .fd = -1, .reply_bytes = WIRE_MIN_REPLY_RING << sim_below(3)};
     *link = &wire->link;
     return STATUS_OK;
+}
+
+void wires_hold_one(uint64_t until_ns)
+{
+    struct wire *chosen = NULL;
+    uint64_t seen = 0;
+
+    for (struct wire *wire = wires; wire; wire = wire->next)
+        if (wire->serving && wire->news && wire->kind != WIRE_SHARED && sim_below(++seen) == 0)
+            chosen = wire;
+    if (chosen) {
+        sim_trace("a wire from %u to %u is held for %lu ms", chosen->routes[1].from,
+                  chosen->routes[1].to, (until_ns - sim.now_ns) / NS_PER_MS);
+        chosen->routes[1].held_until_ns = MAX(chosen->routes[1].held_until_ns, until_ns);
+    }
 }
 
 void wires_cut(const struct sim_node *node)
 {
     for (struct wire *wire = wires; wire; wire = wire->next) {
+        wire->muted |= wire->routes[1].from == node_index(node);
         if (wire->node != node)
             continue;
         /* A host on a fabric can vanish without a word. */
-        if (wire->serving && (!wire->lossy || sim_below(2)))
+        if (wire->serving && (wire->kind == WIRE_SHARED || sim_below(2)))
             send_down(wire, PACKET_HANG_DOWN, bytes_of(NULL, 0));
         wire->cut = true;
     }

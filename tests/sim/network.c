@@ -38,16 +38,47 @@ static void launch_unreliably(struct wire *wire, enum packet_kind kind, struct b
     }
 }
 
+void network_block(uint32_t from, uint32_t to, uint64_t until_ns)
+{
+    sim_trace("nothing gets from %u to %u for %lu ms", from, to,
+              (until_ns - sim.now_ns) / NS_PER_MS);
+    sim.blocked_until_ns[from][to] = MAX(sim.blocked_until_ns[from][to], until_ns);
+}
+
+static bool is_blocked(const struct route *route)
+{
+    return route->blockable && sim.blocked_until_ns[route->from][route->to] > sim.now_ns;
+}
+
+/* What is sent again until it arrives gets through some time after a partition has ended. */
+static uint64_t departure_ns(const struct route *route)
+{
+    uint64_t open_ns = sim.blocked_until_ns[route->from][route->to];
+
+    if (!is_blocked(route))
+        return MAX(sim.now_ns, route->held_until_ns);
+    open_ns += sim_below(NS_PER_US << sim_below(18));
+    return MAX(open_ns, route->held_until_ns);
+}
+
 void network_send(struct wire *wire, enum packet_kind kind, struct bytes data)
 {
+    struct route *route = wire_route(wire, !packet_goes_down(kind));
+
+    sim.tallies.held_frames += route->held_until_ns > sim.now_ns;
     if (kind == PACKET_MOVE) {
-        launch(wire, kind, data, 0, sim.now_ns + latency_ns());
+        uint64_t there_ns = departure_ns(route);
+        uint64_t back_ns = departure_ns(wire_route(wire, false));
+        launch(wire, kind, data, 0, MAX(there_ns, back_ns) + latency_ns());
     } else if (kind < PACKET_WRITE) {
-        uint64_t *last_ns = wire_ordered_ns(
-            wire, kind == PACKET_CONTROL_UP || kind == PACKET_HANG_UP || kind == PACKET_WAKE_UP);
-        uint64_t due_ns = sim.now_ns + latency_ns();
-        *last_ns = MAX(*last_ns, due_ns);
-        launch(wire, kind, data, 0, *last_ns);
+        uint64_t due_ns = departure_ns(route);
+        due_ns += latency_ns();
+        route->ordered_ns = MAX(route->ordered_ns, due_ns);
+        launch(wire, kind, data, 0, route->ordered_ns);
+    } else if (is_blocked(route)) {
+        sim.tallies.dropped++;
+    } else if (route->held_until_ns > sim.now_ns) {
+        launch(wire, kind, data, UINT64_MAX, route->held_until_ns);
     } else if (kind == PACKET_WRITE && sim_chance(sim.faults.tear)) {
         uint64_t some = sim_below(UINT64_MAX);
         sim.tallies.torn++;

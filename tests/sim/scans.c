@@ -28,9 +28,12 @@ static void begin_for_prefix(struct event **events, struct bytes prefix, uint32_
 /* A scan that was cut short says nothing of the keys that it did not list. */
 static void end_scan(kvd_status status)
 {
+    /* Nor does that of a managed cache, whose primary may lack a key that a backup has. */
+    kvd_status unlisted = sim.managed && sim.evict ? KVD_UNAVAILABLE : status;
+
     for (uint32_t key = 0; key < sim.key_count; key++)
         if (scan.events[key])
-            events_end(scan.events[key], scan.listed[key] ? KVD_OK : status);
+            events_end(scan.events[key], scan.listed[key] ? KVD_OK : unlisted);
     sim.tallies.scans += status == KVD_NOT_FOUND;
     kvd_scan_close(scan.cursor);
     memset(&scan, 0, sizeof scan);

@@ -1,20 +1,24 @@
 /*
- * A deterministic simulator: the real library and up to three real nodes in one thread, on a
+ * A deterministic simulator: the real library and up to five real nodes in one thread, on a
  * virtual network. Each node has a clock and a disk of its own. One seed decides everything.
  */
 #pragma once
 
 #include "client/lib/api/connect.h"
+#include "daemon/cluster/agent.h"
 #include "daemon/persist/storage.h"
 #include "daemon/serve/server.h"
 #include "tests/support/history.h"
 #include "tests/support/virtual_disk.h"
 
-enum { SIM_NODES = 3, SIM_WORKERS = 3, SIM_CLIENTS = 3, SIM_KEYS = 24, SIM_COUNTERS = 3 };
+enum { SIM_NODES = 5, SIM_WORKERS = 3, SIM_CLIENTS = 3, SIM_KEYS = 24, SIM_COUNTERS = 3 };
 enum { SIM_TIMEOUT_MS = 400, CLOCK_MOST_STEPS = 128 };
 
 /* The lines of the history, after one for each client. */
 enum { LINE_SCANS = SIM_CLIENTS, LINE_CLEARS, LINE_NODES };
+
+/* The ends of the network's paths, after one for each node. */
+enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PARTIES };
 
 /* What happened over all seeds, to show that each fault really strikes. */
 /* clang-format off */
@@ -24,11 +28,18 @@ enum { LINE_SCANS = SIM_CLIENTS, LINE_CLEARS, LINE_NODES };
     X(crashes) X(power_losses) X(clean_restarts) X(stalls) X(killed_clients) X(evictions) \
     X(cleaned_bytes) X(compactions) X(lossy_crashes) X(clock_steps) X(scans) X(clears) \
     X(waits_in_line)
+#define SIM_MANAGED_TALLIES(X) \
+    X(wiped_disks) X(hung_disks) X(paused_workers) X(suspends) X(stale_clocks) X(partitions) \
+    X(held_frames) X(etcd_outages) X(etcd_lost_answers) X(etcd_late_swaps) X(etcd_restores) \
+    X(etcd_write_backs) X(maps) X(failovers) X(hand_overs) X(restarted_leaders) \
+    X(lossy_leaders) X(learners) X(dropped_copies) X(doubts) X(dead_slots) X(drills) \
+    X(compared_copies)
 /* clang-format on */
 
 struct tallies {
 #define AS_FIELD(name) uint64_t name;
     SIM_TALLIES(AS_FIELD)
+    SIM_MANAGED_TALLIES(AS_FIELD)
 #undef AS_FIELD
 };
 
@@ -40,17 +51,44 @@ struct faults {
     uint32_t tear;
     uint32_t move;
     uint32_t allocation;
+    uint32_t etcd; /* a call is slow, or its answer is lost */
 };
 
 struct node_clock {
     uint64_t boot_ns;
     uint64_t rate_ppm;
+    uint64_t slept_ns; /* in suspends, the last of which may not be over */
+    uint64_t wakes_ns;
     bool went_back;
     uint32_t step_count;
     struct {
         uint64_t at_ns;
         uint64_t offset_ms;
     } steps[CLOCK_MOST_STEPS];
+};
+
+/* One who dials: a client, or a thread of a node. */
+struct caller {
+    struct environment environment;
+    uint32_t party;
+    bool news; /* set when a descriptor of its links would turn readable */
+};
+
+enum wire_kind { WIRE_SHARED, WIRE_LOSSY, WIRE_STREAM };
+
+/* What runs a managed node's agent. */
+struct sim_host {
+    struct agent_host host;
+    struct agent *agent; /* NULL while the node is down */
+    struct loop loop;
+    struct caller callers[SIM_WORKERS + 1]; /* the last is the agent's */
+    char address[32];
+    char zone[4];
+    uint64_t step_ns;
+    struct bytes note; /* on its way to the disk */
+    uint64_t note_ns;
+    bool told_of_hang;
+    uint64_t failed_allocations; /* the tally at the start */
 };
 
 /* Its times are true ones, except in calls to its server. */
@@ -66,6 +104,16 @@ struct sim_node {
     uint64_t turn_ns[SIM_WORKERS];
     uint64_t write_ns[SIM_WORKERS];
     uint64_t paused_until_ns;
+    uint64_t workers_paused_until_ns;
+    uint64_t disk_hung_since_ns;
+    uint64_t disk_hung_until_ns;
+
+    /* What a worker's clocks showed just before it was paused; or 0. */
+    uint64_t stale_ns[SIM_WORKERS];
+    uint64_t stale_unix_ms;
+
+    struct sim_host host;
+    enum copy_state worst_standing; /* the least that any of its stops has left its copies worth */
 
     uint64_t started_ns;
     uint64_t calm_since_ns;
@@ -76,6 +124,7 @@ struct sim {
     uint64_t seed;
     uint64_t random;
     uint64_t now_ns;
+    bool traces;
     struct faults faults;
     struct tallies tallies;
 
@@ -86,6 +135,17 @@ struct sim {
     uint32_t frame_size;
     uint32_t key_count;
     struct members members;
+    uint64_t blocked_until_ns[PARTIES][PARTIES]; /* by sender and receiver */
+
+    bool managed;
+    uint32_t replicas;
+    uint32_t min_copies;
+    uint32_t slot_count;
+    uint64_t lease_ns;
+    uint64_t replace_after_ns;
+    uint32_t lossy_peers; /* in 1024ths: the links between nodes that are like RDMA's */
+    struct secret secret;
+
     struct sim_node nodes[SIM_NODES];
     struct sim_node *running; /* the node whose clock the daemon's code reads */
 };
@@ -102,13 +162,37 @@ static inline bool sim_chance(uint32_t in_1024)
     return in_1024 > 0 && sim_below(1024) < in_1024;
 }
 
+/* Each seed leaves some faults out, so that the others get to matter. */
+static inline uint32_t sim_rate_up_to(uint32_t most)
+{
+    return sim_below(2) ? 1 + (uint32_t)sim_below(most) : 0;
+}
+
+static inline uint32_t node_index(const struct sim_node *node)
+{
+    return (uint32_t)(node - sim.nodes);
+}
+
 bool sim_fill(void *out, size_t size);
 
 /* Prints the message and the command that replays the seed, and exits. */
 _Noreturn void sim_fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* With KVD_TEST_LOG, prints a line with the simulated time. */
+void sim_trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
 #define SIM_CHECK(condition)                                                                       \
     ((condition) ? (void)0 : sim_fail("%s:%d: %s", __FILE__, __LINE__, #condition))
+
+/* fixed.c and managed.c: a seed's world and its story, up to the last checks of a running cluster.
+ */
+void fixed_play(void);
+void managed_play(void);
+
+/* world.c: what the two share. */
+void world_choose(uint32_t nodes);
+void world_cause_trouble(struct sim_node *node);
+void world_check_loss_is_mended(bool crowded);
 
 /* allocations.c. The simulator's own memory never fails, and counts towards leaks like any. */
 void *sim_alloc(size_t size);
@@ -122,6 +206,8 @@ struct wall_range {
 
 void clock_begin(struct node_clock *clock);
 uint64_t clock_local_ns(const struct node_clock *clock);
+uint64_t clock_lease_ns(const struct node_clock *clock); /* runs through a suspend */
+void clock_suspend(struct node_clock *clock, uint64_t until_ns);
 uint64_t clock_true_ns(const struct node_clock *clock, uint64_t local_ns); /* when it shows that */
 uint64_t clock_wall_ms(const struct node_clock *clock);
 void clock_step(struct node_clock *clock, int64_t by_ms);
@@ -134,6 +220,10 @@ void node_end(struct sim_node *node);
 void node_start(struct sim_node *node);
 void node_stop(struct sim_node *node, bool cleanly);
 void node_pause(struct sim_node *node, uint64_t until_ns);
+void node_pause_workers(struct sim_node *node, uint64_t until_ns);
+void node_hang_disk(struct sim_node *node, uint64_t until_ns);
+void node_wipe_disk(struct sim_node *node); /* while it is down */
+bool node_disk_is_troubled(const struct sim_node *node);
 void node_trouble_disk(struct sim_node *node);
 void node_mend_disk(struct sim_node *node);
 void node_settle(struct sim_node *node); /* leaves it running on a sound disk */
@@ -157,6 +247,8 @@ enum packet_kind {
     PACKET_HANG_DOWN,
     PACKET_WAKE_UP,
     PACKET_WAKE_DOWN,
+    PACKET_FRAME_UP,
+    PACKET_FRAME_DOWN,
     PACKET_MOVE,
     /* These may be lost, repeated and reordered. */
     PACKET_WRITE,
@@ -174,30 +266,49 @@ struct packet {
     uint8_t data[];
 };
 
+/* One direction of a wire. */
+struct route {
+    uint32_t from;
+    uint32_t to;
+    bool blockable;
+    uint64_t ordered_ns; /* when the last packet that keeps its order arrives */
+    uint64_t held_until_ns;
+};
+
+static inline bool packet_goes_down(enum packet_kind kind)
+{
+    return kind == PACKET_CONTROL_DOWN || kind == PACKET_HANG_DOWN || kind == PACKET_WAKE_DOWN ||
+           kind == PACKET_FRAME_DOWN || kind == PACKET_REPLY;
+}
+
+void network_block(uint32_t from, uint32_t to, uint64_t until_ns);
 void network_send(struct wire *wire, enum packet_kind kind, struct bytes data);
 uint64_t network_next_ns(void);
 void network_deliver_next(void);
 void network_clear(void);
 
-/* link.c: both ends of a session, as on RDMA or as on shared memory. */
-enum status wire_dial(struct sim_node *node, bool lossy, bool *news, struct link **link,
-                      struct error *err);
+/* link.c: both ends of a session, as on RDMA, TCP or shared memory. */
+enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller *caller,
+                      struct link **link, struct error *err);
 void wire_take_packet(struct packet *packet); /* frees it, now or later */
-uint64_t *wire_ordered_ns(struct wire *wire, bool up);
+struct route *wire_route(struct wire *wire, bool up);
+void wires_hold_one(uint64_t until_ns);      /* its client's frames arrive only then */
 void wires_cut(const struct sim_node *node); /* it is dying: nothing more leaves it */
 void wires_free(void);
 
 /* keys.c */
 void keys_begin(uint32_t count);
 struct bytes key_bytes(uint32_t key);
-int key_find(struct bytes bytes); /* or -1 */
-struct sim_node *key_node(uint32_t key);
+int key_find(struct bytes bytes);        /* or -1 */
+struct sim_node *key_node(uint32_t key); /* in a fixed cluster */
+uint32_t key_slot(struct bytes key);     /* in a managed one */
 
 /* events.c */
 struct event *events_begin(uint32_t line, uint32_t key, enum action action);
 void events_end(struct event *event, kvd_status status);
 const struct event *events_find(uint64_t id);
 void events_befall_keys(const struct sim_node *node, enum action action);
+void events_befall_slot(uint32_t slot, enum action action);
 
 /* The node's writes that began and ended between these times can no longer be lost. */
 void events_are_safe(const struct sim_node *node, uint64_t from_ns, uint64_t to_ns);
@@ -215,7 +326,12 @@ void clients_begin(void);
 void clients_act(void);
 void clients_kill_one(void);
 void clients_add_ballast(void);
+void clients_remove_ballast(void);
 void clients_drain(void);
+
+/* One client writes or reads each key that is not in a dead slot. Only the reads are waited for. */
+void clients_write_all(uint32_t client);
+void clients_start_reading_all(uint32_t client);
 
 /* Starts more large puts than a node has room for. The second also sees that a cache takes all. */
 void clients_crowd(void);
@@ -223,3 +339,43 @@ void clients_check_crowd_is_served(void);
 
 void clients_check_all_works(void);
 void clients_end(void);
+
+/* host.c: a managed node's agent, and its calls to the disk. */
+void host_begin(struct sim_node *node);
+enum status host_load_note(struct sim_node *node, struct bytes *note, struct error *err);
+enum status host_start(struct sim_node *node, struct bytes note, struct error *err);
+struct bytes host_stop(struct sim_node *node); /* returns agent_last_note() */
+void host_run_agent(struct sim_node *node, uint32_t unused);
+void host_store_note(struct sim_node *node, uint32_t unused);
+const struct slot_map *host_map(const struct sim_node *node); /* NULL until it has joined */
+
+/* etcd.c */
+void etcd_call(struct sim_node *node, const struct etcd_call *call);
+void etcd_give_answer(struct sim_node *node); /* to its agent, if one has come */
+void etcd_forget(const struct sim_node *node);
+uint64_t etcd_next_ns(void);
+void etcd_run_next(void);
+void etcd_go_down(uint64_t until_ns);
+void etcd_restore(struct bytes value);
+struct bytes etcd_value(void);
+bool etcd_is_quiet(void); /* it is up, and no swap is under way */
+void etcd_end(void);
+
+/* maps.c: judges each map that etcd takes, and remembers them all. */
+void maps_take(struct bytes value);
+const struct slot_map *maps_newest(void); /* or NULL */
+struct bytes maps_recent_value(void);     /* a random one, or none */
+bool maps_etcd_is_current(void);
+struct sim_node *maps_node(uint32_t member);
+bool maps_slot_is_dead(uint32_t slot); /* a store has lost the disks of all its copies */
+bool maps_have_dead_slots(void);
+void maps_print(void);
+void maps_end(void);
+
+/* healing.c: each of the waits fails if it takes too long. */
+void healing_await_primaries(void);
+void healing_await_targets(void);
+void healing_compare_copies(void);
+
+/* drills.c: one node of a healthy cluster fails, and the others must soon do without it. */
+void drills_run_one(void);

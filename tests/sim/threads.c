@@ -12,8 +12,10 @@ struct thread {
 
 void threads_start(struct sim_node *node)
 {
-    for (int i = 0; i < SIM_WORKERS; i++)
+    for (int i = 0; i < SIM_WORKERS; i++) {
         node->turn_ns[i] = node->write_ns[i] = sim.now_ns;
+        node->stale_ns[i] = 0;
+    }
 }
 
 void threads_wake_writer(struct sim_node *node, uint32_t worker)
@@ -35,9 +37,14 @@ static void run_worker(struct sim_node *node, uint32_t index)
 {
     struct worker *worker = node->server->workers[index];
     uint64_t *next_ns = &node->turn_ns[index];
+    bool stale = node->stale_ns[index] != 0;
+    uint64_t now_ns = stale ? node->stale_ns[index] : clock_local_ns(&node->clock);
+    uint64_t unix_ms = stale ? node->stale_unix_ms : clock_wall_ms(&node->clock);
 
+    node->stale_ns[index] = 0;
+    sim.tallies.stale_clocks += stale;
     worker->loop.woken = false;
-    if (worker_turn(worker, clock_local_ns(&node->clock), clock_wall_ms(&node->clock)))
+    if (worker_turn(worker, now_ns, unix_ms) || stale)
         *next_ns = sim.now_ns + 1 + sim_below(10 * NS_PER_US);
     else if (worker_is_polling(worker))
         *next_ns = sim.now_ns + 1 + sim_below(500 * NS_PER_US);
@@ -65,11 +72,34 @@ static void run_writer(struct sim_node *node, uint32_t index)
     }
 }
 
-static void consider(struct thread *soonest, struct thread thread)
+static void consider(struct thread *soonest, struct thread thread, uint64_t held_until_ns)
 {
-    thread.due_ns = MAX(thread.due_ns, thread.node->paused_until_ns);
+    thread.due_ns = MAX(thread.due_ns, MAX(held_until_ns, thread.node->paused_until_ns));
     if (thread.due_ns < soonest->due_ns)
         *soonest = thread;
+}
+
+static bool take_news(struct caller *caller)
+{
+    bool news = caller->news;
+
+    caller->news = false;
+    return news;
+}
+
+static void consider_host(struct thread *soonest, struct sim_node *node)
+{
+    struct sim_host *host = &node->host;
+
+    if (take_news(&host->callers[SIM_WORKERS]) || host->loop.inbox || host->loop.woken) {
+        uint64_t soon_ns = sim.now_ns + sim_below(30 * NS_PER_US);
+
+        host->loop.woken = false;
+        host->step_ns = MIN(host->step_ns, soon_ns);
+    }
+    consider(soonest, (struct thread){node, host_run_agent, 0, host->step_ns}, 0);
+    consider(soonest, (struct thread){node, host_store_note, 0, host->note_ns},
+             node->disk_hung_until_ns);
 }
 
 static void consider_node(struct thread *soonest, struct sim_node *node)
@@ -80,12 +110,16 @@ static void consider_node(struct thread *soonest, struct sim_node *node)
     for (uint32_t i = 0; i < node->server->config.workers; i++) {
         const struct loop *loop = &node->server->workers[i]->loop;
 
-        if (loop->inbox || loop->woken)
+        if (take_news(&node->host.callers[i]) || loop->inbox || loop->woken)
             threads_poke_worker(node, i, true);
-        consider(soonest, (struct thread){node, run_worker, i, node->turn_ns[i]});
+        consider(soonest, (struct thread){node, run_worker, i, node->turn_ns[i]},
+                 node->workers_paused_until_ns);
         if (node->storage)
-            consider(soonest, (struct thread){node, run_writer, i, node->write_ns[i]});
+            consider(soonest, (struct thread){node, run_writer, i, node->write_ns[i]},
+                     node->disk_hung_until_ns);
     }
+    if (sim.managed)
+        consider_host(soonest, node);
 }
 
 void sim_run(uint64_t until_ns, const bool *interrupt)
@@ -99,11 +133,14 @@ void sim_run(uint64_t until_ns, const bool *interrupt)
             if (node->server)
                 consider_node(&soonest, node);
         uint64_t packet_ns = network_next_ns();
-        uint64_t next_ns = MIN(until_ns, MIN(soonest.due_ns, packet_ns));
+        uint64_t etcd_ns = etcd_next_ns();
+        uint64_t next_ns = MIN(MIN(until_ns, etcd_ns), MIN(soonest.due_ns, packet_ns));
         sim.now_ns = MAX(sim.now_ns, next_ns);
         if (next_ns == until_ns)
             return;
-        if (packet_ns <= soonest.due_ns) {
+        if (etcd_ns == next_ns) {
+            etcd_run_next();
+        } else if (packet_ns <= soonest.due_ns) {
             network_deliver_next();
         } else {
             sim.running = soonest.node;

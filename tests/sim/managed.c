@@ -1,0 +1,226 @@
+/* The story of a managed cluster of three to five nodes. */
+#include "tests/sim/sim.h"
+
+enum { STEPS = 120, RESTORE_LEASES = 30 };
+
+static void choose_cluster(void)
+{
+    static const uint32_t sizes[] = {3, 3, 3, 3, 4, 4, 5};
+    static const uint32_t replicas[] = {1, 2, 2, 2, 3, 3, 3};
+    static const uint64_t leases_ms[] = {100, 100, 150, 250, 400, 1000};
+    struct error err;
+
+    sim.replicas = replicas[sim_below(COUNT_OF(replicas))];
+    sim.min_copies = sim_below(2) ? 0 : 1 + (uint32_t)sim_below(sim.replicas);
+    sim.slot_count = 8U << sim_below(4);
+    sim.lease_ns = leases_ms[sim_below(COUNT_OF(leases_ms))] * NS_PER_MS;
+    sim.replace_after_ns = sim.lease_ns << sim_below(6);
+    sim.lossy_peers = (uint32_t)sim_below(3) * (uint32_t)sim_below(2) * 512;
+    secret_from_bytes(&sim.secret, bytes_of("the simulated secret", 20), &err);
+    world_choose(sizes[sim_below(COUNT_OF(sizes))]);
+    sim.faults.etcd = sim_rate_up_to(300);
+    if (sim_below(2))
+        sim.faults.allocation = 0;
+}
+
+static struct sim_node *any_node(void)
+{
+    return &sim.nodes[sim_below(sim.members.count)];
+}
+
+/* Most faults last about as long as it takes to notice them. */
+static uint64_t some_time_hence(void)
+{
+    return sim.now_ns + sim_below(sim.lease_ns << sim_below(4));
+}
+
+static void partition(void)
+{
+    uint64_t until_ns = some_time_hence();
+    uint32_t one = node_index(any_node());
+    uint64_t side = 1U << one | (sim_below(3) ? 0 : sim_below(1U << PARTIES));
+    uint64_t others = sim_below(2) ? UINT64_MAX : sim_below(1U << PARTIES);
+    uint64_t ways = sim_below(2) ? 3 : 1 + sim_below(2);
+
+    sim.tallies.partitions++;
+    for (uint32_t from = 0; from < PARTIES; from++) {
+        for (uint32_t to = 0; to < PARTIES; to++) {
+            if (!(side >> from & 1) || !((others & ~side) >> to & 1))
+                continue;
+            if (ways & 1)
+                network_block(from, to, until_ns);
+            if (ways & 2)
+                network_block(to, from, until_ns);
+        }
+    }
+}
+
+/* When the last fault that cannot be called off will be over. */
+static uint64_t end_of_faults_ns(void)
+{
+    uint64_t end_ns = sim.now_ns;
+
+    for (uint32_t from = 0; from < PARTIES; from++)
+        for (uint32_t to = 0; to < PARTIES; to++)
+            end_ns = MAX(end_ns, sim.blocked_until_ns[from][to]);
+    EACH_NODE (node)
+        end_ns = MAX(end_ns, node->clock.wakes_ns);
+    return end_ns;
+}
+
+static bool has_newest_map(const struct sim_node *node)
+{
+    return host_map(node) && host_map(node)->epoch == maps_newest()->epoch;
+}
+
+/*
+ * A restore is safe only if a node with the newest map can soon reach etcd or the other nodes, so
+ * no new fault strikes until etcd has that map again. A node that is down or has not joined may
+ * start meanwhile, unless it would find no sign of the cluster and so found another.
+ */
+static void restore_etcd(void)
+{
+    struct sim_node *witness = any_node();
+    struct sim_node *victim = any_node();
+    struct bytes value = maps_recent_value();
+    struct faults faults = sim.faults;
+
+    if (end_of_faults_ns() > sim.now_ns || !etcd_is_quiet() || !has_newest_map(witness) ||
+        node_disk_is_troubled(witness))
+        return;
+    EACH_NODE (node)
+        if (value.size == 0 && (!host_map(node) || node_disk_is_troubled(node)))
+            return;
+    sim.faults = (struct faults){0};
+    witness->paused_until_ns = witness->workers_paused_until_ns = witness->disk_hung_until_ns = 0;
+    etcd_restore(value);
+    if (victim != witness && victim->server && (value.size > 0 || victim->disk) && sim_below(2))
+        node_stop(victim, sim_below(2));
+    EACH_NODE (node)
+        if (!node->server && sim_below(2))
+            node_start(node);
+    for (uint64_t until_ns = sim.now_ns + RESTORE_LEASES * sim.lease_ns + 5 * NS_PER_S;
+         !maps_etcd_is_current();) {
+        if (sim.now_ns > until_ns)
+            sim_fail("nobody writes the newest map back");
+        clients_act();
+        sim_run(sim.now_ns + sim.lease_ns / 4, NULL);
+    }
+    sim.faults = faults;
+}
+
+static void stop_all(void)
+{
+    bool cleanly = sim_below(4) == 0;
+
+    EACH_NODE (node)
+        if (node->server)
+            node_stop(node, cleanly);
+}
+
+static void cause_trouble(void)
+{
+    struct sim_node *node = any_node();
+    uint64_t until_ns = some_time_hence();
+
+    switch (sim_below(24)) {
+    case 0 ... 4:
+        partition();
+        break;
+    case 5:
+        node_pause_workers(node, until_ns);
+        break;
+    case 6:
+        sim.tallies.suspends++;
+        clock_suspend(&node->clock, until_ns);
+        node_pause(node, until_ns);
+        break;
+    case 7:
+        node_hang_disk(node, until_ns);
+        break;
+    case 8:
+        if (node->server)
+            node_stop(node, false);
+        node_wipe_disk(node);
+        break;
+    case 9 ... 11:
+        wires_hold_one(sim.now_ns + sim_below(3 * SIM_TIMEOUT_MS * NS_PER_MS));
+        break;
+    case 12:
+        etcd_go_down(until_ns);
+        break;
+    case 13:
+        restore_etcd();
+        break;
+    case 14:
+        if (sim_below(2))
+            stop_all();
+        break;
+    default:
+        world_cause_trouble(node);
+    }
+}
+
+static void play_faults(void)
+{
+    uint64_t ballast_step = sim_below(sim.evict ? 6 : 24) ? STEPS : sim_below(STEPS / 2);
+    uint64_t crowd_step = sim.evict && sim_below(12) == 0 ? sim_below(STEPS) : STEPS;
+    uint32_t trouble = sim_rate_up_to(100) + 30;
+    uint64_t absence = 2 << sim_below(5);
+
+    for (uint64_t step = 0; step < STEPS; step++) {
+        const struct slot_map *map = maps_newest();
+
+        EACH_NODE (node)
+            if (!node->server && sim_below(absence) == 0)
+                node_start(node);
+        if (step == ballast_step)
+            clients_add_ballast();
+        if (step == crowd_step)
+            clients_crowd();
+        clients_act();
+        sim_run(sim.now_ns + (sim_below(6) ? NS_PER_US << sim_below(sim_below(2) ? 7 : 12)
+                                           : sim_below(sim.lease_ns / 2)),
+                NULL);
+        /* Faults matter most while the cluster is changing. */
+        if (sim_chance(map == maps_newest() ? trouble : 2 * trouble))
+            cause_trouble();
+    }
+}
+
+static void calm_down(void)
+{
+    sim.faults = (struct faults){0};
+    EACH_NODE (node)
+        node_settle(node);
+    sim_run(end_of_faults_ns(), NULL);
+    clients_drain();
+    healing_await_primaries();
+    clients_remove_ballast();
+    healing_await_targets();
+}
+
+void managed_play(void)
+{
+    choose_cluster();
+    sim_trace("%u nodes, %u replicas, min_copies %u, %u slots, lease %lu ms, evict %d, disks %d, "
+              "mode %d",
+              sim.members.count, sim.replicas, sim.min_copies, sim.slot_count,
+              sim.lease_ns / NS_PER_MS, sim.evict, sim.persistent, sim.mode);
+
+    /* In the other seeds, faults strike while the cluster forms. */
+    if (sim_below(8)) {
+        struct faults faults = sim.faults;
+
+        calm_down();
+        if (sim_below(4) == 0)
+            drills_run_one();
+        sim.faults = faults;
+    }
+    play_faults();
+    calm_down();
+    clients_check_all_works();
+    world_check_loss_is_mended(false);
+    healing_await_targets();
+    healing_compare_copies();
+}
