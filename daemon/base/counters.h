@@ -61,6 +61,7 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(journal_lag_ms,     PEAK,  "The age of the oldest change that is not on disk yet.") \
     X(compactions,        TOTAL, "Compactions completed.") \
     X(storage_bytes,      GAUGE, "The size of the files in storage.dir.") \
+    X(storage_available,  GAUGE, "Bytes that the disk had free beside the reserve, at the last write.") \
     X(storage_full,       PEAK,  "1 while the disk is full.") \
     X(storage_hung,       PEAK,  "1 while the disk has not answered for 5 seconds.") \
     X(cluster_epoch,      PEAK,  "The epoch of a managed cluster's map, as this node has it.") \

@@ -7,6 +7,7 @@
 struct partition_hot {
     struct store *store;
     struct counters *counters;
+    struct lead *lead;
     bool owns_every_key;
     bool has_readers;
     bool replies_wait;
@@ -15,6 +16,10 @@ struct partition_hot {
 enum key_use { KEY_FOUND, KEY_MISSED, KEY_TO_CHANGE };
 
 bool partition_owns(const struct partition *partition, struct bytes key);
+enum status partition_peek_led(struct partition *partition, const struct lookup *lookup,
+                               struct item *item);
+enum status partition_put_led(struct partition *partition, const struct lookup *lookup,
+                              struct store_rules rules, struct item *item);
 enum status partition_admit(struct partition *partition, size_t key_size, size_t value_size);
 void partition_add_value(struct partition *partition, const struct lookup *lookup,
                          const struct item *item);
@@ -29,15 +34,27 @@ STORE_INLINE const struct store *partition_store(const struct partition *partiti
     return partition_hot(partition)->store;
 }
 
-/* The rules that every operation on a key must pass. */
+STORE_INLINE struct lead *partition_lead(const struct partition *partition)
+{
+    return partition_hot(partition)->lead;
+}
+
+STORE_INLINE enum status partition_check_key(struct bytes key)
+{
+    if (UNLIKELY(key.size - 1 >= WIRE_MAX_KEY))
+        return key.size == 0 ? STATUS_INVALID : STATUS_TOO_LARGE;
+    return STATUS_OK;
+}
+
+/* The rules that every operation on a key must pass. With a lead, lead.c has them instead. */
 STORE_INLINE enum status partition_allows(const struct partition *partition, struct bytes key,
                                           enum key_use use)
 {
     /* A key got into the store only by passing these checks. */
     if (use == KEY_FOUND)
         return STATUS_OK;
-    if (UNLIKELY(key.size - 1 >= WIRE_MAX_KEY))
-        return key.size == 0 ? STATUS_INVALID : STATUS_TOO_LARGE;
+    if (UNLIKELY(partition_check_key(key) != STATUS_OK))
+        return partition_check_key(key);
     /* The client chose this worker, but its word is not what decides where a key lives. */
     if (partition_hot(partition)->owns_every_key || partition_owns(partition, key))
         return STATUS_OK;
@@ -52,8 +69,20 @@ STORE_INLINE bool partition_replies_wait(const struct partition *partition)
 STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
                                         struct item *item)
 {
-    if (LIKELY(store_peek(partition_hot(partition)->store, lookup, item)))
+    const struct lead *lead = partition_lead(partition);
+    bool is_open = LIKELY(!lead) || lead_is_open(lead, lead_slot_of(lead, lookup->key));
+
+    if (LIKELY(is_open && store_peek(partition_hot(partition)->store, lookup, item)) &&
+        LIKELY(!lead || item->expires_at_ms == 0))
         return partition_allows(partition, lookup->key, KEY_FOUND);
+    if (lead) {
+        struct item found; /* a copy, so that the caller's can stay in registers */
+        enum status status = partition_peek_led(partition, lookup, &found);
+
+        if (status == STATUS_OK)
+            *item = found;
+        return status;
+    }
     enum status status = partition_allows(partition, lookup->key, KEY_MISSED);
     return status == STATUS_OK ? STATUS_NOT_FOUND : status;
 }
@@ -89,8 +118,10 @@ STORE_INLINE enum status partition_stored(struct partition *partition, enum stat
 STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
                                        struct store_rules rules, struct item *item)
 {
-    enum status status = partition_prepare(partition, lookup->key, item->size);
+    if (UNLIKELY(partition_lead(partition)))
+        return partition_put_led(partition, lookup, rules, item);
 
+    enum status status = partition_prepare(partition, lookup->key, item->size);
     if (LIKELY(status == STATUS_OK))
         status = store_put(partition_hot(partition)->store, lookup, rules, item);
     return partition_stored(partition, status, lookup, item);

@@ -19,46 +19,83 @@ enum status partition_refused(struct partition *partition, enum status status)
     return status;
 }
 
+/* What comes before any change: the rules, and room with the lead and with every reader. */
+static enum status begin(struct partition *partition, enum change_kind kind,
+                         const struct lookup *lookup, size_t value_size)
+{
+    enum status status = partition->hot.lead
+                             ? lead_begin(partition, kind, lookup, value_size)
+                             : partition_allows(partition, lookup->key, KEY_TO_CHANGE);
+
+    if (status != STATUS_OK || !partition->readers)
+        return status;
+    return kind == CHANGE_DELETE ? readers_admit_removal(partition, lookup->key.size)
+                                 : partition_admit(partition, lookup->key.size, value_size);
+}
+
+static enum status end(struct partition *partition, enum status status, enum change_kind kind,
+                       const struct lookup *lookup, const struct item *item)
+{
+    if (kind == CHANGE_PUT)
+        partition_stored(partition, status, lookup, item);
+    else if (partition_refused(partition, status) == STATUS_OK)
+        readers_add_change(partition, kind, lookup, item);
+    return partition->hot.lead ? lead_end(partition, status, kind, lookup, item) : status;
+}
+
+enum status partition_put_led(struct partition *partition, const struct lookup *lookup,
+                              struct store_rules rules, struct item *item)
+{
+    enum status status = begin(partition, CHANGE_PUT, lookup, item->size);
+
+    if (status == STATUS_OK)
+        status = store_put(partition->hot.store, lookup, rules, item);
+    return end(partition, status, CHANGE_PUT, lookup, item);
+}
+
 enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,
                            int64_t *sum, struct item *item)
 {
-    enum status status = partition_prepare(partition, lookup->key, sizeof "-9223372036854775808");
+    enum status status = begin(partition, CHANGE_PUT, lookup, sizeof "-9223372036854775808");
 
     if (status == STATUS_OK)
         status = store_incr(partition->hot.store, lookup, by, sum, item);
-    return partition_stored(partition, status, lookup, item);
+    return end(partition, status, CHANGE_PUT, lookup, item);
 }
 
 enum status partition_touch(struct partition *partition, const struct lookup *lookup,
                             struct store_rules rules, struct item *item)
 {
-    enum status status = partition_prepare(partition, lookup->key, 0);
+    enum status status = begin(partition, CHANGE_TOUCH, lookup, 0);
 
     if (status == STATUS_OK)
         status = store_touch(partition->hot.store, lookup, rules, item);
-    if (status == STATUS_OK)
-        readers_add_change(partition, CHANGE_TOUCH, lookup, item);
-    return partition_refused(partition, status);
+    return end(partition, status, CHANGE_TOUCH, lookup, item);
 }
 
 enum status partition_delete(struct partition *partition, const struct lookup *lookup,
                              struct store_rules rules)
 {
-    enum status status = partition_allows(partition, lookup->key, KEY_TO_CHANGE);
+    enum status status = begin(partition, CHANGE_DELETE, lookup, 0);
 
     if (status == STATUS_OK)
-        status = readers_admit_removal(partition, lookup->key.size);
-    if (status == STATUS_OK)
         status = store_delete(partition->hot.store, lookup, rules);
-    if (status != STATUS_OK)
-        return partition_refused(partition, status);
-    readers_add_change(partition, CHANGE_DELETE, lookup, &(struct item){0});
-    counter_add(&partition->hot.counters->deletes, 1);
+    counter_add(&partition->hot.counters->deletes, status == STATUS_OK);
+    return end(partition, status, CHANGE_DELETE, lookup, &(struct item){0});
+}
+
+enum status partition_scan(struct partition *partition, enum partition_listing listing,
+                           uint64_t *cursor, uint32_t buckets, store_visitor *visit, void *context,
+                           bool *more)
+{
+    if (partition->hot.lead)
+        return lead_scan(partition, listing, cursor, buckets, visit, context, more);
+    *more = store_scan(partition->hot.store, cursor, buckets, visit, context);
     return STATUS_OK;
 }
 
-bool partition_scan(struct partition *partition, uint64_t *cursor, uint32_t buckets,
-                    store_visitor *visit, void *context)
+bool partition_scan_all(struct partition *partition, uint64_t *cursor, uint32_t buckets,
+                        store_visitor *visit, void *context)
 {
     return store_scan(partition->hot.store, cursor, buckets, visit, context);
 }

@@ -9,7 +9,17 @@ enum { LONGEST_WAIT_MS = 60000 };
 
 static bool may_evict(void *context, struct bytes key)
 {
-    return readers_add_eviction(context, key);
+    struct partition *partition = context;
+
+    return partition->hot.lead ? lead_lets_go(partition, key, true)
+                               : readers_add_eviction(partition, key);
+}
+
+static bool may_expire(void *context, struct bytes key)
+{
+    struct partition *partition = context;
+
+    return partition->hot.lead && lead_lets_go(partition, key, false);
 }
 
 enum status partition_open(const struct partition_config *config, struct partition **opened,
@@ -30,6 +40,7 @@ enum status partition_open(const struct partition_config *config, struct partiti
                                  .first_version = config->first_version,
                                  .evict = config->evict,
                                  .may_evict = may_evict,
+                                 .may_expire = config->managed ? may_expire : NULL,
                                  .context = partition};
     if (store_open(config->pool, &store, &partition->hot.store, err) != STATUS_OK) {
         free(partition);
@@ -58,7 +69,13 @@ struct store *partition_store_to_fill(struct partition *partition)
 
 void partition_set_time(struct partition *partition, uint64_t unix_ms)
 {
+    partition->config.unix_ms = unix_ms;
     store_set_time(partition->hot.store, unix_ms);
+}
+
+bool partition_has_expired(const struct partition *partition, const struct item *item)
+{
+    return item->expires_at_ms != 0 && item->expires_at_ms <= partition->config.unix_ms;
 }
 
 void partition_set_evict(struct partition *partition, bool evict)
@@ -88,8 +105,10 @@ uint64_t partition_next_step_ns(const struct partition *partition, uint64_t now_
     uint64_t step_ms = store_next_step_ms(partition->hot.store);
     uint64_t wait_ms = step_ms - MIN(step_ms, unix_ms);
     uint64_t readers_ns = readers_next_step_ns(partition);
+    const struct lead *lead = partition->hot.lead;
+    uint64_t lead_ns = lead ? lead->ops->next_step_ns(lead) : NEVER;
 
-    return MIN(readers_ns, now_ns + MIN(wait_ms, LONGEST_WAIT_MS) * NS_PER_MS);
+    return MIN(MIN(readers_ns, lead_ns), now_ns + MIN(wait_ms, LONGEST_WAIT_MS) * NS_PER_MS);
 }
 
 void partition_publish_stats(struct partition *partition)
@@ -98,14 +117,16 @@ void partition_publish_stats(struct partition *partition)
     struct store_stats stats;
 
     store_read_stats(partition->hot.store, &stats);
-    counter_set(&counters->keys, stats.keys);
+    uint64_t keys = partition->hot.lead ? partition->hot.lead->led_keys : stats.keys;
+    counter_set(&counters->keys, keys);
+    counter_set(&counters->backup_keys, stats.keys - keys);
     counter_set(&counters->data_bytes, stats.live_bytes);
     counter_set(&counters->memory_index, stats.index_bytes);
     counter_set(&counters->memory_log, stats.log_bytes);
     counter_set(&counters->memory_extents, stats.extent_bytes);
     counter_set(&counters->gpu_used, stats.device_bytes);
     counter_set(&counters->evictions, stats.evictions);
-    counter_set(&counters->expirations, stats.expirations);
+    counter_set(&counters->expirations, stats.expirations + partition->expirations);
     counter_set(&counters->cleaned_bytes, stats.cleaned_bytes);
     counter_set(&counters->pins, stats.pins);
 }

@@ -12,6 +12,7 @@
 
 #include "daemon/base/counters.h"
 #include "daemon/changes/change.h"
+#include "daemon/partition/lead.h"
 #include "proto/placement/map.h"
 
 struct partition;
@@ -24,6 +25,7 @@ struct partition_config {
     uint32_t worker;
     uint32_t workers;
     bool evict;
+    bool managed; /* it will get a lead: see lead.h */
     uint64_t hash_seed;
     uint64_t first_version;
     uint64_t unix_ms;
@@ -68,12 +70,26 @@ enum status partition_touch(struct partition *partition, const struct lookup *lo
                             struct store_rules rules, struct item *item);
 enum status partition_delete(struct partition *partition, const struct lookup *lookup,
                              struct store_rules rules);
-bool partition_scan(struct partition *partition, uint64_t *cursor, uint32_t buckets,
-                    store_visitor *visit, void *context);
 enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent);
 bool partition_may_wait_for(const struct partition *partition, uint32_t size);
 void partition_pin(struct partition *partition, struct extent *extent);
 void partition_unpin(struct partition *partition, struct extent *extent);
+
+enum partition_listing { PARTITION_TO_LIST, PARTITION_TO_CLEAR };
+
+/* As store_scan(), whose result goes to *more, for the keys that a client's listing covers. */
+enum status partition_scan(struct partition *partition, enum partition_listing listing,
+                           uint64_t *cursor, uint32_t buckets, store_visitor *visit, void *context,
+                           bool *more);
+
+/* Deletes a key that a scan has given for clearing. STATUS_NOT_FOUND if it does not count. */
+enum status partition_clear_key(struct partition *partition, const struct lookup *lookup);
+
+/* Whether a scan has met a key that is past its time, but that only a peek will remove. */
+bool partition_has_expired(const struct partition *partition, const struct item *item);
+
+/* The partition's lead, or NULL. */
+STORE_INLINE struct lead *partition_lead(const struct partition *partition);
 
 /* Counts a refusal, and passes any status on. Only partition_reserve() leaves that to its caller.
  */

@@ -32,6 +32,12 @@ struct change_reader_ops {
 
     /* When step() next has work if nothing else happens, or NEVER. */
     uint64_t (*next_step_ns)(const struct change_reader *reader);
+
+    /*
+     * Whether the changes up to a position would outlast a crash, as far as it ever makes them. If
+     * not, it sees to that now, and wakes the worker afterwards. May be NULL.
+     */
+    bool (*hurry)(struct change_reader *reader, uint64_t position);
 };
 
 struct change_reader {

@@ -8,10 +8,17 @@
     for (struct change_reader * (reader) = (partition)->readers; (reader);                         \
          (reader) = (reader)->next)
 
+static enum status open_unsettled(struct partition *partition, struct error *err)
+{
+    if (!partition->unsettled && !(partition->unsettled = calloc(1, sizeof *partition->unsettled)))
+        return FAIL(err, STATUS_NO_MEMORY, "no memory for a worker's table of changes; free some");
+    return STATUS_OK;
+}
+
 static void note_readers(struct partition *partition)
 {
     partition->hot.has_readers = partition->readers != NULL;
-    partition->hot.replies_wait = false;
+    partition->hot.replies_wait = partition->hot.lead != NULL;
     EACH_READER (reader, partition)
         partition->hot.replies_wait |= reader->safe != NULL;
     if (!partition->hot.replies_wait) {
@@ -21,12 +28,17 @@ static void note_readers(struct partition *partition)
     partition_ask_readers_again(partition);
 }
 
+enum status readers_note_change(struct partition *partition, struct error *err)
+{
+    note_readers(partition);
+    return partition->hot.replies_wait ? open_unsettled(partition, err) : STATUS_OK;
+}
+
 enum status partition_add_reader(struct partition *partition, struct change_reader *reader,
                                  size_t capacity, struct error *err)
 {
-    if (reader->safe && !partition->unsettled &&
-        !(partition->unsettled = calloc(1, sizeof *partition->unsettled)))
-        return FAIL(err, STATUS_NO_MEMORY, "no memory for a worker's table of changes; free some");
+    if (reader->safe && open_unsettled(partition, err) != STATUS_OK)
+        return err->status;
     if (!partition->readers &&
         change_queue_open(&partition->changes, partition->hot.store, capacity, err) != STATUS_OK) {
         note_readers(partition);
@@ -121,7 +133,7 @@ enum status readers_admit_removal(struct partition *partition, size_t key_size)
 
 static void note_changed(struct partition *partition, const struct lookup *lookup)
 {
-    if (partition->unsettled)
+    if (partition->unsettled && !partition->hot.lead)
         unsettled_add(partition->unsettled, lookup->hash, partition->changes.head);
 }
 
@@ -196,6 +208,8 @@ uint64_t readers_next_step_ns(const struct partition *partition)
 
 uint64_t partition_mark(const struct partition *partition)
 {
+    if (partition->hot.lead)
+        return partition->hot.lead->mark;
     return partition->hot.replies_wait ? partition->changes.head : 0;
 }
 
@@ -209,7 +223,28 @@ uint64_t partition_mark_of(const struct partition *partition, const struct looku
 
 uint64_t partition_settled(const struct partition *partition)
 {
-    uint64_t settled = partition_mark(partition);
+    if (partition->hot.lead)
+        return partition->hot.lead->settled;
+    return partition->hot.replies_wait ? partition_disk_settled(partition) : 0;
+}
+
+uint64_t partition_disk_mark(const struct partition *partition)
+{
+    return partition->changes.head;
+}
+
+bool partition_hurry_disk(struct partition *partition, uint64_t mark)
+{
+    bool kept = true;
+
+    EACH_READER (reader, partition)
+        kept &= !reader->ops->hurry || reader->ops->hurry(reader, mark);
+    return kept;
+}
+
+uint64_t partition_disk_settled(const struct partition *partition)
+{
+    uint64_t settled = partition->changes.head;
 
     EACH_READER (reader, partition) {
         uint64_t safe =

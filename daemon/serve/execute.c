@@ -3,6 +3,7 @@
 #include "daemon/bulk/holds.h"
 #include "daemon/serve/deferral.h"
 #include "daemon/serve/listing.h"
+#include "daemon/serve/managed.h"
 #include "proto/base/clock.h"
 
 _Static_assert((int)STORE_MAX_SMALL == (int)WIRE_MAX_INLINE, "a value is inline or in an extent");
@@ -166,7 +167,7 @@ static enum status reserve(struct request *request)
     return STATUS_FULL;
 }
 
-static enum status run_on_key(struct request *request)
+static enum status run_on_key(struct request *request, struct encoder *payload)
 {
     switch (request->op->code) {
     case OP_GET:
@@ -186,7 +187,7 @@ static enum status run_on_key(struct request *request)
     case OP_RESERVE:
         return reserve(request);
     default:
-        return STATUS_UNSUPPORTED;
+        return managed_run(request->lane, request->op, request->lookup, payload, &request->reply);
     }
 }
 
@@ -256,7 +257,9 @@ static uint64_t mark_seen(const struct request *request)
     struct lane_private *lane = request->lane;
     bool sees_all = request->op->code == OP_SCAN || request->op->code == OP_CLEAR;
 
-    if (!sees_all && !lane_never_waits(lane))
+    /* Under a lead, even a read's miss may be a change. */
+    if (lane->from_member ||
+        (!sees_all && !lane_never_waits(lane) && request->reply.status != STATUS_NOT_FOUND))
         return 0;
 
     uint64_t settled = partition_settled(request->partition);
@@ -304,7 +307,7 @@ static enum stall run_and_reply(struct request *request, uint32_t ack)
 
     request->reply.status = lane->deferring                 ? STATUS_AGAIN
                             : is_listing(request->op->code) ? run_listing(request, &payload)
-                                                            : run_on_key(request);
+                                                            : run_on_key(request, &payload);
     if (UNLIKELY(request->reply.status == STATUS_AGAIN)) {
         if (!lane_never_waits(lane) || !(lane->deferring || loses_patience(lane)))
             return STALL_STORE;

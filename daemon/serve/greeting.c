@@ -21,9 +21,16 @@ enum status greeting_challenge(struct session *session, const struct hello *hell
                     "upgrade the older of the two",
                     hello->least_version, hello->most_version, WIRE_VERSION);
 
+    bool managed = session->server->config.managed;
+    if (managed && !(hello->features & FEATURE_MANAGED))
+        return FAIL(err, STATUS_UNSUPPORTED,
+                    "this kvd is in a managed cluster, whose map the client's libkvd is too old to "
+                    "follow; upgrade libkvd");
+
     session->own->hello = *hello;
-    session->own->challenge =
-        (struct challenge){.version = WIRE_VERSION, .needs_secret = needs_secret(session)};
+    session->own->challenge = (struct challenge){.version = WIRE_VERSION,
+                                                 .features = managed ? FEATURE_MANAGED : 0,
+                                                 .needs_secret = needs_secret(session)};
     if (!session->server->config.random(session->own->challenge.nonce, CONTROL_NONCE_SIZE))
         return FAIL(err, STATUS_SYSTEM, "the server has no source of randomness");
     answer->type = CONTROL_CHALLENGE;
@@ -57,9 +64,13 @@ enum status greeting_welcome(struct session *session, const struct proof *proof,
     if (status != STATUS_OK)
         return status;
 
+    const struct server_desk *desk = session->server->desk;
+    session->own->may_be_member =
+        !config->secret.present || (proof->has_secret && !session->own->trusted);
     answer->type = CONTROL_WELCOME;
     answer->welcome = (struct welcome){
         .session = session->id,
+        .epoch = desk ? atomic_load(&desk->epoch) : 0,
         .workers = config->workers,
         .frame_size = session->frame_size,
         .park_us = (uint32_t)(session->link->park_ns / NS_PER_US),

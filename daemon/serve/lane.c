@@ -78,6 +78,7 @@ void lane_attach(struct lane_private *lane)
     if (!lane_never_waits(lane))
         lane->base.holder.moved_ns = &lane->base.session->moved_ns;
     lane->parked = true;
+    lane->epoch = lane_never_waits(lane) ? LEAD_ANY_EPOCH : 0;
     list_init(&lane->polled);
     packer_init(&lane->replies, &lane->base.rings.replies, lane->session_id, lane->base.index,
                 false);
@@ -97,14 +98,21 @@ void lane_close(struct lane_private *lane)
     loop_post(&lane->worker->base.loop, &lane->close_job);
 }
 
+void lane_end_session(struct lane_private *lane)
+{
+    if (lane->broken)
+        return;
+    lane->broken = lane->base.holder.ended = true;
+    session_end_soon(lane->base.session);
+}
+
 void lane_break(struct lane_private *lane, const char *reason)
 {
     if (lane->broken)
         return;
     log_warning("ended the session of %s: %s", lane->base.session->peer, reason);
     counter_add(&lane->worker->base.counters.bad_frames, 1);
-    lane->broken = lane->base.holder.ended = true;
-    session_end_soon(lane->base.session);
+    lane_end_session(lane);
 }
 
 void lane_take_ack(struct lane_private *lane, uint32_t ack)
@@ -161,9 +169,11 @@ static void publish_through(struct lane_private *lane, uint32_t seq)
 /* Frames wait for one mark at a time, so that a stream of later writes cannot hold them back. */
 static void publish_settled(struct lane_private *lane)
 {
-    uint64_t settled = partition_settled(lane->worker->base.partition);
+    const struct partition *partition = lane->worker->base.partition;
+    uint64_t settled =
+        lane->from_member ? partition_disk_settled(partition) : partition_settled(partition);
 
-    if (lane->waiting_mark > settled)
+    if (lane->waiting_mark > settled || lane->broken)
         return;
     if (lane->waiting_mark > 0)
         publish_through(lane, lane->waiting_seq);

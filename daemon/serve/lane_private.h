@@ -35,6 +35,12 @@ struct lane_private {
     uint64_t waiting_mark; /* 0 while no frame waits */
     uint64_t mark;         /* the highest of any change that its replies have seen */
 
+    /* In a managed cluster. */
+    uint32_t epoch;         /* of the map by which its client routes */
+    uint32_t handle_serial; /* its session's place among those of that handle */
+    uint64_t handle;        /* or 0 */
+    bool from_member;       /* its marks are then the disk's, since it must wait for no other node */
+
     /* For a lane that never waits. */
     uint64_t announced; /* the last settled mark that the link was told */
     bool deferring;     /* until the next OP_END_RUN */
@@ -70,7 +76,10 @@ void lane_close(struct lane_private *lane);
 /* Notes work on the lane, and polls it for the whole park time. */
 void lane_activate(struct lane_private *lane);
 
-/* Ends the session of a client that broke the protocol. */
+/* Runs and answers nothing more on the lane, and ends its session. */
+void lane_end_session(struct lane_private *lane);
+
+/* The same for a client that broke the protocol. */
 void lane_break(struct lane_private *lane, const char *reason);
 
 /* Takes the client's word for the reply frames that it is done with. */

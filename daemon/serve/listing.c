@@ -6,66 +6,95 @@
 enum { BUCKETS_AN_OPERATION = 48 };
 
 struct matches {
+    const struct partition *partition;
     struct bytes prefix;
     struct encoder *keys;
+    bool any_expired;
 };
 
 static bool add_match(void *context, struct bytes key, const struct item *item)
 {
-    const struct matches *matches = context;
+    struct matches *matches = context;
     struct encoder *keys = matches->keys;
 
-    (void)item;
     if (!bytes_equal(matches->prefix, bytes_of(key.data, MIN(key.size, matches->prefix.size))))
         return true;
     if (keys->size + sizeof(uint16_t) + key.size > keys->capacity)
         return false;
+    matches->any_expired |= partition_has_expired(matches->partition, item);
     encode_u16(keys, (uint16_t)key.size);
     encode_bytes(keys, key.data, key.size);
     return true;
 }
 
+/* Looks up the key at *at in a list of matches, and moves on. False at the end. */
+static bool next_match(const struct partition *partition, struct bytes keys, size_t *at,
+                       struct lookup *lookup)
+{
+    if (*at == keys.size)
+        return false;
+
+    struct bytes key = bytes_of(keys.data + *at + sizeof(uint16_t), load_u16(keys.data + *at));
+    store_prefetch_bucket(partition_store(partition), key, lookup);
+    *at += sizeof(uint16_t) + key.size;
+    return true;
+}
+
+static enum status find_matches(struct partition *partition, enum partition_listing listing,
+                                const struct wire_op *op, struct matches *matches,
+                                struct wire_reply *reply)
+{
+    uint64_t cursor = op->number;
+    bool more;
+    enum status status =
+        partition_scan(partition, listing, &cursor, BUCKETS_AN_OPERATION, add_match, matches, &more);
+
+    if (status == STATUS_OK) {
+        reply->fields = REPLY_NUMBER;
+        reply->number = more ? cursor : 0;
+    }
+    return status;
+}
+
 enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
                          struct encoder *payload, struct wire_reply *reply)
 {
-    uint64_t cursor = op->number;
-    bool more = partition_scan(lane->worker->base.partition, &cursor, BUCKETS_AN_OPERATION,
-                               add_match, &(struct matches){op->key, payload});
+    struct partition *partition = lane->worker->base.partition;
+    struct matches matches = {partition, op->key, payload, false};
+    enum status status = find_matches(partition, PARTITION_TO_LIST, op, &matches, reply);
+    struct lookup lookup;
 
-    reply->fields = REPLY_NUMBER;
-    reply->number = more ? cursor : 0;
-    reply->payload = encoded(payload);
-    return STATUS_OK;
+    if (status != STATUS_OK || !matches.any_expired) {
+        reply->payload = encoded(payload);
+        return status;
+    }
+
+    /* Leaving a key out says that it is gone, so it must go first. Then the scan runs again. */
+    for (size_t at = 0; next_match(partition, encoded(payload), &at, &lookup);)
+        if (partition_peek(partition, &lookup, &(struct item){0}) == STATUS_STORAGE)
+            return STATUS_STORAGE;
+    return STATUS_AGAIN;
 }
 
 enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
                           struct encoder *payload, struct wire_reply *reply)
 {
-    struct worker_private *worker = lane->worker;
+    struct partition *partition = lane->worker->base.partition;
+    struct matches matches = {partition, op->key, payload, false};
+    enum status status = find_matches(partition, PARTITION_TO_CLEAR, op, &matches, reply);
+    struct lookup lookup;
 
-    listing_scan(lane, op, payload, reply);
-    struct bytes keys = reply->payload;
-    reply->payload = bytes_of(NULL, 0);
-    reply->fields |= REPLY_SIZE;
-
-    for (size_t at = 0, size; at < keys.size; at += sizeof(uint16_t) + size) {
-        struct lookup lookup;
-        size = load_u16(keys.data + at);
-        store_prefetch_bucket(partition_store(worker->base.partition),
-                              bytes_of(keys.data + at + sizeof(uint16_t), size), &lookup);
-        enum status status =
-            partition_delete(worker->base.partition, &lookup, (struct store_rules){0});
-        if (status == STATUS_AGAIN)
-            return status;
-        if (status != STATUS_OK && status != STATUS_NOT_FOUND) {
-            lane->cleared = 0;
-            return status;
-        }
+    for (size_t at = 0; status == STATUS_OK && next_match(partition, encoded(payload), &at, &lookup);) {
+        status = partition_clear_key(partition, &lookup);
         lane->cleared += status == STATUS_OK;
+        status = status == STATUS_NOT_FOUND ? STATUS_OK : status;
     }
+    if (status == STATUS_AGAIN)
+        return status;
+    reply->fields |= REPLY_SIZE;
     reply->size = lane->cleared;
     lane->cleared = 0;
-    return STATUS_OK;
+    return status;
 }
 
 enum status listing_stats(struct lane_private *lane, const struct wire_op *op,

@@ -313,8 +313,10 @@ static struct entry *execute_one_by_one(struct worker_private *worker, const str
 static struct entry *first_to_wait(const struct partition *partition, struct entry *entry,
                                    const struct entry *end, uint64_t settled)
 {
+    bool all_settled = settled >= partition_mark(partition);
+
     while (entry < end && !execute_may_see_news(load_u32(entry->op) & OP_CODE_MASK) &&
-           partition_mark_of(partition, &entry->lookup, settled) <= settled)
+           (all_settled || partition_mark_of(partition, &entry->lookup, settled) <= settled))
         entry++;
     return entry;
 }
@@ -341,6 +343,8 @@ static struct entry *execute_and_mark(struct worker_private *worker, const struc
     }
 
     struct entry *stop = execute_entries(worker, span, entry, span->end);
+    if (lane->from_member)
+        return stop;
     if (partition_mark(partition) != mark_before)
         lane->mark = partition_mark(partition);
     for (; entry < stop && lane->mark < mark_before; entry++) {
@@ -357,8 +361,16 @@ static struct entry *execute_span(struct worker_private *worker, const struct sp
     struct lane_private *lane = span->lane;
     bool replies_wait = partition_replies_wait(worker->base.partition);
 
-    if (UNLIKELY(replies_wait) && !lane_never_waits(lane))
-        return execute_and_mark(worker, span, entry);
+    if (UNLIKELY(replies_wait)) {
+        struct lead *lead = partition_lead(worker->base.partition);
+
+        if (lead)
+            lead->caller_epoch = lane->epoch;
+        if (lane->from_member)
+            return execute_entries(worker, span, entry, span->end);
+        if (!lane_never_waits(lane))
+            return execute_and_mark(worker, span, entry);
+    }
     if (LIKELY(!replies_wait && !lane->deferring))
         entry = execute_entries(worker, span, entry, span->end);
     return LIKELY(entry == span->end) || lane->stall != STALL_NONE
@@ -413,8 +425,13 @@ static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
     uint64_t (*now_ns)(void) = worker->base.server->config.now_ns;
     bool timed = pipeline->batches++ % TIMED_BATCHES == 0;
     uint64_t start_ns = timed ? now_ns() : 0;
-    bool ran = execute_batch(worker, pipeline);
+    struct lead *lead = partition_lead(worker->base.partition);
 
+    /* Only now, so that no request in the batch can have come after the lease was last seen good. */
+    if (lead)
+        lead->ops->check_leases(lead);
+
+    bool ran = execute_batch(worker, pipeline);
     if (timed)
         histogram_add(&worker->base.counters.batch_time, now_ns() - start_ns);
     pipeline->used = 0;

@@ -10,6 +10,7 @@
 #include "proto/auth/secret.h"
 #include "proto/memory/region.h"
 #include "proto/placement/placement.h"
+#include "proto/wire/cluster.h"
 
 struct server_config {
     size_t memory;
@@ -39,6 +40,14 @@ struct server_config {
     uint64_t (*lease_ns)(void); /* goes on while the machine is suspended */
 };
 
+/* What answers for the node as a whole in a managed cluster. Any worker may call it. */
+struct server_desk {
+    /* OP_MAP or OP_HEARTBEAT. Fills in *reply, whose payload goes into `payload`. */
+    enum status (*answer)(struct server_desk *desk, const struct wire_op *op,
+                          struct encoder *payload, struct wire_reply *reply);
+    _Atomic uint32_t epoch;
+};
+
 struct server {
     struct server_config config; /* with workers and the functions filled in */
     struct worker *workers[WIRE_MAX_WORKERS];
@@ -48,6 +57,7 @@ struct server {
     struct loop control;         /* accepts and shakes hands: nothing slow runs here */
     struct loop slow;            /* for driver calls and others that may block */
     struct counters counters;    /* of all threads but the workers */
+    struct server_desk *desk;    /* set before it starts, if it is managed */
 };
 
 /* Makes the stores and the loops, and starts no thread. */

@@ -24,6 +24,7 @@ static enum status open_partition(struct worker *worker, struct error *err)
                                          .worker = worker->index,
                                          .workers = config->workers,
                                          .evict = config->evict,
+                                         .managed = config->managed,
                                          .first_version = worker->unix_ms * NS_PER_MS,
                                          .unix_ms = worker->unix_ms};
 
@@ -86,6 +87,17 @@ void worker_close(struct worker *worker)
 void worker_add_poller(struct worker *worker, struct poller *poller)
 {
     list_append(&worker_private(worker)->pollers, &poller->listed);
+}
+
+void worker_abandon_replies(struct worker *worker, uint64_t first_mark)
+{
+    atomic_store(&worker->lost_mark, partition_mark(worker->partition));
+    LIST_EACH (node, &worker_private(worker)->polled) {
+        struct lane_private *lane = CONTAINER_OF(node, struct lane_private, polled);
+
+        if (lane->mark >= first_mark && !lane->from_member && !lane_never_waits(lane))
+            lane_end_session(lane);
+    }
 }
 
 bool worker_is_polling(const struct worker *worker)

@@ -28,10 +28,17 @@ struct worker {
     uint32_t sockets;
     struct counters counters;
     struct partition *partition;
+    _Atomic uint64_t lost_mark; /* any thread: a reply that waits for this mark, or an earlier one, must never leave */
 };
 
 /* On the worker's thread, or before it starts. To end it, list_remove(&poller->listed). */
 void worker_add_poller(struct worker *worker, struct poller *poller);
+
+/*
+ * The changes from this mark on will never be safe, though their marks will settle. Ends each
+ * session that has a reply which may have seen one. On the worker's thread, between batches.
+ */
+void worker_abandon_replies(struct worker *worker, uint64_t first_mark);
 
 /* One turn, with no sleep and no clock. Returns whether it did any work. */
 bool worker_turn(struct worker *worker, uint64_t now_ns, uint64_t unix_ms);

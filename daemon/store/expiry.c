@@ -6,6 +6,7 @@
 
 enum {
     PASS_LEAST_GAP_MS = 100,
+    ASK_AGAIN_MS = 500, /* about a key that the owner would not let go */
     SURVIVORS_PER_MS_IDLE = 1000, /* under one percent of a core */
     SURVIVORS_PER_MS_EVICTING = 8000,
     /* A pass that finds less than this is no way to make room, and a cache evicts beside it. */
@@ -95,11 +96,20 @@ uint32_t expiry_step(struct store *store)
         look_at_next_segment(store);
         return 2;
     }
-    expiry->cursor = segment_gather(store, expiry->segment, expiry->cursor, true, &batch);
-    if (expiry->cursor == expiry->segment->end)
+
+    struct segment *segment = expiry->segment;
+    expiry->cursor = segment_gather(store, segment, expiry->cursor, true, &batch);
+    if (expiry->cursor == segment->end)
         expiry->segment = NULL;
-    for (uint32_t i = 0; i < batch.count; i++)
-        expiry_drop(store, batch.hashes[i], batch.records[i]);
-    expiry->dropped += batch.count;
+    for (uint32_t i = 0; i < batch.count; i++) {
+        if (!store->config.may_expire ||
+            store->config.may_expire(store->config.context, record_key(batch.records[i]))) {
+            expiry_drop(store, batch.hashes[i], batch.records[i]);
+            expiry->dropped++;
+        } else {
+            expiry_note(store, segment, store->now_ms + ASK_AGAIN_MS);
+            expiry->survivors++;
+        }
+    }
     return batch.cost;
 }

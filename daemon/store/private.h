@@ -177,9 +177,14 @@ static inline uint8_t *segment_data(const struct store *store, const struct segm
     return block_address(store, offset_in_pool(store, segment) / CACHE_LINE);
 }
 
-static inline bool has_expired(const struct store *store, uint64_t expires_at_ms)
+static inline bool is_past_its_time(const struct store *store, uint64_t expires_at_ms)
 {
     return expires_at_ms != 0 && expires_at_ms <= store->now_ms;
+}
+
+static inline bool has_expired(const struct store *store, uint64_t expires_at_ms)
+{
+    return is_past_its_time(store, expires_at_ms) && !store->config.may_expire;
 }
 
 /* The bytes that a record takes, with its extent. */

@@ -185,7 +185,7 @@ uint16_t segment_gather(struct store *store, struct segment *segment, uint16_t c
         cursor = (uint16_t)(cursor + record_size(record));
         if (record_is_dead(record)) {
             skipped++;
-        } else if (expired_only && !has_expired(store, record_expiry_ms(record))) {
+        } else if (expired_only && !is_past_its_time(store, record_expiry_ms(record))) {
             skipped++;
             store->expiry.survivors++;
             if (record_expiry_ms(record))

@@ -30,6 +30,11 @@ struct store_config {
      * now; once it has refused for two seconds, writes that need room get STATUS_FULL.
      */
     bool (*may_evict)(void *context, struct bytes key);
+    /*
+     * If this is set, the owner decides when a key expires, and to all other calls a key past its
+     * time is live. store_step() asks before it drops such a key, and after a refusal asks again.
+     */
+    bool (*may_expire)(void *context, struct bytes key);
     void *context;
 };
 

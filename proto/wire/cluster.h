@@ -40,8 +40,10 @@ enum cluster_op_code {
     OP_DOUBT = 21     /* from a backup: send your state of this key to all the slot's copies */
 };
 
-/* On a copied put or delete: it answers a doubt. */
-enum { OP_ANSWERS = OP_LAST };
+enum {
+    OP_ANSWERS = OP_LAST,         /* on a copied put or delete: it answers a doubt */
+    OP_LEAVES_HOLE = OP_IF_ABSENT /* on a copied delete: it stands for a put that did not fit */
+};
 
 /* Who sent a change, and its place among that worker's. It fills RANGE, NUMBER and [TTL]. */
 struct stamp {

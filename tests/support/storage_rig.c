@@ -242,7 +242,7 @@ enum status storage_rig_open(struct rig *rig)
     }
     for (uint32_t i = 0; i < rig->config.worker_count; i++) {
         static const struct change_reader_ops ops = {admit_all, admit_any_eviction, note_removals,
-                                                     never};
+                                                     never, NULL};
         struct rig_worker *worker = &rig->workers[i];
 
         worker->evictions = (struct change_reader){.ops = &ops, .cursor = &worker->cursor};

@@ -232,7 +232,13 @@ static bool pass_delay(struct front_connection *connection)
     struct front_batch *batch = &connection->batch;
 
     connection->activity = FRONT_BUSY;
-    if (!front_marks_settle(&batch->marks, batch->worker) || batch->delay == FRONT_DEFERRED) {
+
+    enum status status = front_marks_settle(&batch->marks, batch->worker);
+    if (status == STATUS_OUTCOME_UNKNOWN) {
+        front_connection_close(connection);
+        return false;
+    }
+    if (status == STATUS_AGAIN || batch->delay == FRONT_DEFERRED) {
         await_store(connection);
         return false;
     }

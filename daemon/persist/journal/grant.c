@@ -287,6 +287,8 @@ enum status grant_step(struct journal_writer *writer, uint64_t now_ns, struct er
     if (status == STATUS_OK)
         status = serve_removals(writer, err);
 
+    counter_set(&writer->shared->counters->storage_available, shared_spare(writer->shared));
+
     /* Other workers may be short of the room that this one no longer needs. */
     struct claim claim = grant_claim(writer);
     uint64_t needed = claim.snapshot + claim.twice + claim.owed;

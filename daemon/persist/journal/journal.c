@@ -25,6 +25,7 @@ struct journal {
      */
     bool waiting;
     bool asked;
+    uint64_t hurried_to; /* someone waits for the sync of this head */
     uint64_t waiting_since_ns;
     uint64_t asked_since_ns; /* when the oldest of those asked for was made */
     uint64_t asked_head;
@@ -106,7 +107,8 @@ static void follow_syncs(struct journal *journal)
     if (durable == shared->changes->head)
         journal->waiting = false;
     if (journal->waiting && !journal->asked &&
-        (shared->always || journal->now_ns - journal->waiting_since_ns >= SYNC_AFTER_NS)) {
+        (shared->always || journal->hurried_to > durable ||
+         journal->now_ns - journal->waiting_since_ns >= SYNC_AFTER_NS)) {
         journal->asked = true;
         journal->asked_since_ns = journal->waiting_since_ns;
         journal->asked_head = shared->changes->head;
@@ -156,11 +158,19 @@ static uint64_t next_step_ns(const struct change_reader *reader)
     return next_ns;
 }
 
+static bool hurry(struct change_reader *reader, uint64_t position)
+{
+    struct journal *journal = journal_of(reader);
+
+    journal->hurried_to = MAX(journal->hurried_to, position);
+    return SHARED_GET(journal->shared, durable) >= position;
+}
+
 enum status journal_open(struct partition *partition, struct journal_shared *shared,
                          size_t buffer_size, uint64_t slack, struct journal **opened,
                          struct error *err)
 {
-    static const struct change_reader_ops ops = {admit, admit_eviction, step, next_step_ns};
+    static const struct change_reader_ops ops = {admit, admit_eviction, step, next_step_ns, hurry};
     struct journal *journal = aligned_alloc(CACHE_LINE, sizeof *journal);
 
     if (!journal)

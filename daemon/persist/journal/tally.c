@@ -63,7 +63,7 @@ static uint64_t next_step_ns(const struct change_reader *reader)
 enum status tally_open(struct tally *tally, struct partition *partition,
                        struct journal_shared *shared, size_t buffer_size, struct error *err)
 {
-    static const struct change_reader_ops ops = {admit, admit_eviction, step, next_step_ns};
+    static const struct change_reader_ops ops = {admit, admit_eviction, step, next_step_ns, NULL};
 
     *tally = (struct tally){.reader = {.ops = &ops, .cursor = &shared->changes_feed.cursor},
                             .partition = partition,

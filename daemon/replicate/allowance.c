@@ -1,0 +1,59 @@
+/*
+ * A write that a backup could not store would cost the slot that copy, so it is refused first. Each
+ * member says in its heartbeats how much room it has, and every worker that may write to it takes
+ * an equal share of that until it has a newer figure.
+ */
+#include "daemon/replicate/private.h"
+
+static struct allowance *allowance_of(struct replicator *replicator, uint32_t member)
+{
+    struct allowance *allowance = &replicator->allowances[member];
+    uint32_t serial = replicator->orders.members[member].room_serial;
+
+    if (UNLIKELY(allowance->room_serial != serial))
+        *allowance = (struct allowance){.room_serial = serial,
+                                        .memory_before = allowance->memory,
+                                        .disk_before = allowance->disk};
+    return allowance;
+}
+
+/* One write may go beyond the share, or no value could be larger than that. */
+static enum status check(uint64_t room, uint64_t sharers, uint64_t used, uint64_t size,
+                         enum status refusal)
+{
+    if (LIKELY(room / WIRE_MAX_WORKERS / WIRE_MAX_MEMBERS >= used + size) || size == 0)
+        return STATUS_OK;
+    if (size > room)
+        return refusal;
+    return used == 0 || used + size <= room / sharers ? STATUS_OK : STATUS_AGAIN;
+}
+
+enum status allowance_take(struct replicator *replicator, member_set members,
+                           const struct lead_write *write)
+{
+    uint64_t sharers =
+        (uint64_t)replicator->worker->server->config.workers * map_of(replicator)->member_count;
+
+    for (member_set left = members; left != 0;) {
+        uint32_t member = member_pop(&left);
+        const struct standing *standing = &replicator->orders.members[member];
+        const struct allowance *used = allowance_of(replicator, member);
+        enum status status = check(standing->memory_room, sharers,
+                                   used->memory + used->memory_before, write->growth, STATUS_FULL);
+
+        if (status == STATUS_OK)
+            status = check(standing->disk_room, sharers, used->disk + used->disk_before,
+                           write->size + CHANGE_MAX_OVERHEAD, STATUS_STORAGE);
+        if (UNLIKELY(status == STATUS_AGAIN))
+            REPORT(replicator, wants_room, 1);
+        if (UNLIKELY(status != STATUS_OK))
+            return status;
+    }
+    while (members != 0) {
+        struct allowance *used = &replicator->allowances[member_pop(&members)];
+
+        used->memory += write->growth + (write->growth > 0 ? CHANGE_MAX_OVERHEAD : 0);
+        used->disk += write->size + CHANGE_MAX_OVERHEAD;
+    }
+    return STATUS_OK;
+}

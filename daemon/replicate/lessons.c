@@ -1,0 +1,163 @@
+/*
+ * Copies slots to their learners. One pass over the index serves all that are waiting. Its entries
+ * share the outbox with the live changes, which puts each key's in order.
+ */
+#include "daemon/replicate/private.h"
+
+enum { STEP_BUCKETS = 32, MOST_IN_FLIGHT = 256 << 10 };
+
+void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson)
+{
+    struct holding *holding = &replicator->holdings[slot];
+    member_set learner = member_bit(holding->learner);
+
+    holding->lesson = (uint8_t)lesson;
+    if (lesson == LESSON_COPYING || lesson == LESSON_LEARNT)
+        holding->followers |= learner;
+    if (lesson == LESSON_SPOILT) {
+        holding->followers &= ~learner;
+        replicator->report.spoilt |= learner;
+    }
+    slot_set_put(&replicator->report.learnt, slot, lesson == LESSON_LEARNT);
+    replicator->report_changed = true;
+}
+
+/* A learner that is being proposed as in sync is a backup, and only the map can drop that. */
+void lessons_give_up(struct replicator *replicator, uint32_t member)
+{
+    for (uint32_t slot = 0; slot <= replicator->lead.slot_mask; slot++) {
+        const struct holding *holding = &replicator->holdings[slot];
+
+        if (holding->lesson != LESSON_NONE && holding->learner == member &&
+            !(holding->backups & member_bit(member)))
+            lessons_set(replicator, slot, LESSON_SPOILT);
+    }
+    outbox_review(replicator);
+}
+
+static void begin(struct replicator *replicator)
+{
+    replicator->pass.may_begin = false;
+    replicator->pass.cursor = 0;
+    for (uint32_t slot = 0; slot <= replicator->lead.slot_mask; slot++) {
+        const struct holding *holding = &replicator->holdings[slot];
+
+        if (holding->lesson == LESSON_WAITING && !holding->must_empty &&
+            replicator->orders.members[holding->learner].emptied_epoch >= holding->learner_since) {
+            lessons_set(replicator, slot, LESSON_COPYING);
+            replicator->pass.stage = PASS_SCANNING;
+        }
+    }
+}
+
+static bool has_room(const struct replicator *replicator, uint64_t value_size)
+{
+    return replicator->outbox.lesson_bytes < MOST_IN_FLIGHT &&
+           outbox_has_room(&replicator->outbox, OUTBOX_FOR_CLIENT, value_size);
+}
+
+static bool copy_key(void *context, struct bytes key, const struct item *item)
+{
+    struct replicator *replicator = context;
+    uint32_t slot = lead_slot_of(&replicator->lead, key);
+    const struct holding *holding = &replicator->holdings[slot];
+    struct entry what = {.code = OP_COPY_PUT, .slot = (uint16_t)slot, .key = key, .item = *item};
+
+    if (holding->lesson != LESSON_COPYING)
+        return true;
+    replicator->pass.is_blocked = !has_room(replicator, item->size);
+    if (replicator->pass.is_blocked)
+        return false;
+    outbox_add(replicator, &what, member_bit(holding->learner));
+    counter_add(&replicator->worker->counters.replication_copied_bytes, key.size + item->size);
+    return true;
+}
+
+static void move_on(struct replicator *replicator, enum pass_stage stage)
+{
+    replicator->pass.stage = stage;
+    replicator->pass.position = replicator->outbox.head;
+}
+
+static bool scan(struct replicator *replicator)
+{
+    if (!has_room(replicator, 0))
+        return false;
+    replicator->pass.is_blocked = false;
+    if (!partition_scan_all(replicator->partition, &replicator->pass.cursor, STEP_BUCKETS, copy_key,
+                            replicator))
+        move_on(replicator, PASS_SCANNED);
+    return !replicator->pass.is_blocked;
+}
+
+static member_set learners_in_pass(const struct replicator *replicator)
+{
+    member_set learners = 0;
+
+    for (uint32_t slot = 0; slot <= replicator->lead.slot_mask; slot++)
+        if (replicator->holdings[slot].lesson == LESSON_COPYING)
+            learners |= member_bit(replicator->holdings[slot].learner);
+    return learners;
+}
+
+/* Has each of a learner's workers that shares keys with this one put them on its disk. */
+static bool send_ends(struct replicator *replicator)
+{
+    const struct worker *worker = replicator->worker;
+    uint32_t ours = worker->server->config.workers;
+
+    replicator->pass.learners &= learners_in_pass(replicator);
+    for (; replicator->pass.learners != 0; replicator->pass.next_worker = 0) {
+        member_set rest = replicator->pass.learners;
+        uint32_t learner = member_pop(&rest);
+        uint32_t theirs = map_of(replicator)->members[learner].workers;
+        uint32_t *next = &replicator->pass.next_worker;
+
+        if (learner != replicator->pass.learner)
+            *next = 0;
+        replicator->pass.learner = learner;
+        for (*next = MAX(*next, worker->index * theirs / ours);
+             *next <= ((worker->index + 1) * theirs - 1) / ours; ++*next) {
+            struct entry what = {
+                .code = OP_COPY_END,
+                .worker = (uint16_t)*next,
+                .item.version = store_next_version(partition_store(replicator->partition))};
+
+            if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_NODE, 0))
+                return false;
+            outbox_add(replicator, &what, member_bit(learner));
+        }
+        replicator->pass.learners = rest;
+    }
+    move_on(replicator, PASS_ENDED);
+    return true;
+}
+
+bool lessons_step(struct replicator *replicator)
+{
+    enum pass_stage stage = replicator->pass.stage;
+
+    if (LIKELY(stage == PASS_NONE)) {
+        if (replicator->pass.may_begin)
+            begin(replicator);
+        return replicator->pass.stage != PASS_NONE;
+    }
+    if (stage == PASS_SCANNING)
+        return scan(replicator);
+    if (stage == PASS_ENDING)
+        return send_ends(replicator);
+    if (replicator->outbox.tail < replicator->pass.position)
+        return false;
+
+    if (stage == PASS_SCANNED) {
+        replicator->pass.learners = UINT64_MAX;
+        move_on(replicator, PASS_ENDING);
+        return true;
+    }
+    for (uint32_t slot = 0; slot <= replicator->lead.slot_mask; slot++)
+        if (replicator->holdings[slot].lesson == LESSON_COPYING)
+            lessons_set(replicator, slot, LESSON_LEARNT);
+    replicator->pass.may_begin = true;
+    move_on(replicator, PASS_NONE);
+    return true;
+}

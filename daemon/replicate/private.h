@@ -1,0 +1,244 @@
+/* A replicator's state, and what its files offer each other. */
+#pragma once
+
+#include "daemon/base/assert.h"
+#include "daemon/replicate/peer.h"
+#include "daemon/replicate/replicator.h"
+#include "proto/wire/cluster.h"
+
+enum role {
+    ROLE_NONE,
+    ROLE_STALE, /* it has a copy from before its restart, and takes no changes */
+    ROLE_LEARNER,
+    ROLE_BACKUP,
+    ROLE_PRIMARY
+};
+
+/* How far a primary has come with its slot's learner. */
+enum lesson {
+    LESSON_NONE,
+    LESSON_WAITING, /* for the learner to empty the slot, and for the next pass */
+    LESSON_COPYING,
+    LESSON_LEARNT,
+    LESSON_SPOILT
+};
+
+/* What this worker has of a slot. */
+struct holding {
+    member_set followers; /* get its changes */
+    member_set backups;   /* must have them, and grant leases */
+    uint64_t closed_ns;   /* since when a primary has not been able to serve it, or NEVER */
+    uint32_t term;
+    uint32_t since;      /* of its own copy */
+    uint32_t since_term; /* the term in which that began */
+    uint32_t learner_since;
+    uint8_t primary;
+    uint8_t learner;
+    uint8_t role;
+    uint8_t lesson;
+    bool must_empty;
+    bool is_ready;   /* a primary has settled what the last one left */
+    bool is_short;   /* of min_copies */
+    bool is_blocked; /* it is being handed over, or a backup has restarted */
+};
+
+enum send_state { SEND_QUEUED, SEND_OUT, SEND_DONE };
+
+/* One entry on its way to one member. */
+struct send {
+    struct call call;
+    struct entry *entry;
+    uint8_t member;
+    uint8_t state;
+    bool drops; /* a cache could not store the value, and gets the key's removal instead */
+};
+
+/* Something to send. It lies in the outbox's ring, followed by its sends, its key and its value. */
+struct entry {
+    uint64_t serial;
+    uint64_t disk_mark; /* its reply also waits for this */
+    uint64_t made_ns;
+    struct item item;
+    struct bytes key;
+    kvd_piece *pieces; /* of a large value, once it has been sent */
+    uint32_t piece_count;
+    uint32_t size; /* in the ring */
+    uint32_t epoch;
+    uint16_t slot;
+    uint16_t worker; /* for OP_COPY_END */
+    uint8_t code;
+    uint8_t send_count;
+    uint8_t waiting; /* sends that are not done */
+    bool holds_replies;
+    bool answers;
+    struct send sends[];
+};
+
+/* Positions count bytes, and only grow. */
+struct outbox {
+    uint8_t *ring;
+    uint64_t head;
+    uint64_t unsettled; /* no entry before this holds a reply back */
+    uint64_t tail;      /* every entry before this is done */
+    uint64_t serial;    /* of the last entry */
+    uint64_t large_bytes;
+    uint64_t lesson_bytes;
+    bool is_answering;
+};
+
+/* How much of a member's room this worker may use. */
+struct allowance {
+    uint32_t room_serial;
+    uint64_t memory, disk;               /* used since those figures came */
+    uint64_t memory_before, disk_before; /* and since the ones before, which they may not show */
+};
+
+struct stream {
+    struct peer peer;
+    struct replicator *replicator;
+    uint64_t incarnation;
+    uint32_t member;
+    uint32_t session; /* counts its dials */
+    uint32_t waiting; /* sends that are not done */
+    uint32_t doubts;  /* of those */
+    bool is_spoilt;   /* a send has failed, so later acknowledgements do not count */
+    bool is_stuck;    /* until the map drops the member, or it takes all that waits */
+    bool spoils_lessons;
+    uint64_t retry_ns;
+    uint64_t pause_ns;
+    uint64_t failing_ns; /* since when none has been acknowledged, though some have failed */
+};
+
+/* What a backup keeps about one worker of one primary. */
+struct source {
+    uint32_t session;
+    uint32_t start, last, end, capacity; /* of the records in `bytes` */
+    uint8_t *bytes;
+    uint64_t end_serial; /* of the OP_COPY_END that waits for the disk to reach end_mark */
+    uint64_t end_mark;
+};
+
+enum pass_stage { PASS_NONE, PASS_SCANNING, PASS_SCANNED, PASS_ENDING, PASS_ENDED };
+
+struct replicator {
+    struct lead lead;
+    struct poller poller;
+    struct worker *worker;
+    struct partition *partition;
+    struct exchange *exchange;
+    struct loop *agent;
+    struct session_group group;
+
+    struct orders orders;
+    uint64_t version;
+    struct report report;
+    bool report_changed;
+
+    member_set leases;      /* that open_terms counts on */
+    uint64_t leases_end_ns; /* the first end of one of them, on the lease clock */
+    uint32_t leads_epoch;   /* when the set of slots that it leads last changed */
+    uint32_t closed_slot;   /* one that it leads and does not serve, or SLOT_COUNT */
+    uint32_t unready;       /* slots */
+    uint64_t takeover_mark; /* they also wait for the disk to reach this */
+    uint64_t drain_position;
+    uint64_t lagged_ns;
+
+    struct outbox outbox;
+    struct stream *streams[WIRE_MAX_MEMBERS];
+    member_set live_streams; /* with a session, or something to send */
+    struct allowance allowances[WIRE_MAX_MEMBERS];
+
+    struct source *sources[WIRE_MAX_MEMBERS]; /* each by worker, or NULL */
+    uint64_t incarnations[WIRE_MAX_MEMBERS];
+    bool has_doubts; /* that it may have yet to raise */
+
+    struct {
+        enum pass_stage stage;
+        bool may_begin;
+        uint64_t cursor;
+        uint64_t position; /* that the outbox's tail must pass */
+        member_set learners;
+        uint32_t learner;     /* the one of them that is getting its OP_COPY_ENDs, */
+        uint32_t next_worker; /* and how far that has come */
+        bool is_blocked;
+    } pass;
+
+    struct {
+        bool wanted;
+        uint64_t cursor;
+        uint64_t disk_mark;
+        uint64_t retry_ns;
+    } sweep;
+
+    struct holding holdings[SLOT_COUNT];
+};
+
+static inline const struct slot_map *map_of(const struct replicator *replicator)
+{
+    return replicator->orders.view->map;
+}
+
+/* Sets a field of the report. */
+#define REPORT(replicator, field, value)                                                           \
+    do {                                                                                           \
+        __typeof__((replicator)->report.field) new_value = (value);                                \
+        (replicator)->report_changed |= (replicator)->report.field != new_value;                   \
+        (replicator)->report.field = new_value;                                                    \
+    } while (0)
+
+/* holdings.c: what each slot is to this worker. */
+void holdings_adopt(struct replicator *replicator);
+void holdings_check_leases(struct replicator *replicator, bool renewed);
+bool holdings_step(struct replicator *replicator);
+
+/* outbox.c. A client's write leaves room for the node's own entries, and those for answers. */
+enum outbox_use { OUTBOX_FOR_CLIENT, OUTBOX_FOR_NODE, OUTBOX_FOR_ANSWER };
+
+bool outbox_open(struct outbox *outbox);
+void outbox_close(struct replicator *replicator);
+bool outbox_has_room(const struct outbox *outbox, enum outbox_use use, uint64_t value_size);
+
+/* *what gives the entry's code, slot, worker, key, item and holds_replies. Returns its serial. */
+uint64_t outbox_add(struct replicator *replicator, const struct entry *what, member_set to);
+
+/* The first entry from *position on, which then lies after it. NULL at the head. */
+struct entry *outbox_next(const struct outbox *outbox, uint64_t *position);
+
+/* Gives up the sends that the holdings no longer call for. */
+void outbox_review(struct replicator *replicator);
+
+/* Moves past what is done. Returns whether it did. */
+bool outbox_step(struct replicator *replicator);
+
+/* stream.c: the session with each member that gets entries. */
+bool streams_open(struct replicator *replicator, member_set members);
+void streams_close(struct replicator *replicator);
+void stream_add(struct stream *stream, struct send *send);
+void stream_cancel(struct stream *stream, struct send *send);
+bool streams_step(struct replicator *replicator);
+bool streams_arm(struct replicator *replicator);
+uint64_t streams_next_step_ns(const struct replicator *replicator);
+
+/* allowance.c: whether these members have the room for a write, which then counts against it. */
+enum status allowance_take(struct replicator *replicator, member_set members,
+                           const struct lead_write *write);
+
+/* backup.c: what comes from other members. */
+enum status backup_take(struct replicator *replicator, const struct wire_op *op,
+                        const struct lookup *lookup, struct item *item);
+void backup_close(struct replicator *replicator);
+
+/* doubts.c: the keys that may not be at all of a slot's copies. False if there is no memory. */
+bool doubts_remember(struct replicator *replicator, struct source *source, const struct stamp *stamp,
+                     uint32_t slot, struct bytes key);
+void doubts_take_answer(struct replicator *replicator, uint32_t slot, struct bytes key);
+void doubts_answer(struct replicator *replicator, uint32_t slot, const struct lookup *lookup);
+bool doubts_step(struct replicator *replicator);
+
+/* lessons.c: copies slots to their learners. */
+void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson);
+void lessons_give_up(struct replicator *replicator, uint32_t member);
+bool lessons_step(struct replicator *replicator);
+
+/* sweep.c: empties the slots that it does not hold, or is to learn. */
+bool sweep_step(struct replicator *replicator);
