@@ -72,7 +72,8 @@ struct agent;
 /* The strings of the config must outlive it. */
 enum status agent_open(const struct agent_config *config, struct agent **opened, struct error *err);
 
-/* The workers must have stopped. A call to etcd or the disk must not be using its bytes any more. */
+/* The workers must have stopped. A call to etcd or the disk must not be using its bytes any more.
+ */
 void agent_close(struct agent *agent);
 
 /* Returns when to call it again, on the clock of the server's now_ns(). */
@@ -107,7 +108,8 @@ struct bytes agent_last_note(const struct agent *agent);
 /*
  * For a host that can ask etcd before it opens storage.dir, which then stays untouched: whether a
  * node with this note may join the cluster whose map is `value`. Either may be empty. has_files
- * says that the directory holds a store. The agent makes the same checks again.
+ * says that the directory's files hold changes, and not just the headers that a start leaves. The
+ * agent makes the same checks again.
  */
 enum status agent_check_start(const struct secret *secret, const char *map_name, struct bytes note,
                               bool has_files, struct bytes value, struct error *err);

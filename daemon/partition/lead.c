@@ -39,7 +39,7 @@ void partition_stop_leading(struct partition *partition)
 }
 
 static void send_change(struct partition *partition, uint32_t slot, enum change_kind kind,
-                 const struct lookup *lookup, const struct item *item)
+                        const struct lookup *lookup, const struct item *item)
 {
     struct lead *lead = partition->hot.lead;
     uint64_t mark = lead->ops->add(lead, slot, kind, lookup->key, item);
@@ -61,7 +61,8 @@ static enum status admit_removal(struct partition *partition, uint32_t slot)
 }
 
 /* The rules for a client's operation. The key is then live in *item, or STATUS_NOT_FOUND. */
-static enum status enter(struct partition *partition, const struct lookup *lookup, struct item *item)
+static enum status enter(struct partition *partition, const struct lookup *lookup,
+                         struct item *item)
 {
     struct lead *lead = partition->hot.lead;
     uint64_t hash = placement_hash(lookup->key);
@@ -163,7 +164,8 @@ enum status partition_apply(struct partition *partition, uint32_t slot, enum cha
         return status;
 
     if (kind != CHANGE_PUT)
-        readers_add_change(partition, kind, lookup, kind == CHANGE_TOUCH ? item : &(struct item){0});
+        readers_add_change(partition, kind, lookup,
+                           kind == CHANGE_TOUCH ? item : &(struct item){0});
     else if (partition->readers)
         partition_add_value(partition, lookup, item);
     count_key(partition->hot.lead, slot, (kind != CHANGE_DELETE) - had_key);

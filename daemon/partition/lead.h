@@ -105,5 +105,6 @@ uint64_t partition_disk_mark(const struct partition *partition);
 /* The place up to which a reply need not wait for the disk. */
 uint64_t partition_disk_settled(const struct partition *partition);
 
-/* Whether all up to that place is on the disk, in any mode. If not, the worker is woken when it is. */
+/* Whether all up to that place is on the disk, in any mode. If not, the worker is woken when it is.
+ */
 bool partition_hurry_disk(struct partition *partition, uint64_t mark);

@@ -10,7 +10,7 @@ struct partition {
     uint64_t open_until; /* a small change that takes the head no further needs no reader's word */
     uint64_t admitted;   /* the bytes of the change that was let in, and is not in the queue yet */
     struct change_reader *readers;
-    struct unsettled *unsettled; /* there while replies wait */
+    struct unsettled *unsettled;    /* there while replies wait */
     struct partition_config config; /* with the time and `evict` as they are now */
 
     /* With a lead: the operation under way, and the keys that expired as they were read. */

@@ -69,7 +69,8 @@ static enum status apply(struct replicator *replicator, const struct wire_op *op
     partition_skip_versions(partition, item->version + 1);
 
     enum status status = partition_apply(partition, slot, kind, lookup, item);
-    if (UNLIKELY(status == STATUS_FULL || status == STATUS_STORAGE) && partition_evicts(partition)) {
+    if (UNLIKELY(status == STATUS_FULL || status == STATUS_STORAGE) &&
+        partition_evicts(partition)) {
         status = partition_apply(partition, slot, CHANGE_DELETE, lookup, item);
         leaves_hole = true;
     }
@@ -78,8 +79,8 @@ static enum status apply(struct replicator *replicator, const struct wire_op *op
 }
 
 static enum status take_change(struct replicator *replicator, const struct wire_op *op,
-                               const struct stamp *stamp, uint32_t slot, const struct lookup *lookup,
-                               struct item *item)
+                               const struct stamp *stamp, uint32_t slot,
+                               const struct lookup *lookup, struct item *item)
 {
     const struct holding *holding = &replicator->holdings[slot];
     struct source *source;

@@ -7,7 +7,8 @@
 
 #include "daemon/replicate/private.h"
 
-/* A source's outbox bounds its records. This is for one that sends the same ones again and again. */
+/* A source's outbox bounds its records. This is for one that sends the same ones again and again.
+ */
 enum { LEAST_BYTES = 4 << 10, MOST_BYTES = 8 << 20 };
 
 struct record {
@@ -51,9 +52,9 @@ static void forget(const struct replicator *replicator, struct source *source, u
     while (source->start < source->end) {
         const struct record *record = record_at(source, source->start);
 
-        if (!record->is_done &&
-            (record->serial >= doubtful || record->term != replicator->holdings[record->slot].term ||
-             !has_live_primary(replicator, record->slot)))
+        if (!record->is_done && (record->serial >= doubtful ||
+                                 record->term != replicator->holdings[record->slot].term ||
+                                 !has_live_primary(replicator, record->slot)))
             return;
         source->start += size_for(record->key_size);
     }
@@ -81,8 +82,8 @@ static bool make_room(struct source *source, uint32_t size)
     return true;
 }
 
-bool doubts_remember(struct replicator *replicator, struct source *source, const struct stamp *stamp,
-                     uint32_t slot, struct bytes key)
+bool doubts_remember(struct replicator *replicator, struct source *source,
+                     const struct stamp *stamp, uint32_t slot, struct bytes key)
 {
     forget(replicator, source, stamp->doubtful);
     /* An operation that has had to wait runs again. */
@@ -123,7 +124,8 @@ void doubts_take_answer(struct replicator *replicator, uint32_t slot, struct byt
     uint32_t place = 0;
 
     for (struct source *source; (source = next_source(replicator, &place));) {
-        EACH_RECORD (record, source) {
+        EACH_RECORD(record, source)
+        {
             if (!record->is_done && record->slot == slot &&
                 record->raised_term == replicator->holdings[slot].term &&
                 bytes_equal(key_of(record), key)) {
@@ -173,9 +175,9 @@ static bool raise_all(struct replicator *replicator)
     uint32_t place = 0;
 
     for (struct source *source; (source = next_source(replicator, &place));) {
-        EACH_RECORD (record, source)
-            if (!raise_doubt(replicator, record))
-                return false;
+        EACH_RECORD(record, source)
+        if (!raise_doubt(replicator, record))
+            return false;
         forget(replicator, source, 0);
     }
     return true;

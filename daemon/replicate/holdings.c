@@ -12,7 +12,7 @@ static enum role role_in(const struct slot *slot, const struct slot_copy *own)
 
 /* A cache must not serve what a crash may have rolled back, so it leads such a slot empty. */
 static bool is_to_empty(const struct replicator *replicator, const struct holding *holding,
-                       const struct slot_copy *own)
+                        const struct slot_copy *own)
 {
     if (!own)
         return true;
@@ -30,7 +30,8 @@ static void adopt_followers(struct replicator *replicator, uint32_t number)
     uint32_t in_sync = 1;
 
     holding->is_blocked = view->intents[number] == INTENT_HAND_OVER;
-    for (const struct slot_copy *copy = slot->copies + 1; copy < slot->copies + slot->count; copy++) {
+    for (const struct slot_copy *copy = slot->copies + 1; copy < slot->copies + slot->count;
+         copy++) {
         if (copy->state == COPY_LEARNING) {
             learner = copy;
             continue;

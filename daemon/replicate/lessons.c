@@ -118,10 +118,10 @@ static bool send_ends(struct replicator *replicator)
         replicator->pass.learner = learner;
         for (*next = MAX(*next, worker->index * theirs / ours);
              *next <= ((worker->index + 1) * theirs - 1) / ours; ++*next) {
-            struct entry what = {
-                .code = OP_COPY_END,
-                .worker = (uint16_t)*next,
-                .item.version = store_next_version(partition_store(replicator->partition))};
+            struct entry what = {.code = OP_COPY_END,
+                                 .worker = (uint16_t)*next,
+                                 .item.version =
+                                     store_next_version(partition_store(replicator->partition))};
 
             if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_NODE, 0))
                 return false;

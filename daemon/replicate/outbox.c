@@ -1,4 +1,5 @@
-/* The entries that a worker has made for other members, in order, until all have acknowledged them. */
+/* The entries that a worker has made for other members, in order, until all have acknowledged them.
+ */
 #include <stdlib.h>
 
 #include "daemon/replicate/private.h"
@@ -145,7 +146,8 @@ static bool is_wanted(const struct replicator *replicator, const struct send *se
         return false;
     }
     return is_still_led(replicator, entry) && (holding->followers & member_bit(send->member)) &&
-           entry->epoch >= slot_copy_of(&map_of(replicator)->slots[entry->slot], send->member)->since;
+           entry->epoch >=
+               slot_copy_of(&map_of(replicator)->slots[entry->slot], send->member)->since;
 }
 
 void outbox_review(struct replicator *replicator)

@@ -229,8 +229,8 @@ enum status backup_take(struct replicator *replicator, const struct wire_op *op,
 void backup_close(struct replicator *replicator);
 
 /* doubts.c: the keys that may not be at all of a slot's copies. False if there is no memory. */
-bool doubts_remember(struct replicator *replicator, struct source *source, const struct stamp *stamp,
-                     uint32_t slot, struct bytes key);
+bool doubts_remember(struct replicator *replicator, struct source *source,
+                     const struct stamp *stamp, uint32_t slot, struct bytes key);
 void doubts_take_answer(struct replicator *replicator, uint32_t slot, struct bytes key);
 void doubts_answer(struct replicator *replicator, uint32_t slot, const struct lookup *lookup);
 bool doubts_step(struct replicator *replicator);

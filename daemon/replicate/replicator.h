@@ -1,7 +1,8 @@
 /*
  * One worker's part in a managed cluster. It is its partition's lead: it says which slots may be
  * served, sends their changes to the other copies, and takes the changes of the slots that it backs
- * up. It teaches learners, and empties the slots that it has lost. docs/replication.md has the rules.
+ * up. It teaches learners, and empties the slots that it has lost. docs/replication.md has the
+ * rules.
  *
  * Threads: the worker's, or any one while that does not run.
  */

@@ -148,8 +148,8 @@ static void submit(struct stream *stream, struct send *send)
         return;
     }
     send->state = SEND_OUT;
-    send->call.op = (kvd_op){.pieces = uploads ? entry->pieces : NULL,
-                             .piece_count = entry->piece_count};
+    send->call.op =
+        (kvd_op){.pieces = uploads ? entry->pieces : NULL, .piece_count = entry->piece_count};
     send->call.worker = entry->code == OP_COPY_END ? entry->worker : CALL_OWNER_OF_KEY;
     send->call.request = request_of(stream, send);
     peer_submit(&stream->peer, &send->call);
@@ -212,7 +212,8 @@ static void take_failure(struct stream *stream)
     if (!stream->is_stuck && !stream->spoils_lessons)
         return;
     if (!was_stuck)
-        log_warning("node %s does not take changes: %s", stream->peer.name, stream->peer.cause.text);
+        log_warning("node %s does not take changes: %s", stream->peer.name,
+                    stream->peer.cause.text);
     stream->spoils_lessons = false;
     lessons_give_up(replicator, stream->member);
 }

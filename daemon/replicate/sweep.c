@@ -74,7 +74,8 @@ static bool sweep_on(struct replicator *replicator)
 
 bool sweep_step(struct replicator *replicator)
 {
-    if (LIKELY(replicator->report.emptied_epoch == replicator->lead.epoch && !replicator->sweep.wanted))
+    if (LIKELY(replicator->report.emptied_epoch == replicator->lead.epoch &&
+               !replicator->sweep.wanted))
         return false;
     if (replicator->sweep.wanted)
         return sweep_on(replicator);

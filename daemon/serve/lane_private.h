@@ -39,7 +39,7 @@ struct lane_private {
     uint32_t epoch;         /* of the map by which its client routes */
     uint32_t handle_serial; /* its session's place among those of that handle */
     uint64_t handle;        /* or 0 */
-    bool from_member;       /* its marks are then the disk's, since it must wait for no other node */
+    bool from_member; /* its marks are then the disk's, since it must wait for no other node */
 
     /* For a lane that never waits. */
     uint64_t announced; /* the last settled mark that the link was told */

@@ -46,8 +46,8 @@ static enum status find_matches(struct partition *partition, enum partition_list
 {
     uint64_t cursor = op->number;
     bool more;
-    enum status status =
-        partition_scan(partition, listing, &cursor, BUCKETS_AN_OPERATION, add_match, matches, &more);
+    enum status status = partition_scan(partition, listing, &cursor, BUCKETS_AN_OPERATION,
+                                        add_match, matches, &more);
 
     if (status == STATUS_OK) {
         reply->fields = REPLY_NUMBER;
@@ -84,7 +84,8 @@ enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
     enum status status = find_matches(partition, PARTITION_TO_CLEAR, op, &matches, reply);
     struct lookup lookup;
 
-    for (size_t at = 0; status == STATUS_OK && next_match(partition, encoded(payload), &at, &lookup);) {
+    for (size_t at = 0;
+         status == STATUS_OK && next_match(partition, encoded(payload), &at, &lookup);) {
         status = partition_clear_key(partition, &lookup);
         lane->cleared += status == STATUS_OK;
         status = status == STATUS_NOT_FOUND ? STATUS_OK : status;

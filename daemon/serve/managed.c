@@ -8,14 +8,16 @@
 static void end_older_session(struct lane_private *lane)
 {
     for (size_t i = 0; i < WORKER_LANE_BUCKETS; i++) {
-        for (struct lane_private *other = lane->worker->lanes[i]; other; other = other->same_bucket) {
+        for (struct lane_private *other = lane->worker->lanes[i]; other;
+             other = other->same_bucket) {
             if (other->handle == lane->handle && other->handle_serial != lane->handle_serial)
                 lane_end_session(other->handle_serial < lane->handle_serial ? other : lane);
         }
     }
 }
 
-static enum status take_epoch(struct lane_private *lane, struct lead *lead, const struct wire_op *op)
+static enum status take_epoch(struct lane_private *lane, struct lead *lead,
+                              const struct wire_op *op)
 {
     if (lane->handle == 0 && op->if_version != 0) {
         lane->handle = op->if_version;
@@ -28,8 +30,8 @@ static enum status take_epoch(struct lane_private *lane, struct lead *lead, cons
     return STATUS_OK;
 }
 
-static enum status take_change(struct lane_private *lane, struct lead *lead, const struct wire_op *op,
-                               const struct lookup *lookup)
+static enum status take_change(struct lane_private *lane, struct lead *lead,
+                               const struct wire_op *op, const struct lookup *lookup)
 {
     bool commits = op->code == OP_COPY_PUT && (op->options & OP_HOLD);
     struct item item = {.value = op->value.data,
@@ -67,7 +69,8 @@ enum status managed_run(struct lane_private *lane, const struct wire_op *op,
         return lane->from_member ? STATUS_INVALID : take_epoch(lane, lead, op);
 
     /* A client's lane may have replies that wait, whose marks would lose their meaning. */
-    if (UNLIKELY(!lane->from_member) && (!lane->base.session->own->may_be_member || lane->epoch != 0 || lane->mark != 0))
+    if (UNLIKELY(!lane->from_member) &&
+        (!lane->base.session->own->may_be_member || lane->epoch != 0 || lane->mark != 0))
         return STATUS_DENIED;
     lane->from_member = true;
     return op->code == OP_HEARTBEAT ? desk->answer(desk, op, payload, reply)

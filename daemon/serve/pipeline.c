@@ -427,7 +427,8 @@ static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
     uint64_t start_ns = timed ? now_ns() : 0;
     struct lead *lead = partition_lead(worker->base.partition);
 
-    /* Only now, so that no request in the batch can have come after the lease was last seen good. */
+    /* Only now, so that no request in the batch can have come after the lease was last seen good.
+     */
     if (lead)
         lead->ops->check_leases(lead);
 

@@ -120,7 +120,9 @@ enum status server_open(const struct server_config *config, struct server **resu
     server->config = *config;
     server->config.random = config->random ? config->random : secret_random;
     server->config.now_ns = config->now_ns ? config->now_ns : clock_now_ns;
-    server->config.lease_ns = config->lease_ns ? config->lease_ns : config->now_ns ? config->now_ns : clock_boot_ns;
+    server->config.lease_ns = config->lease_ns ? config->lease_ns
+                              : config->now_ns ? config->now_ns
+                                               : clock_boot_ns;
     server->config.unix_ms = config->unix_ms ? config->unix_ms : clock_unix_ms;
     own->started_ns = server->config.now_ns();
     line_init(&own->line);

@@ -6,7 +6,7 @@
 
 enum {
     PASS_LEAST_GAP_MS = 100,
-    ASK_AGAIN_MS = 500, /* about a key that the owner would not let go */
+    ASK_AGAIN_MS = 500,           /* about a key that the owner would not let go */
     SURVIVORS_PER_MS_IDLE = 1000, /* under one percent of a core */
     SURVIVORS_PER_MS_EVICTING = 8000,
     /* A pass that finds less than this is no way to make room, and a cache evicts beside it. */

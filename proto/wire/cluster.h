@@ -52,7 +52,8 @@ struct stamp {
     uint32_t epoch;   /* of the sender's map when it made the change */
     uint32_t session; /* counts that worker's sessions with the receiver */
     uint64_t serial;  /* counts its changes, from 1, in 48 bits */
-    /* If other copies get the change too: the lowest serial that may not be at all of them; or 0. */
+    /* If other copies get the change too: the lowest serial that may not be at all of them; or 0.
+     */
     uint64_t doubtful;
 };
 

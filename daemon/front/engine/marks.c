@@ -33,7 +33,8 @@ enum status front_marks_settle(struct front_marks *marks, const struct front_wor
 {
     for (uint32_t i = 0; i < worker->context.front->worker_count; i++) {
         uint64_t mark = marks->of_worker[i];
-        enum status status = mark == 0 ? STATUS_OK : front_outcome(worker, i, marks->first[i], mark);
+        enum status status =
+            mark == 0 ? STATUS_OK : front_outcome(worker, i, marks->first[i], mark);
 
         if (status != STATUS_OK)
             return status;

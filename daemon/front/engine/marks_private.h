@@ -27,7 +27,8 @@ void front_marks_add_foreign(struct front_marks *marks, uint32_t owner, uint64_t
 bool front_marks_watch(struct front_marks *marks, struct front_worker *worker);
 
 /*
- * On the connection's worker: forgets the marks that have settled. STATUS_AGAIN if that was not all,
- * and STATUS_OUTCOME_UNKNOWN if the answers must never leave, as this node has lost their slot.
+ * On the connection's worker: forgets the marks that have settled. STATUS_AGAIN if that was not
+ * all, and STATUS_OUTCOME_UNKNOWN if the answers must never leave, as this node has lost their
+ * slot.
  */
 enum status front_marks_settle(struct front_marks *marks, const struct front_worker *worker);

@@ -1,0 +1,195 @@
+/* An agent's state, and what its files offer each other. */
+#pragma once
+
+#include "daemon/cluster/agent.h"
+#include "daemon/cluster/desk.h"
+#include "daemon/cluster/note.h"
+#include "daemon/cluster/planner.h"
+#include "daemon/replicate/peer.h"
+#include "daemon/replicate/replicator.h"
+
+/* What the agent has with one member. Times are on the server's now_ns(), unless they say so. */
+struct contact {
+    struct peer peer;
+    struct agent *agent;
+    uint32_t member;
+    uint64_t incarnation; /* that all of this is about */
+
+    struct call beat;
+    uint8_t request[HEARTBEAT_SIZE];
+    uint8_t answer[2 * HEARTBEAT_SIZE]; /* a later version's may be longer */
+    bool is_beating;
+    bool has_answer;
+    uint64_t asked_ns;
+    uint64_t asked_lease_ns; /* the same on the lease clock */
+    uint64_t beat_ns;        /* when the next is due */
+    uint64_t pause_ns;       /* which is short while there is something to wait for */
+
+    bool was_tried; /* it has answered or failed */
+    bool is_twin;   /* it has this node's name, and is running */
+    uint32_t epoch; /* of its map, as it last said */
+    uint64_t known_ns;
+    uint64_t heard_ns; /* when it last granted a lease, or 0 */
+    uint64_t steady_ns;
+    uint64_t offered_lease_ns; /* counts once the map has offered_epoch */
+    uint32_t offered_epoch;
+    bool is_down;        /* as the log last said */
+    uint64_t shunned_ns; /* until then it is given nothing to learn */
+    uint32_t strikes;
+};
+
+/* A map on its way from a member, a page at a time. */
+struct fetch {
+    struct contact *from; /* or NULL */
+    struct call call;
+    bool is_out;
+    uint8_t *bytes;
+    size_t size;
+    uint64_t epoch;
+};
+
+enum proposal_stage {
+    PROPOSAL_NONE,
+    PROPOSAL_PREPARING, /* the workers have yet to obey it */
+    PROPOSAL_READY,
+    PROPOSAL_UNRESOLVED /* it has been sent, and may land */
+};
+
+struct proposal {
+    enum proposal_stage stage;
+    bool was_in_doubt; /* some earlier call with it may still land */
+    struct slot_map *map;
+    struct bytes sealed;
+    struct plan plan;
+    uint64_t made_ns;
+};
+
+enum errand { ERRAND_NONE, ERRAND_READ, ERRAND_PROPOSE, ERRAND_WRITE_BACK };
+
+struct agent {
+    struct agent_config config;
+    struct server *server;
+    struct slot_member identity;
+    uint64_t next_version; /* the highest of the stores', at the start */
+    uint64_t now_ns;
+    uint64_t lease_now_ns; /* on the lease clock, when it last took its sight */
+    uint64_t due_ns;       /* of the next step, as this one works it out */
+    uint64_t calm_ns;      /* until then it moves no slot, as the last hand-over took too long */
+    uint64_t awake_ns;     /* since when it has been running without a gap */
+    uint64_t lonely_ns;    /* since when it has heard fewer than half the members, or NEVER */
+    struct error end;      /* why it is over, if that is not STATUS_OK */
+
+    struct slot_map *map;
+    struct bytes sealed;
+    uint32_t self;  /* or HEARTBEAT_NO_MEMBER until the map has this incarnation */
+    bool is_member; /* and the note says so, and the workers have been told */
+
+    struct {
+        uint64_t cluster_id;
+        bool is_tentative;
+        enum copy_state standing; /* of the data that it started with */
+        uint32_t starts_before;
+        bool has_keys;
+        uint32_t version, storing_version, stored_version; /* count its changes */
+        uint32_t entered_version;                          /* the first as a member */
+        struct bytes storing;
+        uint64_t retry_ns;
+        struct error trouble;
+    } note;
+
+    struct {
+        enum errand errand;
+        struct etcd_call call; /* its bytes are its own */
+        struct bytes stale;    /* what it holds in place of the map, if is_behind */
+        bool is_behind;
+        bool is_current; /* it answered the last call, and had no newer map than this node's */
+        uint32_t called_epoch; /* of the map when the call began */
+        uint64_t read_ns;
+        uint64_t quiet_ns; /* until then other nodes may still write a newer map back */
+        uint64_t pause_ns;
+        struct error trouble;
+    } etcd;
+
+    struct proposal proposal;
+    struct sight sight; /* that it last planned for, */
+    bool is_planned;    /* with this map */
+    bool could_propose;
+    bool said_stranded;
+
+    struct desk desk;
+    struct visitor visitors[WIRE_MAX_MEMBERS];
+    struct session_group group;
+    struct contact *contacts[WIRE_MAX_MEMBERS];
+    struct fetch fetch;
+    uint32_t rumoured_epoch; /* that a member has, if it is above the map's */
+    uint32_t rumoured_at;
+    uint64_t rumoured_ns;
+
+    struct exchange *exchange;
+    struct replicator *replicators[WIRE_MAX_WORKERS];
+    struct orders orders;
+    struct report report;
+    uint32_t view_serial;
+    bool needs_view;
+    bool orders_changed;
+    bool orders_urgent;
+    uint64_t probe_version; /* of the orders that every worker must take, to count as healthy */
+    uint64_t probe_ns;
+    uint64_t measured_ns;
+    bool is_healthy;
+    atomic_bool disk_hangs;
+};
+
+static inline uint64_t agent_lease_ns(const struct agent *agent)
+{
+    return NS_PER_MS * (agent->map ? agent->map->lease_ms : agent->config.lease_ms);
+}
+
+/* How long a lease that this node has granted may be in use. The two clocks may differ in speed. */
+static inline uint64_t agent_wait_ns(const struct agent *agent)
+{
+    return agent_lease_ns(agent) + agent_lease_ns(agent) / 10;
+}
+
+/* Whether that time has come. If not, the agent takes a step when it does. */
+static inline bool agent_is_time(struct agent *agent, uint64_t at_ns)
+{
+    if (agent->now_ns < at_ns)
+        agent->due_ns = MIN(agent->due_ns, at_ns);
+    return agent->now_ns >= at_ns;
+}
+
+static inline bool agent_is_over(const struct agent *agent)
+{
+    return agent->end.status != STATUS_OK;
+}
+
+/* agent.c. Takes over the map, if there is the memory to. */
+bool agent_adopt(struct agent *agent, struct slot_map *map);
+
+/* contacts.c: heartbeats, and maps from other members. */
+void contacts_step(struct agent *agent);
+void contacts_hurry(struct agent *agent);
+void contacts_arm(struct agent *agent);
+void contacts_close(struct agent *agent);
+
+/* sight.c: what the node makes of the other members. It also keeps the log and the counters. */
+void sight_take(struct agent *agent, struct sight *sight);
+void sight_count_slots(struct agent *agent, const struct sight *sight);
+
+/* proposals.c: decides what to propose, and has the workers obey it first. */
+void proposals_step(struct agent *agent);
+void proposals_drop(struct agent *agent);
+void proposals_announce(struct agent *agent);
+
+/* errands.c: the calls to etcd. */
+void errands_step(struct agent *agent);
+void errands_close(struct agent *agent);
+
+/* joining.c: the node's way into the map, and its note. */
+enum status joining_read_note(struct agent *agent, struct error *err);
+void joining_step(struct agent *agent);
+void joining_take_map(struct agent *agent);
+
+/* Makes the proposal that founds the cluster, or enters this node in its map, once it may. */
+struct slot_map *joining_propose(struct agent *agent);

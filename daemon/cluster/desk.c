@@ -1,0 +1,177 @@
+#include "daemon/cluster/desk.h"
+
+/* Several primaries go by one figure, and may each overshoot their share a little. */
+enum { MEMORY_MARGIN_SHARE = 32, MOST_MEMORY_MARGIN = 1 << 30 };
+
+/* A change takes room in the journal, and up to twice in the reserve. */
+enum { DISK_BYTES_PER_BYTE = 3 };
+
+void desk_measure(const struct desk *desk, uint64_t *memory_room, uint64_t *disk_room)
+{
+    const struct server *server = desk->server;
+    uint64_t margin = MIN(server->config.memory / MEMORY_MARGIN_SHARE, (size_t)MOST_MEMORY_MARGIN);
+    uint64_t memory = pool_available(server->pool) + server->config.gpu_memory;
+    uint64_t disk = 0;
+    bool is_full = false;
+
+    for (uint32_t i = 0; i < server->config.workers; i++) {
+        const struct counters *counters = &server->workers[i]->counters;
+
+        memory -= MIN(memory, counter_read(&counters->gpu_used));
+        disk += counter_read(&counters->storage_available);
+        is_full |= counter_read(&counters->storage_full) != 0;
+    }
+    *memory_room = memory - MIN(memory, margin);
+    *disk_room = !desk->has_disk ? UINT64_MAX : is_full ? 0 : disk / DISK_BYTES_PER_BYTE;
+    /* A cache's copy makes room by itself, or goes without the key. */
+    if (counter_read(&server->workers[0]->counters.evicts_when_full))
+        *memory_room = *disk_room = UINT64_MAX;
+}
+
+static enum status give_page(struct desk *desk, const struct wire_op *op, struct encoder *payload,
+                             struct wire_reply *reply)
+{
+    pthread_mutex_lock(&desk->lock);
+    struct bytes map = desk->map;
+    size_t offset = MIN(op->number, map.size);
+
+    reply->version = atomic_load(&desk->base.epoch);
+    if (map.size > 0 && reply->version > op->if_version)
+        encode_bytes(payload, map.data + offset, MIN(map.size - offset, payload->capacity));
+    pthread_mutex_unlock(&desk->lock);
+
+    reply->fields = REPLY_VERSION | REPLY_SIZE;
+    reply->size = (uint32_t)map.size;
+    reply->payload = encoded(payload);
+    return map.size > 0 ? STATUS_OK : STATUS_UNAVAILABLE;
+}
+
+/* Returns whether the visitor has a newer map. */
+static bool greet(struct desk *desk, const struct heartbeat *request, struct heartbeat *answer)
+{
+    *answer = (struct heartbeat){.cluster_id = desk->cluster_id,
+                                 .incarnation = desk->incarnation,
+                                 .member = desk->self,
+                                 .epoch = atomic_load(&desk->base.epoch),
+                                 .healthy = desk->is_healthy};
+    if (request->cluster_id != desk->cluster_id)
+        return false;
+    if (request->member < desk->member_count) {
+        struct visitor *visitor = &desk->visitors[request->member];
+
+        answer->grants = desk->self != HEARTBEAT_NO_MEMBER && desk->is_healthy &&
+                         visitor->incarnation == request->incarnation &&
+                         !(desk->refused & member_bit(request->member));
+        if (answer->grants)
+            visitor->granted_ns = desk->server->config.lease_ns();
+    }
+    if (request->epoch <= MAX(answer->epoch, desk->newest_epoch))
+        return false;
+    desk->newest_epoch = request->epoch;
+    desk->newest_at = request->member;
+    return true;
+}
+
+static enum status answer_heartbeat(struct desk *desk, const struct wire_op *op,
+                                    struct encoder *payload, struct wire_reply *reply)
+{
+    struct heartbeat request;
+    struct heartbeat answer;
+    struct report report;
+
+    if (!heartbeat_decode(op->value, &request))
+        return STATUS_INVALID;
+    pthread_mutex_lock(&desk->lock);
+    bool has_news = greet(desk, &request, &answer);
+    pthread_mutex_unlock(&desk->lock);
+    if (has_news)
+        loop_wake(desk->agent);
+
+    exchange_read(desk->exchange, &report);
+    answer.emptied_epoch = report.emptied_epoch;
+    if (request.member < WIRE_MAX_MEMBERS && !(report.doubted & member_bit(request.member)))
+        answer.doubts_epoch = report.epoch;
+    desk_measure(desk, &answer.memory_room, &answer.disk_room);
+    heartbeat_encode(payload, &answer);
+    reply->payload = encoded(payload);
+    return STATUS_OK;
+}
+
+static enum status answer(struct server_desk *base, const struct wire_op *op,
+                          struct encoder *payload, struct wire_reply *reply)
+{
+    struct desk *desk = CONTAINER_OF(base, struct desk, base);
+
+    return (op->code == OP_MAP ? give_page : answer_heartbeat)(desk, op, payload, reply);
+}
+
+void desk_open(struct desk *desk)
+{
+    uint64_t now_ns = desk->server->config.lease_ns();
+
+    pthread_mutex_init(&desk->lock, NULL);
+    desk->base.answer = answer;
+    desk->self = HEARTBEAT_NO_MEMBER;
+    desk->is_healthy = true;
+    for (uint32_t i = 0; i < WIRE_MAX_MEMBERS; i++)
+        desk->visitors[i] = (struct visitor){.granted_ns = now_ns, .granted_earlier_ns = now_ns};
+    desk->server->desk = &desk->base;
+}
+
+void desk_close(struct desk *desk)
+{
+    desk->server->desk = NULL;
+    pthread_mutex_destroy(&desk->lock);
+}
+
+void desk_set_map(struct desk *desk, const struct slot_map *map, struct bytes bytes, uint32_t self)
+{
+    uint64_t now_ns = desk->server->config.lease_ns();
+
+    pthread_mutex_lock(&desk->lock);
+    desk->cluster_id = map->cluster_id;
+    desk->map = bytes;
+    desk->member_count = map->member_count;
+    desk->self = self;
+    atomic_store(&desk->base.epoch, map->epoch);
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        struct visitor *visitor = &desk->visitors[i];
+
+        /* The new one has a lease's time to be heard from. */
+        if (visitor->incarnation != map->members[i].incarnation)
+            *visitor = (struct visitor){map->members[i].incarnation, now_ns, visitor->granted_ns};
+    }
+    pthread_mutex_unlock(&desk->lock);
+}
+
+void desk_set_health(struct desk *desk, bool is_healthy)
+{
+    pthread_mutex_lock(&desk->lock);
+    desk->is_healthy = is_healthy;
+    pthread_mutex_unlock(&desk->lock);
+}
+
+bool desk_refuse(struct desk *desk, member_set members, uint64_t granted_by_ns)
+{
+    bool may = true;
+
+    pthread_mutex_lock(&desk->lock);
+    for (member_set left = members; left != 0;)
+        may &= desk->visitors[member_pop(&left)].granted_ns <= granted_by_ns;
+    if (may)
+        desk->refused = members;
+    pthread_mutex_unlock(&desk->lock);
+    return may;
+}
+
+uint32_t desk_read(struct desk *desk, struct visitor visitors[WIRE_MAX_MEMBERS], uint32_t *at)
+{
+    pthread_mutex_lock(&desk->lock);
+    uint32_t newest = desk->newest_epoch;
+
+    *at = desk->newest_at;
+    desk->newest_epoch = 0;
+    memcpy(visitors, desk->visitors, desk->member_count * sizeof *visitors);
+    pthread_mutex_unlock(&desk->lock);
+    return newest;
+}

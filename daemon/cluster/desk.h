@@ -1,0 +1,56 @@
+/*
+ * Where workers answer for the node: they hand out its map, and answer heartbeats with leases. The
+ * agent keeps it up to date, and reads from it which leases are out.
+ *
+ * Threads: any. The lock is held only to copy a few words or a page.
+ */
+#pragma once
+
+#include "daemon/replicate/orders.h"
+#include "daemon/serve/server.h"
+
+/* What the desk has seen of one member. Times are on the lease clock. */
+struct visitor {
+    uint64_t incarnation;        /* as the map has it */
+    uint64_t granted_ns;         /* its last lease from this node */
+    uint64_t granted_earlier_ns; /* the same for its earlier incarnations */
+};
+
+struct desk {
+    struct server_desk base;
+    struct server *server;
+    struct exchange *exchange;
+    struct loop *agent; /* is woken by news of a newer map */
+    uint64_t incarnation;
+    bool has_disk;
+
+    pthread_mutex_t lock;
+    uint64_t cluster_id;
+    struct bytes map; /* the agent's, which lasts until the next desk_set_map() */
+    uint32_t member_count;
+    uint32_t self; /* or HEARTBEAT_NO_MEMBER */
+    bool is_healthy;
+    member_set refused;
+    uint32_t newest_epoch; /* that a visitor has named, */
+    uint32_t newest_at;    /* and that visitor */
+    struct visitor visitors[WIRE_MAX_MEMBERS];
+};
+
+/* The first six fields but `base` are set. A node that has just started may have leases out. */
+void desk_open(struct desk *desk);
+void desk_close(struct desk *desk);
+
+void desk_set_map(struct desk *desk, const struct slot_map *map, struct bytes bytes, uint32_t self);
+void desk_set_health(struct desk *desk, bool is_healthy);
+
+/*
+ * Grants no more leases to just these members. Fails, and changes nothing, if one of them has had
+ * one since granted_by_ns.
+ */
+bool desk_refuse(struct desk *desk, member_set members, uint64_t granted_by_ns);
+
+/* Returns the newest epoch that it has heard of, and sets *at to a member that has it. */
+uint32_t desk_read(struct desk *desk, struct visitor visitors[WIRE_MAX_MEMBERS], uint32_t *at);
+
+/* Fills in the room that this node has left. */
+void desk_measure(const struct desk *desk, uint64_t *memory_room, uint64_t *disk_room);

@@ -1,0 +1,183 @@
+/* The agent's calls to etcd, one at a time, and what it makes of the answers. */
+#include <stdlib.h>
+
+#include "daemon/base/log.h"
+#include "daemon/cluster/agent_private.h"
+#include "daemon/cluster/seal.h"
+
+/* Heartbeats bring news of the map. Reading it is only to notice what has happened to etcd. */
+#define READ_INTERVAL_NS NS_PER_S
+#define LEAST_PAUSE_NS (20 * NS_PER_MS)
+#define MOST_PAUSE_NS (500 * NS_PER_MS)
+
+static bool copy_bytes(struct bytes *copy, struct bytes bytes)
+{
+    uint8_t *data = malloc(bytes.size + 1);
+
+    if (data && bytes.size > 0)
+        memcpy(data, bytes.data, bytes.size);
+    *copy = bytes_of(data, data ? bytes.size : 0);
+    return data != NULL;
+}
+
+static void free_bytes(struct bytes *bytes)
+{
+    free((void *)bytes->data);
+    *bytes = bytes_of(NULL, 0);
+}
+
+static void end_call(struct agent *agent)
+{
+    free_bytes(&agent->etcd.call.wanted);
+    free_bytes(&agent->etcd.call.expected);
+    agent->etcd.errand = ERRAND_NONE;
+}
+
+void errands_close(struct agent *agent)
+{
+    end_call(agent);
+    free_bytes(&agent->etcd.stale);
+}
+
+static void pause_calls(struct agent *agent)
+{
+    agent->etcd.pause_ns = MIN(2 * agent->etcd.pause_ns + LEAST_PAUSE_NS, MOST_PAUSE_NS);
+    agent->etcd.read_ns = agent->now_ns + agent->etcd.pause_ns;
+}
+
+static void start(struct agent *agent, enum errand errand, struct bytes expected,
+                  struct bytes wanted)
+{
+    struct etcd_call *call = &agent->etcd.call;
+
+    if (!copy_bytes(&call->expected, expected) || !copy_bytes(&call->wanted, wanted)) {
+        end_call(agent);
+        pause_calls(agent);
+        agent_is_time(agent, agent->etcd.read_ns);
+        return;
+    }
+    agent->etcd.errand = errand;
+    agent->etcd.called_epoch = agent->map ? agent->map->epoch : 0;
+    if (errand == ERRAND_PROPOSE)
+        agent->proposal.stage = PROPOSAL_UNRESOLVED;
+    agent->config.host->call_etcd(agent->config.host, call);
+}
+
+void errands_step(struct agent *agent)
+{
+    struct bytes none = bytes_of(NULL, 0);
+    bool has_work = agent->etcd.is_behind || agent->proposal.stage >= PROPOSAL_READY;
+
+    if (agent->etcd.errand != ERRAND_NONE || agent_is_over(agent) ||
+        (!(has_work && agent->etcd.pause_ns == 0) && !agent_is_time(agent, agent->etcd.read_ns)))
+        return;
+    if (agent->etcd.is_behind)
+        start(agent, ERRAND_WRITE_BACK, agent->etcd.stale, agent->sealed);
+    else if (has_work)
+        start(agent, ERRAND_PROPOSE, agent->sealed, agent->proposal.sealed);
+    else
+        start(agent, ERRAND_READ, none, none);
+}
+
+static void note_trouble(struct agent *agent, const struct error *why)
+{
+    if (agent->is_member && agent->etcd.trouble.status == STATUS_OK)
+        log_warning("the cluster serves on, but cannot route around a failure: %s", why->text);
+    agent->etcd.trouble = *why;
+    agent->etcd.is_current = false;
+    counter_set(&agent->server->counters.etcd_down, 1);
+    counter_add(&agent->server->counters.etcd_failures, 1);
+    pause_calls(agent);
+}
+
+static void note_answer(struct agent *agent)
+{
+    if (agent->etcd.trouble.status != STATUS_OK && agent->is_member) {
+        log_info("etcd answers again");
+        /* It may have been restored meanwhile, and others may have a newer map to write back. */
+        if (agent->lonely_ns != NEVER)
+            agent->etcd.quiet_ns = agent->now_ns + 2 * agent_lease_ns(agent) + MOST_PAUSE_NS;
+    }
+    agent->etcd.trouble.status = STATUS_OK;
+    agent->etcd.is_current = true;
+    agent->etcd.pause_ns = 0;
+    agent->etcd.read_ns = agent->map && agent->rumoured_epoch > agent->map->epoch
+                              ? agent->now_ns + LEAST_PAUSE_NS
+                              : agent->now_ns + READ_INTERVAL_NS;
+    counter_set(&agent->server->counters.etcd_down, 0);
+}
+
+static void note_behind(struct agent *agent, struct bytes value)
+{
+    free_bytes(&agent->etcd.stale);
+    /* The call may just have been slower than the map that came from a member. */
+    if (agent->etcd.called_epoch < agent->map->epoch) {
+        agent->etcd.read_ns = 0;
+        return;
+    }
+    agent->etcd.is_behind = copy_bytes(&agent->etcd.stale, value);
+    agent->etcd.is_current = false;
+    agent->etcd.quiet_ns = agent->now_ns + 2 * agent_lease_ns(agent);
+}
+
+static void take_value(struct agent *agent, struct bytes value)
+{
+    struct slot_map *map = NULL;
+    struct error err;
+    enum status status = STATUS_OK;
+
+    agent->etcd.is_behind = false;
+    if (value.size > 0 && !bytes_equal(value, agent->sealed))
+        status =
+            seal_open(&agent->config.credentials.secret, agent->config.map_name,
+                      agent->note.is_tentative ? 0 : agent->note.cluster_id, value, &map, &err);
+    if (status == STATUS_OK && map && agent->map && map->epoch >= agent->map->epoch &&
+        (map->slot_count != agent->map->slot_count ||
+         map->member_count < agent->map->member_count)) {
+        free(map);
+        status = FAIL(&err, STATUS_INVALID,
+                      "%s does not follow from this node's map; delete it, and a member will write "
+                      "its own map back",
+                      agent->config.map_name);
+    }
+    if (status != STATUS_OK) {
+        note_trouble(agent, &err);
+        if (agent->self == HEARTBEAT_NO_MEMBER && status != STATUS_NO_MEMORY)
+            agent->end = err;
+        return;
+    }
+
+    bool is_behind = agent->map && (map ? map->epoch < agent->map->epoch : value.size == 0);
+    bool is_adopted = !map || is_behind || agent_adopt(agent, map);
+    if (is_behind)
+        free(map);
+    note_answer(agent);
+    agent->etcd.is_current = is_adopted;
+    if (is_behind)
+        note_behind(agent, value);
+}
+
+void agent_take_etcd(struct agent *agent, enum etcd_outcome outcome, struct bytes value,
+                     const struct error *why)
+{
+    struct proposal *proposal = &agent->proposal;
+    bool is_about_proposal = agent->etcd.errand == ERRAND_PROPOSE &&
+                             proposal->stage == PROPOSAL_UNRESOLVED &&
+                             bytes_equal(agent->etcd.call.wanted, proposal->sealed);
+
+    agent->now_ns = agent->server->config.now_ns();
+    if (outcome == ETCD_SWAPPED && agent->etcd.errand == ERRAND_WRITE_BACK)
+        log_warning("%s was gone or out of date, as after a restore; wrote this node's map back",
+                    agent->config.map_name);
+    /* One that has certainly never landed binds this node no longer. */
+    if (is_about_proposal && outcome != ETCD_SWAPPED) {
+        proposal->was_in_doubt |= outcome == ETCD_UNKNOWN;
+        if (!proposal->was_in_doubt)
+            proposals_drop(agent);
+    }
+    if (outcome == ETCD_SWAPPED || outcome == ETCD_READ)
+        take_value(agent, outcome == ETCD_SWAPPED ? agent->etcd.call.wanted : value);
+    else
+        note_trouble(agent, why);
+    end_call(agent);
+}
