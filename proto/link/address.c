@@ -108,6 +108,41 @@ static enum status parse_registry(char *text, struct address *address, struct er
     return STATUS_OK;
 }
 
+/* HOST[:PORT][,HOST[:PORT]]..., which it cuts into parts. */
+static enum status parse_hosts(char *text, struct address *address, struct error *err)
+{
+    struct endpoint other;
+
+    snprintf(address->hosts, sizeof address->hosts, "%s", text);
+    while (text) {
+        if (address->host_count == ADDRESS_MAX_HOSTS)
+            return FAIL(err, STATUS_INVALID, "name at most %d hosts", ADDRESS_MAX_HOSTS);
+        const char *host = strsep(&text, ",");
+        if (address->host_count > 0 && strstr(host, "://"))
+            return FAIL(err, STATUS_INVALID,
+                        "only the first host of a list takes a kind; write tcp://a,b,c");
+        enum status status = endpoint_parse(
+            host, WIRE_DEFAULT_PORT, address->host_count++ == 0 ? &address->endpoint : &other, err);
+        if (status != STATUS_OK)
+            return status;
+    }
+    return STATUS_OK;
+}
+
+struct endpoint address_host(const struct address *address, uint32_t index)
+{
+    char copy[WIRE_ADDRESS_SIZE];
+    char *rest = memcpy(copy, address->hosts, sizeof copy);
+    struct endpoint endpoint = address->endpoint;
+    struct error ignored; /* address_parse() has checked them all */
+
+    for (uint32_t i = 0; i < index; i++)
+        strsep(&rest, ",");
+    if (index > 0 && rest)
+        endpoint_parse(strsep(&rest, ","), WIRE_DEFAULT_PORT, &endpoint, &ignored);
+    return endpoint;
+}
+
 enum status address_parse(const char *text, struct address *address, struct error *err)
 {
     char copy[WIRE_ADDRESS_SIZE];
@@ -130,7 +165,7 @@ enum status address_parse(const char *text, struct address *address, struct erro
         return STATUS_OK;
     }
     if (!rest)
-        return endpoint_parse(text, WIRE_DEFAULT_PORT, &address->endpoint, err);
+        return parse_hosts(copy, address, err);
 
     *rest = '\0';
     rest += strlen("://");
@@ -145,7 +180,7 @@ enum status address_parse(const char *text, struct address *address, struct erro
     else
         return FAIL(err, STATUS_INVALID, "\"%s://\" is not a kind of address; use " FORMS,
                     ESCAPED(copy));
-    return endpoint_parse(rest, WIRE_DEFAULT_PORT, &address->endpoint, err);
+    return parse_hosts(rest, address, err);
 }
 
 void address_user_socket(char path[WIRE_ADDRESS_SIZE])

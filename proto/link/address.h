@@ -13,6 +13,7 @@ enum transport { TRANSPORT_ANY, TRANSPORT_SHM, TRANSPORT_RDMA, TRANSPORT_TCP, TR
 const char *transport_name(enum transport transport);
 
 enum { HOST_SIZE = 256, ADDRESS_MAX_REGISTRIES = 8, ENDPOINT_MAX_RESOLVED = 8 };
+enum { ADDRESS_MAX_HOSTS = 64 };
 enum { ENDPOINT_TEXT_SIZE = HOST_SIZE + 8, REGISTRY_DEFAULT_PORT = 11211 };
 
 #define ADDRESS_SERVICE_SOCKET "/run/kvd/kvd.sock"
@@ -33,13 +34,18 @@ struct qp_bytes {
 struct address {
     enum transport transport; /* TRANSPORT_ANY: RDMA where both ends have it, else TCP */
     char path[WIRE_ADDRESS_SIZE];
-    struct endpoint endpoint;
-    char cluster[WIRE_NAME_SIZE]; /* not empty for registry:// alone */
+    uint32_t host_count;           /* 0 for a socket's path or a registry */
+    struct endpoint endpoint;      /* the first host */
+    char hosts[WIRE_ADDRESS_SIZE]; /* all of them, as typed; see address_host() */
+    char cluster[WIRE_NAME_SIZE];  /* not empty for registry:// alone */
     uint32_t registry_count;
     struct endpoint registries[ADDRESS_MAX_REGISTRIES];
 };
 
 enum status address_parse(const char *text, struct address *address, struct error *err);
+
+/* One of the hosts that an address lists. The index is below host_count. */
+struct endpoint address_host(const struct address *address, uint32_t index);
 
 /* The socket of a kvd that this user starts with no settings. */
 void address_user_socket(char path[WIRE_ADDRESS_SIZE]);

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "proto/placement/placement.h"
+#include "proto/placement/slots.h"
 
 enum { PLACEMENT_MAP_MOST_NODES = 256 };
 
@@ -19,6 +19,10 @@ struct placement_map;
  */
 enum status placement_map_of_members(const struct members *members, uint64_t epoch,
                                      struct placement_map **result, struct error *err);
+
+/* A map in which a key's owner is its slot's primary. The members keep their indexes. */
+enum status placement_map_of_slots(const struct slot_map *slots, struct placement_map **result,
+                                   struct error *err);
 
 /* Takes NULL too. */
 void placement_map_free(struct placement_map *map);
@@ -42,3 +46,21 @@ bool placement_map_matches(const struct placement_map *map, const struct members
 
 /* The nodes' names as "a,b,c", cut to fit. Returns out. */
 char *placement_map_format(char *out, size_t capacity, const struct placement_map *map);
+
+/* Zeroed, it is empty. */
+struct slot_set {
+    uint64_t words[SLOT_COUNT / 64];
+};
+
+static inline bool slot_set_has(const struct slot_set *set, uint32_t slot)
+{
+    return set->words[slot / 64] >> slot % 64 & 1;
+}
+
+static inline void slot_set_add(struct slot_set *set, uint32_t slot)
+{
+    set->words[slot / 64] |= UINT64_C(1) << slot % 64;
+}
+
+/* The cluster's id, from the first bytes of what slot_map_encode() made; or 0. */
+uint64_t slot_map_peek_id(struct bytes start);

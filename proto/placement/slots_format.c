@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "proto/base/codec.h"
-#include "proto/placement/slots.h"
+#include "proto/placement/map.h"
 
 #define MAGIC "kvd map"
 
@@ -158,4 +158,11 @@ enum status slot_map_decode(struct bytes bytes, struct slot_map **result, struct
     }
     *result = map;
     return STATUS_OK;
+}
+
+uint64_t slot_map_peek_id(struct bytes start)
+{
+    size_t at = sizeof MAGIC + sizeof(uint32_t);
+
+    return start.size >= at + sizeof(uint64_t) ? load_u64(start.data + at) : 0;
 }

@@ -3,16 +3,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "proto/wire/cluster.h"
+
+/* Small, so that every map takes several. */
+enum { MAP_PAGE = 100 };
+
 struct played_lane {
     void *memory;
     struct packer replies; /* writes straight into the client's ring */
     uint32_t published;
+    uint64_t epoch;
 };
 
 struct played_link {
     struct link link;
     struct played_world *world;
     struct played_node *node;
+    uint32_t session;
     bool broken;
     bool forgotten;
     uint32_t answer_count;
@@ -26,24 +33,32 @@ static struct played_link *played_of(struct link *link)
     return CONTAINER_OF(link, struct played_link, link);
 }
 
-static struct control answer_to(const struct played_node *node, const struct control *message)
+static struct control answer_to(const struct played_link *played, const struct control *message)
 {
+    const struct played_node *node = played->node;
+    struct members members = node->managed ? (struct members){0} : node->members;
+    struct error err;
+
+    if (node->managed)
+        members_add(&members, node->name, &err);
     if (message->type == CONTROL_HELLO)
-        return (struct control){.type = CONTROL_CHALLENGE, .challenge.version = WIRE_VERSION};
+        return (struct control){.type = CONTROL_CHALLENGE,
+                                .challenge = {.version = WIRE_VERSION,
+                                              .features = node->managed ? FEATURE_MANAGED : 0}};
     if (message->type == CONTROL_OPEN_LANE)
         return (struct control){
             .type = CONTROL_LANE,
             .lane = {.worker = message->open_lane.worker, .request_slots = 16, .reply_slots = 32}};
     return (struct control){.type = CONTROL_WELCOME,
-                            .welcome = {.session = node->dials,
+                            .welcome = {.session = played->session,
                                         .workers = PLAYED_WORKERS,
                                         .frame_size = WIRE_MAX_FRAME,
                                         .park_us = 1000,
                                         .max_key = WIRE_MAX_KEY,
                                         .max_value = WIRE_MAX_VALUE,
-                                        .node = (uint32_t)members_find(&node->members, node->name),
+                                        .node = (uint32_t)members_find(&members, node->name),
                                         .cluster = "played",
-                                        .members = node->members}};
+                                        .members = members}};
 }
 
 static enum status send_control(struct link *link, struct bytes bytes, struct error *err)
@@ -53,7 +68,7 @@ static enum status send_control(struct link *link, struct bytes bytes, struct er
 
     if (!control_decode(bytes, &message) || played->answer_count == COUNT_OF(played->answers))
         return FAIL(err, STATUS_PROTOCOL, "the library sent a wrong control message");
-    played->answers[played->answer_count++] = answer_to(played->node, &message);
+    played->answers[played->answer_count++] = answer_to(played, &message);
     return STATUS_OK;
 }
 
@@ -76,9 +91,51 @@ static enum status open_lane(struct link *link, const struct lane_grant *grant,
     (void)done;
     if (!(lane->memory = rings_allocate(rings)))
         return FAIL(err, STATUS_NO_MEMORY, "no memory for a lane");
-    packer_init(&lane->replies, &rings->replies, played_of(link)->node->dials, grant->worker,
-                false);
+    packer_init(&lane->replies, &rings->replies, played_of(link)->session, grant->worker, false);
     return STATUS_OK;
+}
+
+static struct wire_reply page_of_map(struct played_node *node, const struct wire_op *op)
+{
+    static uint8_t bytes[SLOT_MAP_MOST_BYTES];
+
+    if (!node->map)
+        return (struct wire_reply){.status = STATUS_UNAVAILABLE};
+    size_t size = slot_map_encode(node->map, bytes);
+    size_t at = MIN(op->number, size);
+    struct wire_reply reply = {
+        .fields = REPLY_VERSION | REPLY_SIZE, .version = node->map->epoch, .size = (uint32_t)size};
+    if (node->map->epoch > op->if_version)
+        reply.payload = bytes_of(bytes + at, MIN(size - at, (size_t)MAP_PAGE));
+    bytes[size - 1] ^= node->damages_map;
+    if (node->next_map)
+        node->map = node->next_map;
+    node->next_map = NULL;
+    return reply;
+}
+
+static bool leads(const struct played_node *node, const struct played_lane *lane, struct bytes key)
+{
+    const struct slot_map *map = node->map;
+    const struct slot *slot = map ? &map->slots[slot_map_slot_of(map, placement_hash(key))] : NULL;
+
+    return slot && slot->term <= lane->epoch &&
+           strcmp(map->members[slot_primary(slot)].name, node->name) == 0;
+}
+
+static void answer_as_managed(struct played_node *node, struct played_lane *lane,
+                              const struct wire_op *op, struct wire_reply *reply)
+{
+    enum status status = STATUS_OK;
+
+    if (op->code == OP_MAP)
+        *reply = page_of_map(node, op);
+    else if (op->code == OP_EPOCH && (status = node->epoch_refusal) == STATUS_OK)
+        lane->epoch = op->number;
+    else if (op->code <= OP_INCR)
+        status = leads(node, lane, op->key) ? node->refusal : STATUS_WRONG_OWNER;
+    if (status != STATUS_OK)
+        *reply = (struct wire_reply){.status = status};
 }
 
 static void send_frame(struct link *link, uint32_t worker, struct bytes frame)
@@ -93,16 +150,21 @@ static void send_frame(struct link *link, uint32_t worker, struct bytes frame)
     packer_reserve(replies, 0, header.seq);
     for (size_t at = FRAME_HEADER_SIZE; at < frame.size;) {
         at += op_decode(bytes_of(frame.data + at, frame.size - at), &op);
-        if (node->op_count < PLAYED_MOST_OPS) {
-            node->ops[node->op_count].code = op.code;
-            node->ops[node->op_count++].worker = (uint8_t)worker;
-        }
         bool held = op.code == OP_GET && (op.options & OP_HOLD);
         struct wire_reply reply = {.fields = REPLY_VERSION | REPLY_NUMBER |
                                              (held ? REPLY_HELD | REPLY_SIZE : 0),
                                    .version = (uint64_t)(node - played->world->nodes),
                                    .number = op.number,
                                    .size = PLAYED_LARGE};
+        if (node->managed)
+            answer_as_managed(node, &played->lanes[worker], &op, &reply);
+        if (node->op_count < PLAYED_MOST_OPS && op.code != OP_MAP) {
+            op.key = op.value = (struct bytes){0};
+            node->ops[node->op_count].code = op.code;
+            node->ops[node->op_count].status = reply.status;
+            node->ops[node->op_count].request = op;
+            node->ops[node->op_count++].worker = (uint8_t)worker;
+        }
         if (op.code != OP_MOVE && op.code != OP_RELEASE)
             packer_append_reply(replies, &reply, header.seq);
     }
@@ -130,7 +192,8 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
     if (played->node->down || played->broken)
         return FAIL(err, STATUS_UNAVAILABLE, "the connection was lost");
     for (struct played_lane *lane = played->lanes; lane < played->lanes + PLAYED_WORKERS; lane++)
-        while (!played->node->silent && lane->published != lane->replies.sealed)
+        while (!played->node->silent && !played->forgotten &&
+               lane->published != lane->replies.sealed)
             packer_publish(&lane->replies, ++lane->published);
     return STATUS_OK;
 }
@@ -191,6 +254,7 @@ static enum status dial(struct environment *environment, const struct target *ta
     snprintf(node->link->link.address, sizeof node->link->link.address, "tcp://%s", name);
     node->link->world = world_of(environment);
     node->link->node = node;
+    node->link->session = node->dials;
     *link = &node->link->link;
     return STATUS_OK;
 }
@@ -239,4 +303,12 @@ void played_world_init(struct played_world *world, const char *members)
                                    .nodes = {{.name = "a"}, {.name = "b"}, {.name = "c"}}};
     for (int i = 0; i < PLAYED_NODES; i++)
         played_node_restart(&world->nodes[i], members);
+}
+
+void played_world_manage(struct played_world *world, const struct slot_map *map)
+{
+    for (int i = 0; i < PLAYED_NODES; i++) {
+        world->nodes[i].managed = true;
+        world->nodes[i].map = map;
+    }
 }

@@ -8,6 +8,8 @@
 #include "proto/registry/registry.h"
 
 #define RDMA_TRIAL_NS (3 * NS_PER_S)
+/* What each host of a list gets at first. The silent ones get twice as much in each later round. */
+#define FIRST_TURN_NS NS_PER_S
 
 /* One way to the node, with its share of the time. */
 struct attempt {
@@ -84,6 +86,53 @@ static enum status dial_endpoint(const struct attempt *attempt, enum transport t
                                        : dial_either(attempt, endpoint);
 }
 
+static uint32_t first_host(const struct target *target, const struct address *address)
+{
+    for (uint32_t i = 0; i < address->host_count && target->first_host == 0; i++) {
+        struct endpoint host = address_host(address, i);
+        if (host.port == target->last_seen.port && strcmp(host.host, target->last_seen.host) == 0)
+            return i;
+    }
+    return target->first_host;
+}
+
+/* The first host that answers will do. Else the error is the most telling of theirs. */
+static enum status dial_list(const struct attempt *attempt, const struct target *target,
+                             const struct address *address)
+{
+    uint32_t count = address->host_count;
+    uint32_t first = first_host(target, address);
+    uint32_t left = count;
+    bool failed[ADDRESS_MAX_HOSTS] = {0};
+    struct error err;
+
+    attempt->err->status = STATUS_OK;
+    for (uint32_t turn = 0; left > 0; turn++) {
+        uint32_t index = (first + turn) % count;
+        if (failed[index])
+            continue;
+
+        struct attempt part = one_of(attempt, turn < count ? count - turn : 1);
+        struct endpoint host = address_host(address, index);
+        uint64_t *deadline_ns = &part.handshake.dial.deadline_ns;
+        if (left > 1)
+            *deadline_ns = MIN(*deadline_ns, clock_now_ns() + (FIRST_TURN_NS << turn / count));
+        part.err = &err;
+        attempt->handshake.connection->published = host;
+        if (dial_endpoint(&part, address->transport, &host) == STATUS_OK)
+            return STATUS_OK;
+        if (attempt->err->status == STATUS_OK ||
+            (attempt->err->status == STATUS_UNAVAILABLE && err.status != STATUS_UNAVAILABLE))
+            *attempt->err = err;
+        failed[index] = clock_now_ns() < *deadline_ns;
+        left -= failed[index];
+        if (clock_now_ns() >= attempt->handshake.dial.deadline_ns)
+            break;
+    }
+    error_prefix(attempt->err, "none of the %u hosts will do", count);
+    return attempt->err->status;
+}
+
 static enum status dial_record(const struct attempt *attempt, enum transport transport,
                                struct registry *registry, const struct node_record *record)
 {
@@ -115,28 +164,58 @@ static enum status open_registry(const struct address *address, const struct sec
                          registry, err);
 }
 
+static enum status dial_listed(const struct attempt *attempt, const struct target *target,
+                               struct registry *registry, const char *name)
+{
+    enum transport transport = target->address.transport;
+    struct node_record record;
+    enum status status = registry_read_node(registry, name, &record, attempt->err);
+
+    if (status == STATUS_OK)
+        return dial_record(attempt, transport, registry, &record);
+    if (status == STATUS_UNAVAILABLE && target->last_seen.port != 0)
+        return dial_endpoint(attempt, transport, &target->last_seen);
+    attempt->handshake.connection->unlocated = !registry_found_nothing(registry);
+    return status;
+}
+
+/* A target with no name stands for the member that first_host picks from the registry's list. */
 static enum status dial_by_name(const struct attempt *attempt, const struct target *target)
 {
-    const struct address *address = &target->address;
     struct registry *registry;
-    struct node_record record;
+    struct members members;
+    char from[WIRE_NAME_SIZE];
     enum status status =
-        open_registry(address, attempt->handshake.dial.secret, &registry, attempt->err);
+        open_registry(&target->address, attempt->handshake.dial.secret, &registry, attempt->err);
     if (status != STATUS_OK)
         return status;
 
-    status = registry_read_node(registry, attempt->handshake.name, &record, attempt->err);
-    if (status == STATUS_OK)
-        status = dial_record(attempt, address->transport, registry, &record);
-    else if (status == STATUS_UNAVAILABLE && target->last_seen.port != 0)
-        status = dial_endpoint(attempt, address->transport, &target->last_seen);
-    else
-        attempt->handshake.connection->unlocated = !registry_found_nothing(registry);
+    if (target->name[0])
+        status = dial_listed(attempt, target, registry, target->name);
+    else if ((status = registry_read_members(registry, &members, from, attempt->err)) == STATUS_OK)
+        status = dial_listed(attempt, target, registry,
+                             members.names[target->first_host % MAX(members.count, 1)]);
     registry_close(registry);
     /* A record that is not there is a node that is down, never a key that is missing. */
     if (status == STATUS_NOT_FOUND)
         status = attempt->err->status = STATUS_UNAVAILABLE;
     return status;
+}
+
+static enum status dial_address(const struct attempt *attempt, const struct target *target,
+                                const struct address *address)
+{
+    struct link **link = &attempt->handshake.connection->link;
+
+    if (address->transport == TRANSPORT_SHM)
+        return shake_hands(attempt,
+                           shm_dial(address->path, &attempt->handshake.dial, link, attempt->err));
+    if (address->host_count > 1)
+        return dial_list(attempt, target, address);
+    if (!address->endpoint.host[0])
+        return FAIL(attempt->err, STATUS_UNAVAILABLE,
+                    "it has no address for other hosts; check its listen and advertise settings");
+    return dial_endpoint(attempt, address->transport, &address->endpoint);
 }
 
 enum status dial_read_members(const struct address *address, const struct credentials *credentials,
@@ -167,10 +246,12 @@ enum status dial_now(struct environment *environment, const struct target *targe
     if (environment)
         return shake_hands(&attempt,
                            environment->dial(environment, target, &connection->link, err));
-    if (address->cluster[0])
-        return dial_by_name(&attempt, target);
-    if (address->transport == TRANSPORT_SHM)
-        return shake_hands(
-            &attempt, shm_dial(address->path, &attempt.handshake.dial, &connection->link, err));
-    return dial_endpoint(&attempt, address->transport, &address->endpoint);
+
+    struct attempt first = one_of(&attempt, target->has_fallback ? 2 : 1);
+    enum status status =
+        address->cluster[0] ? dial_by_name(&first, target) : dial_address(&first, target, address);
+    if (!target->has_fallback || !try_another(status))
+        return status;
+    connection->unlocated = false;
+    return dial_address(&attempt, target, &target->fallback);
 }

@@ -6,7 +6,8 @@
 struct dialed {
     struct link *link;
     struct welcome welcome;
-    struct endpoint published; /* the address in its record, where it was dialled by name */
+    bool managed; /* the node is a managed cluster's, and has to be asked for the map */
+    struct endpoint published; /* the host that answered, of those in its record or in a list */
 
     /* These are set after a failure too. The last two come only from dialer_result(). */
     bool unlocated;    /* the registry could not tell where the node is, or whether it is running */

@@ -1,6 +1,7 @@
 #include "client/lib/dial/private.h"
 #include "client/lib/link/wait.h"
 #include "proto/auth/proof.h"
+#include "proto/wire/cluster.h"
 
 struct handshake handshake_for(struct environment *environment, const struct target *target,
                                const struct credentials *credentials, uint64_t deadline_ns,
@@ -13,7 +14,7 @@ struct handshake handshake_for(struct environment *environment, const struct tar
                  .secret = &credentials->secret,
                  .rdma_device = credentials->rdma_device[0] ? credentials->rdma_device : NULL,
                  .address_is_right = target->has_answered || target->address.cluster[0]},
-        .name = target->address.cluster[0] ? target->name : "",
+        .name = target->address.cluster[0] || target->must_match ? target->name : "",
         .connection = connection,
     };
 }
@@ -35,7 +36,8 @@ static enum status say_hello(struct handshake *handshake, struct error *err)
     struct environment *environment = handshake->environment;
     struct hello *hello = &handshake->hello;
 
-    *hello = (struct hello){.least_version = WIRE_VERSION, .most_version = WIRE_VERSION};
+    *hello = (struct hello){
+        .least_version = WIRE_VERSION, .most_version = WIRE_VERSION, .features = FEATURE_MANAGED};
     if (!(environment ? environment->random(environment, hello->nonce, sizeof hello->nonce)
                       : secret_random(hello->nonce, sizeof hello->nonce)))
         return FAIL(err, STATUS_SYSTEM, "cannot get random bytes: %m");
@@ -79,6 +81,7 @@ static enum status take_welcome(struct handshake *handshake, const struct welcom
                                       &handshake->challenge, &welcome->proof, err);
 
     handshake->connection->welcome = *welcome;
+    handshake->connection->managed = handshake->challenge.features & FEATURE_MANAGED;
     if (status == STATUS_OK && link->ops->start)
         status = link->ops->start(link, welcome, &handshake->dial, err);
     if (status == STATUS_OK && handshake->name[0] && strcmp(name, handshake->name) != 0)

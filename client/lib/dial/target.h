@@ -19,7 +19,12 @@ struct target {
      * registry's, the node is looked up there by this name.
      */
     char name[WIRE_NAME_SIZE];
-    struct endpoint last_seen; /* its address, if known, for when the registry does not answer */
-    uint64_t patience_ns;      /* if not 0, a session gives the dial no more time than this */
-    bool has_answered;         /* at this address, so a failure is no reason to doubt the address */
+    bool must_match;     /* a node with another name will not do, at any kind of address */
+    uint32_t first_host; /* where to start in a list of hosts; taken modulo their number */
+    /* Where it last answered, if known: first in a list, and for when the registry is down. */
+    struct endpoint last_seen;
+    bool has_fallback;
+    struct address fallback; /* another way to the node, for when `address` fails */
+    uint64_t patience_ns;    /* if not 0, a session gives the dial no more time than this */
+    bool has_answered;       /* at this address, so a failure is no reason to doubt the address */
 };

@@ -51,9 +51,12 @@ static bool is_in_use(const struct node *node, const struct buffer *buffer)
 
 enum status router_release_buffer(struct router *router, struct buffer *buffer, struct error *err)
 {
+    bool in_use = follower_uses(router->follower, buffer);
+
     for (uint32_t i = 0; i < router->node_count && router->pending > 0; i++)
-        if (is_in_use(router->nodes[i], buffer))
-            return FAIL(err, STATUS_INVALID, "an operation is using the buffer; wait for it first");
+        in_use |= is_in_use(router->nodes[i], buffer);
+    if (in_use)
+        return FAIL(err, STATUS_INVALID, "an operation is using the buffer; wait for it first");
     withdraw(router, buffer);
     buffers_remove(router->group.buffers, buffer);
     return STATUS_OK;

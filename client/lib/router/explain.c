@@ -1,6 +1,5 @@
 /* Cause and remedy for an operation that has failed. */
-#include "client/lib/router/private.h"
-#include "client/lib/session/request.h"
+#include "client/lib/router/managed_private.h"
 
 /* For the statuses that tell of the node, and not of one key. NULL for the others. */
 static const char *remedy_at_node(enum status status)
@@ -69,8 +68,68 @@ void node_explain(const struct node *node, const kvd_op *op, struct error *err)
         error_set(err, status, "%s", status_text(status));
 }
 
+/* For an operation that found no primary to take it for the whole timeout. */
+static void explain_wait(const struct node *node, const kvd_op *op, struct error *err)
+{
+    const struct follower *follower = node->router->follower;
+    enum status status = (enum status)op->status;
+
+    if (node->state != NODE_UP)
+        error_set(err, status, "%s. No other node has taken the key over; see `kvctl cluster`",
+                  node->error.text);
+    else if (!node->standing.trusted && follower->no_map.status != STATUS_OK)
+        error_set(err, status, "%s", follower->no_map.text);
+    else
+        error_set(err, status,
+                  "the key's slot has no primary that serves it: node %s has restarted or given it "
+                  "up, and no copy has taken over; see `kvctl cluster`",
+                  node->target.name);
+}
+
+static void explain_refusal(const struct node *node, const kvd_op *op, struct error *err)
+{
+    error_set(
+        err, STATUS_UNAVAILABLE,
+        "node %s cannot serve the key: %sit has waited for a lease or for the slot's other "
+        "copies for 3 seconds and two leases; see `kvctl cluster`, and start the nodes or the "
+        "etcd that are down",
+        node->target.name,
+        request_writes(op) ? "its slot has fewer copies in sync than cluster.min_copies, or " : "");
+}
+
+static void explain_managed(const struct router *router, const struct node *owner, const kvd_op *op,
+                            struct error *err)
+{
+    uint32_t index;
+    enum op_fate fate = repeat_fate(op, &index);
+    const struct node *node =
+        fate != FATE_NONE && index < router->node_count ? router->nodes[index] : owner;
+
+    if (fate == FATE_WAITED)
+        explain_wait(node, op, err);
+    else if (fate == FATE_OVERTAKEN)
+        error_set(err, STATUS_UNAVAILABLE,
+                  "%s. The read was not repeated, since a later operation on its key may have run; "
+                  "read again",
+                  node->error.text);
+    else if (fate == FATE_NODE_BEHIND)
+        error_set(err, STATUS_UNAVAILABLE,
+                  "node %s cannot get the cluster's newest map; check that it reaches etcd",
+                  node->target.name);
+    else if (fate == FATE_NONE && op->status == KVD_UNAVAILABLE)
+        explain_refusal(node, op, err);
+    else
+        node_explain(node, op, err);
+}
+
 void router_explain(struct router *router, const kvd_op *op, struct error *err)
 {
-    if (request_check(op, err) == STATUS_OK && router_check_process(router, err) == STATUS_OK)
-        node_explain(router->nodes[router_node_of(router, request_key(op))], op, err);
+    if (request_check(op, err) != STATUS_OK || router_check_process(router, err) != STATUS_OK)
+        return;
+
+    const struct node *owner = router->nodes[router_node_of(router, request_key(op))];
+    if (router->follower)
+        explain_managed(router, owner, op, err);
+    else
+        node_explain(owner, op, err);
 }

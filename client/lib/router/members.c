@@ -14,29 +14,40 @@
 
 #define PROBE_EVERY_NS NS_PER_S
 
-static void destroy_nodes(struct node **nodes, uint32_t count, struct op_queue *unsent)
-{
-    for (uint32_t i = 0; nodes && i < count; i++)
-        node_destroy(nodes[i], false, unsent);
-    free(nodes);
-}
-
 static struct node **create_nodes(struct router *router, const struct members *members,
                                   const struct whereabouts *where)
 {
-    struct node **nodes = calloc(members->count, sizeof(void *));
+    struct node **nodes = calloc(where->managed ? MOST_DRIVEN : members->count, sizeof(void *));
 
     for (uint32_t i = 0; nodes && i < members->count; i++) {
         bool is_seed = strcmp(members->names[i], where->seed) == 0;
         struct target target = {.address = is_seed || !where->has_registry ? router->origin
                                                                            : where->registry};
+        target.must_match = where->managed || target.address.host_count > 1;
         memcpy(target.name, members->names[i], WIRE_NAME_SIZE);
         if (!(nodes[i] = node_create(router, i, &target))) {
-            destroy_nodes(nodes, i, NULL);
+            while (i-- > 0)
+                node_destroy(nodes[i], false, NULL);
+            free(nodes);
             return NULL;
         }
     }
     return nodes;
+}
+
+void router_drop_members(struct router *router, bool forked, struct op_queue *unsent)
+{
+    inquire_close_spares(router, forked);
+    for (uint32_t i = 0; i < router->node_count; i++)
+        node_destroy(router->nodes[i], forked, unsent);
+    free(router->nodes);
+    follower_destroy(router->follower, unsent);
+    placement_map_free(router->map);
+    router->nodes = NULL;
+    router->follower = NULL;
+    router->map = NULL;
+    router->node_count = router->driven = 0;
+    router->stirred = false;
 }
 
 enum status router_set_members(struct router *router, const struct members *members, uint64_t epoch,
@@ -47,18 +58,20 @@ enum status router_set_members(struct router *router, const struct members *memb
     enum status status = placement_map_of_members(members, epoch, &map, err);
     if (status != STATUS_OK)
         return status;
-    struct node **nodes = create_nodes(router, members, where);
+    struct follower *follower = where->managed ? follower_create(router->group.environment) : NULL;
+    struct node **nodes = follower || !where->managed ? create_nodes(router, members, where) : NULL;
+    op_queue_init(&unsent);
     if (!nodes) {
+        follower_destroy(follower, &unsent);
         placement_map_free(map);
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a handle");
     }
 
-    op_queue_init(&unsent);
-    destroy_nodes(router->nodes, router->node_count, &unsent);
-    placement_map_free(router->map);
+    router_drop_members(router, false, &unsent);
+    router->follower = follower;
     router->map = map;
     router->nodes = nodes;
-    router->node_count = members->count;
+    router->node_count = router->driven = members->count;
     router->where = *where;
     router->map_changes++;
     /* Each key's operations were all at one node, so they are still in order. */
@@ -71,14 +84,17 @@ enum status router_set_members(struct router *router, const struct members *memb
     return STATUS_OK;
 }
 
-enum status router_take_welcome(struct router *router, const struct welcome *welcome,
+enum status router_take_welcome(struct router *router, const struct welcome *welcome, bool managed,
                                 struct error *err)
 {
     char text[WIRE_ADDRESS_SIZE + WIRE_NAME_SIZE + sizeof "registry:///"];
     /* An environment finds each node by its name alone. */
-    struct whereabouts where = {.has_registry =
+    struct whereabouts where = {.managed = managed,
+                                .has_registry =
                                     welcome->members.count > 1 && !router->group.environment};
 
+    if (managed && welcome->members.count != 1)
+        return FAIL(err, STATUS_PROTOCOL, "a managed node listed other members; see its log");
     memcpy(where.cluster, welcome->cluster, WIRE_NAME_SIZE);
     memcpy(where.seed, welcome->members.names[welcome->node], WIRE_NAME_SIZE);
     snprintf(text, sizeof text, "registry://%s/%s", welcome->registry, welcome->cluster);
@@ -174,8 +190,8 @@ static enum status ask_registry(struct router *router, struct dialed *answer)
 static bool change_members(struct router *router, const struct members *listed)
 {
     struct doubt *doubt = &router->doubt;
-    bool by_welcome =
-        doubt->has_welcome && (!listed || members_equal(listed, &doubt->welcome.members));
+    bool by_welcome = doubt->has_welcome &&
+                      (!listed || doubt->managed || members_equal(listed, &doubt->welcome.members));
     struct error ignored;
 
     if (!by_welcome && (!listed || placement_map_matches(router->map, listed)))
@@ -185,7 +201,7 @@ static bool change_members(struct router *router, const struct members *listed)
     struct welcome welcome = doubt->welcome;
     struct whereabouts where = router->where;
     end_doubt(router);
-    return (by_welcome ? router_take_welcome(router, &welcome, &ignored)
+    return (by_welcome ? router_take_welcome(router, &welcome, doubt->managed, &ignored)
                        : router_set_members(router, listed, 0, &where, &ignored)) == STATUS_OK;
 }
 

@@ -31,12 +31,26 @@ static void complete(struct session_sink *sink, struct op_queue *ops, size_t cou
     }
 }
 
+static void complete_managed(struct session_sink *sink, struct op_queue *ops, size_t count)
+{
+    struct node *node = node_of_sink(sink);
+    struct session_group *group = &node->router->group;
+
+    if (UNLIKELY(group->notable)) {
+        group->notable = false;
+        count = member_sift(node, ops);
+    }
+    complete(sink, ops, count);
+}
+
 /* An operation whose dial has failed may belong to another node by now. No other is kept. */
 static void abandon(struct session_sink *sink, kvd_op *op, enum op_reach reach)
 {
     struct node *node = node_of_sink(sink);
 
-    if (node->state == NODE_DIALLING && reach == REACH_NOWHERE)
+    if (node->router->follower)
+        member_abandon(node, op, reach);
+    else if (node->state == NODE_DIALLING && reach == REACH_NOWHERE)
         op_queue_push(&node->held, op);
     else
         router_hand_back(node->router, op);
@@ -66,29 +80,50 @@ static enum status check_members(const struct node *node, const struct welcome *
                 placement_map_format(our_list, sizeof our_list, router->map));
 }
 
+/* A node that disagrees may tell of a change that the router has to follow. See members.c. */
+static enum status admit_fixed(const struct node *node, const struct dialed *connection,
+                               struct error *err)
+{
+    struct router *router = node->router;
+    bool by_name = router->origin.cluster[0];
+    enum status status =
+        connection->managed
+            ? FAIL(err, STATUS_WRONG_OWNER,
+                   "it is in a managed cluster, and the other members are not; give every node the "
+                   "same cluster settings")
+            : check_members(node, &connection->welcome, err);
+
+    if (status != STATUS_OK &&
+        (by_name ? connection->managed : strcmp(node->target.name, router->where.seed) == 0)) {
+        router->doubt.welcome = connection->welcome;
+        router->doubt.managed = connection->managed;
+        router->doubt.has_welcome = true;
+    }
+    return status;
+}
+
 static enum status admit(struct session_sink *sink, const struct dialed *connection,
                          struct error *err)
 {
     struct node *node = node_of_sink(sink);
     struct router *router = node->router;
-    enum status status = check_members(node, &connection->welcome, err);
-    if (status != STATUS_OK) {
-        if (!router->origin.cluster[0] && strcmp(node->target.name, router->where.seed) == 0) {
-            router->doubt.welcome = connection->welcome;
-            router->doubt.has_welcome = true;
-        }
+    enum status status =
+        router->follower ? member_admit(node, connection, err) : admit_fixed(node, connection, err);
+    if (status != STATUS_OK)
         return status;
-    }
 
+    sink->complete = router->follower ? complete_managed : complete;
     node->state = NODE_UP;
     node->target.has_answered = true;
     node->target.last_seen = connection->published;
     node->failed_ns = 0;
+    if (node->is_spare)
+        return STATUS_OK;
     router->group.counters.reconnects += node->was_up;
     node->was_up = true;
     if (router->transport == TRANSPORT_ANY || router->node_count == 1)
         router->transport = connection->link->ops->transport;
-    if (router->node_count == 1)
+    if (router->node_count == 1 && !router->follower)
         router->only_session = node->session;
     return STATUS_OK;
 }
@@ -111,6 +146,10 @@ static void ended(struct session_sink *sink, const struct session_end *end)
         node->error.status = STATUS_UNAVAILABLE;
     node->state = NODE_DOWN;
     router->only_session = NULL;
+    if (router->follower) {
+        member_ended(node);
+        return;
+    }
     /* A registry that could not locate the node will not tell of other members either. */
     if (!was_up && router->connected && !end->unlocated)
         router->doubt.active = true;
@@ -138,6 +177,7 @@ struct node *node_create(struct router *router, uint32_t index, const struct tar
     if (!node)
         return NULL;
     *node = (struct node){.sink = {complete, abandon, admit, ended, watch},
+                          .standing.silent_ns = NEVER,
                           .router = router,
                           .index = index,
                           .error = {STATUS_UNAVAILABLE, "not connected yet"},
@@ -149,6 +189,8 @@ struct node *node_create(struct router *router, uint32_t index, const struct tar
 void node_destroy(struct node *node, bool forked, struct op_queue *unsent)
 {
     client_session_close(node->session, forked);
+    if (node->router->follower)
+        member_ended(node);
     if (unsent)
         op_queue_join(unsent, &node->held);
     node_release_held(node);
@@ -162,6 +204,7 @@ void node_dial(struct node *node)
     client_session_close(node->session, false);
     node->session = NULL;
     node->state = NODE_DIALLING;
+    node->dialled_ns = router_now_ns(node->router);
     if (client_session_open(&node->router->group, &node->sink, &node->target, &node->session, &err))
         fail_to_open(node, &err);
 }
@@ -175,7 +218,7 @@ enum status node_adopt(struct node *node, const struct dialed *connection)
 
     if (status != STATUS_OK)
         fail_to_open(node, &err);
-    else if (router->node_count == 1)
+    else if (router->node_count == 1 && !router->follower)
         router->only_session = node->session;
     return status;
 }

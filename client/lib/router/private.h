@@ -6,26 +6,57 @@
 
 enum node_state { NODE_DOWN, NODE_DIALLING, NODE_UP };
 
+/* The members, a spare session with each, and one with the router's address. */
+enum { MOST_DRIVEN = 2 * WIRE_MAX_MEMBERS + 1 };
+
+/* What is known of an open session with a managed cluster's node. */
+struct standing {
+    uint32_t workers;
+    bool told[WIRE_MAX_WORKERS]; /* whether each worker's lane has been sent the map's epoch */
+    bool trusted;                /* it has shown a map of our cluster */
+    bool knows_more;             /* it is to be asked for its map */
+    bool behind;                 /* it has refused an epoch, and ends once it is idle */
+    uint32_t session_number;
+    uint64_t silent_ns; /* client_session_silent_since(), at the last look */
+    char name[WIRE_NAME_SIZE];
+};
+
+/* A question for a node's map. */
+struct inquiry {
+    enum { INQUIRY_IDLE, INQUIRY_ASKED, INQUIRY_ANSWERED } state;
+    uint8_t *bytes; /* the pages so far, or NULL */
+    uint32_t size;
+    uint64_t epoch;
+    struct call call;
+    uint8_t page[WIRE_MAX_INLINE];
+};
+
 /* One member of the cluster. It outlives its sessions. */
 struct node {
     struct client_session *session; /* the latest, which has ended if the node is down; or NULL */
     enum node_state state;
+    struct standing standing;
     struct session_sink sink;
     struct router *router;
     uint32_t index; /* in the map */
     bool was_up;
-    uint64_t failed_ns; /* when a dial last failed or the session timed out; 0 since it was up */
-    uint64_t wanted_ns; /* when an operation last found it not up */
-    struct error error; /* the last that ended a session or a dial */
+    bool is_spare;       /* a second session with a member, only for asking for the map */
+    uint64_t dialled_ns; /* when the last dial began, or 0 */
+    uint64_t missed_ns;  /* since when a managed cluster's operations have waited for it, or 0 */
+    uint64_t failed_ns;  /* when a dial last failed or the session timed out; 0 since it was up */
+    uint64_t wanted_ns;  /* when an operation last found it not up */
+    struct error error;  /* the last that ended a session or a dial */
     /* Operations whose dial has failed, until the router's doubt is settled. */
     struct op_queue held;
     struct target target;
+    struct inquiry inquiry;
 };
 
 /* Where the nodes are found. */
 struct whereabouts {
     char cluster[WIRE_NAME_SIZE];
     char seed[WIRE_NAME_SIZE]; /* the node at the address that the router was given, or "" */
+    bool managed;              /* the nodes give a map, which has their addresses */
     bool has_registry;
     struct address registry; /* which knows the others */
 };
@@ -38,6 +69,7 @@ struct doubt {
     uint64_t deadline_ns; /* of the lookup */
     uint64_t next_probe_ns;
     bool has_welcome;
+    bool managed;           /* the welcome is a managed node's */
     struct welcome welcome; /* from the router's own address, which disagreed with the map */
 };
 
@@ -52,11 +84,14 @@ struct router {
     uint64_t tick; /* when sessions and timers were last looked after */
     unsigned generation;
     bool armed;
+    bool stirred; /* follower_step() has news to act on */
     struct spin spin;
 
     struct placement_map *map;
     uint32_t node_count;
-    struct node **nodes; /* by their index in the map */
+    uint32_t driven;           /* the nodes, and after them the spares */
+    struct node **nodes;       /* by their index in the map */
+    struct follower *follower; /* NULL unless the cluster is managed */
 
     int epoll_fd;
     int timer_fd;
@@ -128,13 +163,50 @@ enum status router_set_members(struct router *router, const struct members *memb
                                const struct whereabouts *where, struct error *err);
 
 /* The same with what the node at the router's own address has said. */
-enum status router_take_welcome(struct router *router, const struct welcome *welcome,
+enum status router_take_welcome(struct router *router, const struct welcome *welcome, bool managed,
                                 struct error *err);
+
+/* Frees the nodes and the follower. Operations that never left go to `unsent`. */
+void router_drop_members(struct router *router, bool forked, struct op_queue *unsent);
 
 /* For an active doubt: keeps the members or changes them. False while the registry is asked. */
 bool router_settle_doubt(struct router *router);
 
 void router_end_lookup(struct router *router, bool forked);
+
+/* managed.c, inquire.c and repeat.c; see managed_private.h */
+
+/* NULL if there is no memory. */
+struct follower *follower_create(struct environment *environment);
+
+/* Takes NULL too. The operations that wait go to `unsent`, in order. */
+void follower_destroy(struct follower *follower, struct op_queue *unsent);
+
+/* Whether any operation that waits reads or writes the buffer. Takes NULL too. */
+bool follower_uses(const struct follower *follower, const struct buffer *buffer);
+
+/* Acts on news and on timers, and returns whether it did anything. It may replace the nodes. */
+bool follower_step(struct router *router);
+
+/* When follower_step() next needs to run, if nothing arrives. */
+uint64_t follower_due_ns(const struct router *router);
+
+/* The end of connecting, which does nothing unless the cluster is managed. */
+enum status follower_await_map(struct router *router, uint64_t deadline_ns, struct error *err);
+
+/*
+ * What a node's sink does in a managed cluster. The first takes from completed operations those
+ * that are not for the caller, and returns how many are left.
+ */
+size_t member_sift(struct node *node, struct op_queue *ops);
+void member_abandon(struct node *node, kvd_op *op, enum op_reach reach);
+enum status member_admit(struct node *node, const struct dialed *connection, struct error *err);
+void member_ended(struct node *node);
+
+void inquire_close_spares(struct router *router, bool forked);
+
+/* As router_start_by_key(). */
+void router_start_by_slot(struct router *router, kvd_op *const *ops, size_t count);
 
 /* submit.c */
 

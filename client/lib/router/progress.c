@@ -16,17 +16,19 @@ static inline bool receive(struct router *router, bool thorough)
     if (router->only_session)
         arrived = client_session_receive(router->only_session, thorough);
     else
-        for (uint32_t i = 0; i < router->node_count; i++)
+        for (uint32_t i = 0; i < router->driven; i++)
             if (router->nodes[i]->state != NODE_DOWN)
                 arrived |= client_session_receive(router->nodes[i]->session, thorough);
     if (UNLIKELY(router->doubt.active))
         arrived |= router_settle_doubt(router);
+    else if (UNLIKELY(router->stirred))
+        arrived |= follower_step(router);
     return arrived;
 }
 
 static void ring_doorbells(struct router *router)
 {
-    for (uint32_t i = 0; router->group.unflushed > 0 && i < router->node_count; i++)
+    for (uint32_t i = 0; router->group.unflushed > 0 && i < router->driven; i++)
         if (router->nodes[i]->state == NODE_UP)
             client_session_flush(router->nodes[i]->session);
 }
@@ -37,23 +39,25 @@ static inline void send_open_frames(struct router *router, bool all)
     if (router->only_session)
         client_session_send(router->only_session, all);
     else
-        for (uint32_t i = 0; i < router->node_count; i++)
+        for (uint32_t i = 0; i < router->driven; i++)
             if (router->nodes[i]->state == NODE_UP)
                 client_session_send(router->nodes[i]->session, all);
 }
 
 static void look_after_sessions(struct router *router)
 {
-    for (uint32_t i = 0; i < router->node_count && router->armed; i++)
+    for (uint32_t i = 0; i < router->driven && router->armed; i++)
         if (router->nodes[i]->state != NODE_DOWN)
             client_session_disarm(router->nodes[i]->session);
     router->armed = false;
     receive(router, true);
 
     uint64_t now_ns = router_now_ns(router);
-    for (uint32_t i = 0; i < router->node_count; i++)
+    for (uint32_t i = 0; i < router->driven; i++)
         if (router->nodes[i]->state != NODE_DOWN)
             client_session_run_timers(router->nodes[i]->session, now_ns);
+    if (router->follower && follower_step(router))
+        send_open_frames(router, true);
 }
 
 /*
@@ -79,13 +83,15 @@ static uint64_t arm(struct router *router)
 
     send_open_frames(router, true);
     router->armed = true;
-    for (uint32_t i = 0; i < router->node_count; i++) {
+    for (uint32_t i = 0; i < router->driven; i++) {
         struct node *node = router->nodes[i];
         uint64_t due_ns = node->state == NODE_DOWN ? NEVER : client_session_arm(node->session);
         next_ns = MIN(next_ns, due_ns);
     }
     if (router->doubt.active)
         next_ns = router_settle_doubt(router) ? 0 : MIN(next_ns, router->doubt.deadline_ns);
+    else if (router->follower)
+        next_ns = follower_step(router) ? 0 : MIN(next_ns, follower_due_ns(router));
     return last_done != router->done.tail || batch_left != router->batch_left ? 0 : next_ns;
 }
 

@@ -65,6 +65,14 @@ static enum status connect_by_name(struct router *router, const struct address *
                 return STATUS_OK;
             dialling |= router->nodes[i]->state == NODE_DIALLING;
         }
+        if (router->doubt.has_welcome) {
+            /* The cluster is managed, and its nodes know the members better than the registry. */
+            router->doubt.has_welcome = false;
+            status = router_take_welcome(router, &router->doubt.welcome, true, err);
+            if (status == STATUS_OK)
+                node_dial(router->nodes[0]);
+            return status;
+        }
         if (dialling)
             router_sleep(router, NEVER);
     }
@@ -86,7 +94,7 @@ static enum status connect_by_address(struct router *router, const struct addres
     if (status != STATUS_OK)
         return status;
 
-    status = router_take_welcome(router, welcome, err);
+    status = router_take_welcome(router, welcome, connection.managed, err);
     if (status != STATUS_OK) {
         connection.link->ops->close(connection.link, false);
         return status;
@@ -123,11 +131,14 @@ enum status router_connect(const struct router_config *config, const struct addr
                                         .wanted = SIZE_MAX}};
     op_queue_init(&router->done);
 
+    uint64_t deadline_ns = router_now_ns(router) + config->timeout_ns;
     enum status status = open_descriptors(router, err);
     if (status == STATUS_OK)
         status = address->cluster[0] && !config->environment
                      ? connect_by_name(router, address, err)
                      : connect_by_address(router, address, err);
+    if (status == STATUS_OK)
+        status = follower_await_map(router, deadline_ns, err);
     router->connected = status == STATUS_OK;
     if (status == STATUS_OK)
         *result = router;
@@ -152,11 +163,14 @@ void router_close(struct router *router)
 {
     struct buffers *buffers = router->group.buffers;
     bool forked = router_is_inherited(router);
+    struct op_queue unsent;
 
     if (!forked)
         router_withdraw_devices(router);
-    for (uint32_t i = 0; i < router->node_count; i++)
-        node_destroy(router->nodes[i], forked, NULL);
+    op_queue_init(&unsent);
+    router_drop_members(router, forked, &unsent);
+    for (kvd_op *op; (op = op_queue_pop(&unsent));)
+        op->status = op->status == KVD_PENDING ? KVD_UNAVAILABLE : op->status;
     router_end_lookup(router, forked);
     free_unclaimed_values(router);
     if (!forked && *buffers_on_devices(buffers) > 0)
@@ -166,8 +180,6 @@ void router_close(struct router *router)
         close(router->epoll_fd);
     if (router->timer_fd >= 0)
         close(router->timer_fd);
-    free(router->nodes);
-    placement_map_free(router->map);
     explicit_bzero(&router->group.credentials, sizeof router->group.credentials);
     free(router);
 }

@@ -48,7 +48,18 @@ void router_explain(struct router *router, const kvd_op *op, struct error *err);
 /* It lasts until the next call that can start an operation or take one back. */
 const struct placement_map *router_map(const struct router *router);
 
-/* Grows each time that the map is replaced, which gives the nodes other indexes and keys. */
+bool router_is_managed(const struct router *router);
+
+/* A managed cluster's map, whose members have the same indexes; or NULL. It lasts as long. */
+const struct slot_map *router_slots(const struct router *router);
+
+/* Waits briefly for anything to arrive, and has a managed cluster's nodes asked for their maps. */
+void router_await_news(struct router *router);
+
+/*
+ * Grows each time that the members are replaced, which gives the nodes other indexes and keys. A
+ * managed cluster's newer maps do not count.
+ */
 uint32_t router_map_changes(const struct router *router);
 
 /* The index of the key's owner in the map. */

@@ -29,6 +29,10 @@ __attribute__((noinline)) static void start_unconnected(struct router *router, k
 
 void router_start_by_key(struct router *router, kvd_op *const *ops, size_t count)
 {
+    if (router->follower) {
+        router_start_by_slot(router, ops, count);
+        return;
+    }
     for (kvd_op *const *end = ops + count; ops < end; ops++) {
         kvd_op *op = *ops;
         if (LIKELY(request_has_key(op))) {

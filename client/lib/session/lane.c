@@ -252,11 +252,12 @@ bool client_lane_is_busy(const struct client_lane *lane)
     return lane->sent.head || lane->backlog.head || (lane->transfers && transfers_are_open(lane));
 }
 
-bool client_lane_uses(const struct client_lane *lane, const struct region *region)
+void client_lane_visit(const struct client_lane *lane, op_visitor *visit, void *context)
 {
-    return request_queue_touches(&lane->sent, region) ||
-           request_queue_touches(&lane->backlog, region) ||
-           (lane->transfers && transfers_use(lane, region));
+    op_queue_visit(&lane->sent, visit, context);
+    op_queue_visit(&lane->backlog, visit, context);
+    if (lane->transfers)
+        transfers_visit(lane, visit, context);
 }
 
 static uint64_t run_timeout(struct client_lane *lane, uint64_t now_ns)

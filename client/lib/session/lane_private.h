@@ -82,9 +82,9 @@ void client_lane_send(struct client_lane *lane);
 /* Sends a FRAME_WAKE or FRAME_RESEND. */
 void client_lane_nudge(struct client_lane *lane, enum frame_kind kind);
 
-/* Whether any operation is on the lane, and whether any such reads or writes a region. */
+/* Whether any operation is on the lane, and a visit to each such. */
 bool client_lane_is_busy(const struct client_lane *lane);
-bool client_lane_uses(const struct client_lane *lane, const struct region *region);
+void client_lane_visit(const struct client_lane *lane, op_visitor *visit, void *context);
 
 /* Returns when to call again. A time that has come means that the operations have timed out. */
 uint64_t client_lane_run_timers(struct client_lane *lane, uint64_t now_ns);

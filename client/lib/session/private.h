@@ -81,6 +81,8 @@ static inline void client_session_complete(struct client_session *session, kvd_o
                                            enum status status)
 {
     op->status = (int32_t)status;
+    if (UNLIKELY(status == STATUS_WRONG_OWNER || op->type == CALL_TYPE))
+        session->group->notable = true;
     op_queue_push(&session->done, op);
     session->done_count++;
 }

@@ -45,3 +45,11 @@ static inline kvd_op *op_queue_pop(struct op_queue *queue)
     }
     return op;
 }
+
+typedef void op_visitor(void *context, const kvd_op *op);
+
+static inline void op_queue_visit(const struct op_queue *queue, op_visitor *visit, void *context)
+{
+    for (const kvd_op *op = queue->head; op; op = op->internal)
+        visit(context, op);
+}

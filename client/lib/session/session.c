@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 
+#include "client/lib/buffers/value.h"
 #include "client/lib/session/lane_private.h"
 
 /* The dial keeps its deadline itself and has the better message, unless it is stuck this long. */
@@ -240,12 +241,43 @@ bool client_session_is_busy(const struct client_session *session)
     return session->waiting.head != NULL;
 }
 
-bool client_session_uses(const struct client_session *session, const struct buffer *buffer)
+void client_session_visit(const struct client_session *session, op_visitor *visit, void *context)
 {
     LIST_EACH (at, &session->active)
-        if (client_lane_uses(client_lane_at(at), buffer_region(buffer)))
-            return true;
-    return request_queue_touches(&session->waiting, buffer_region(buffer));
+        client_lane_visit(client_lane_at(at), visit, context);
+    op_queue_visit(&session->waiting, visit, context);
+}
+
+uint64_t client_session_silent_since(const struct client_session *session)
+{
+    uint64_t since_ns = NEVER;
+
+    LIST_EACH (at, &session->active) {
+        const struct client_lane *lane = client_lane_at(at);
+        if (!lane->progressed && client_lane_is_busy(lane))
+            since_ns = MIN(since_ns, lane->progress_ns);
+    }
+    return since_ns;
+}
+
+struct region_search {
+    const struct region *region;
+    bool found;
+};
+
+static void search_region(void *context, const kvd_op *op)
+{
+    struct region_search *search = context;
+
+    search->found = search->found || value_touches(op, search->region);
+}
+
+bool client_session_uses(const struct client_session *session, const struct buffer *buffer)
+{
+    struct region_search search = {buffer_region(buffer), false};
+
+    client_session_visit(session, search_region, &search);
+    return search.found;
 }
 
 struct session_facts client_session_facts(const struct client_session *session)

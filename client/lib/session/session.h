@@ -34,6 +34,11 @@ struct session_group {
      */
     size_t wanted;
     uint32_t unflushed; /* how many of the sessions need client_session_flush() */
+    /*
+     * Set when a call or a KVD_WRONG_OWNER completes, before the sink gets it. An owner that cares
+     * clears it, and need not look through completions while it is clear.
+     */
+    bool notable;
     struct link_counters counters;
 };
 
@@ -144,7 +149,13 @@ void client_session_probe(struct client_session *session);
 /* Whether any operation has been submitted and has not come back. */
 bool client_session_is_busy(const struct client_session *session);
 
-/* Whether any such operation reads or writes the buffer. */
+/* Calls visit for each such operation, and for some more than once. It must not call a session. */
+void client_session_visit(const struct client_session *session, op_visitor *visit, void *context);
+
+/* Since when some lane has waited without progress, as the timers last saw it; or NEVER. */
+uint64_t client_session_silent_since(const struct client_session *session);
+
+/* Whether any operation that has not come back reads or writes the buffer. */
 bool client_session_uses(const struct client_session *session, const struct buffer *buffer);
 
 /* Takes back a buffer that no operation uses. False while the node has yet to let go: ask again. */

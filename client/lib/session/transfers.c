@@ -289,10 +289,8 @@ void transfers_close(struct client_lane *lane, enum status cause, bool lent)
     free(lane->transfers);
 }
 
-bool transfers_use(const struct client_lane *lane, const struct region *region)
+void transfers_visit(const struct client_lane *lane, op_visitor *visit, void *context)
 {
     LIST_EACH (at, &lane->transfers->open)
-        if (value_touches(CONTAINER_OF(at, struct transfer, listed)->op, region))
-            return true;
-    return false;
+        visit(context, CONTAINER_OF(at, struct transfer, listed)->op);
 }

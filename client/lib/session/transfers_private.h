@@ -21,7 +21,7 @@ bool transfers_hold_back(const struct client_lane *lane, const kvd_op *op);
 bool transfers_are_open(const struct client_lane *lane);
 bool transfers_are_uploading(const struct client_lane *lane);
 bool transfers_are_moving(const struct client_lane *lane);
-bool transfers_use(const struct client_lane *lane, const struct region *region);
+void transfers_visit(const struct client_lane *lane, op_visitor *visit, void *context);
 
 /* The reply to the get, reserve or commit that named a hold. */
 void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct wire_reply *reply);

@@ -1,0 +1,392 @@
+/* A managed cluster's members, and the router's sessions with them. */
+#include <stdlib.h>
+
+#include "client/lib/router/managed_private.h"
+
+#define REDIAL_AFTER_NS (50 * NS_PER_MS)
+/* A dial that gets no answer repeats itself ever more slowly, so a new map ends one this old. */
+#define STALE_DIAL_NS (3 * NS_PER_S)
+/* How long connecting waits for a map, once a node has said that it has none. */
+#define MAPLESS_WAIT_NS NS_PER_S
+
+struct follower *follower_create(struct environment *environment)
+{
+    struct follower *follower = calloc(1, sizeof *follower);
+    if (!follower)
+        return NULL;
+
+    uint64_t *id = &follower->handle_id;
+    if (!(environment ? environment->random(environment, id, sizeof *id)
+                      : secret_random(id, sizeof *id))) {
+        free(follower);
+        return NULL;
+    }
+    *id += *id == 0;
+    memset(follower->routes, ROUTE_PAUSED, sizeof follower->routes);
+    op_queue_init(&follower->waiting);
+    op_queue_init(&follower->lost_reads);
+    op_queue_init(&follower->lost_writes);
+    return follower;
+}
+
+void follower_destroy(struct follower *follower, struct op_queue *unsent)
+{
+    if (!follower)
+        return;
+    repeat_take_waiting(follower, unsent);
+    free(follower->map);
+    free(follower);
+}
+
+bool follower_uses(const struct follower *follower, const struct buffer *buffer)
+{
+    return follower && request_queue_touches(&follower->waiting, buffer_region(buffer));
+}
+
+const struct slot_map *router_slots(const struct router *router)
+{
+    return router->follower ? router->follower->map : NULL;
+}
+
+bool router_is_managed(const struct router *router)
+{
+    return router->follower != NULL;
+}
+
+/* The handle's own way to a node comes first, where it has one. The map's is for all. */
+static struct target target_of(const struct router *router, const struct slot_member *member)
+{
+    struct target target = {.must_match = true};
+    enum transport chosen = router->origin.transport;
+    struct error ignored; /* with no address, the dial says so */
+
+    memcpy(target.name, member->name, sizeof target.name);
+    bool parsed = address_parse(member->address, &target.address, &ignored) == STATUS_OK;
+    if (!parsed)
+        target.address = (struct address){0};
+    else if (target.address.transport != TRANSPORT_SHM &&
+             (chosen == TRANSPORT_TCP || chosen == TRANSPORT_RDMA))
+        target.address.transport = chosen;
+    if (router->origin.cluster[0] || strcmp(member->name, router->where.seed) == 0) {
+        target.has_fallback = parsed;
+        target.fallback = target.address;
+        target.address = router->origin;
+    }
+    return target;
+}
+
+static struct node *node_named(const struct router *router, const char *name)
+{
+    int index = placement_map_find(router->map, name);
+
+    return index >= 0 ? router->nodes[index] : NULL;
+}
+
+/* Finds or makes a node for each member. A failure changes nothing. */
+static bool match_members(struct router *router, const struct slot_map *map, struct node **nodes)
+{
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        nodes[i] = node_named(router, map->members[i].name);
+        if (nodes[i] || (nodes[i] = node_create(router, i, &(struct target){0})))
+            continue;
+        while (i-- > 0)
+            if (!node_named(router, map->members[i].name))
+                node_destroy(nodes[i], false, NULL);
+        return false;
+    }
+    return true;
+}
+
+static void replace_nodes(struct router *router, const struct slot_map *map, struct node **nodes)
+{
+    bool same = map->member_count == router->node_count;
+
+    for (uint32_t i = 0; same && i < map->member_count; i++)
+        same = nodes[i] == router->nodes[i];
+    if (same)
+        return;
+    inquire_close_spares(router, false);
+    for (uint32_t i = 0; i < router->node_count; i++)
+        if (slot_map_find(map, placement_map_name(router->map, i)) < 0)
+            node_destroy(router->nodes[i], false, NULL);
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        router->nodes[i] = nodes[i];
+        nodes[i]->index = i;
+    }
+    router->node_count = router->driven = map->member_count;
+}
+
+static void update_node(struct node *node, const struct slot_member *member, uint64_t now_ns)
+{
+    static const struct error stale = {STATUS_UNAVAILABLE,
+                                       "no answer in time; check that kvd runs there"};
+    struct target target = target_of(node->router, member);
+
+    target.has_answered = true;
+    target.last_seen = node->target.last_seen;
+    node->target = target;
+    memset(node->standing.told, 0, sizeof node->standing.told);
+    if (node->state == NODE_DIALLING && now_ns - node->dialled_ns >= STALE_DIAL_NS &&
+        !client_session_is_busy(node->session))
+        client_session_fail(node->session, &stale);
+}
+
+void follower_adopt(struct router *router, struct slot_map *map)
+{
+    struct follower *follower = router->follower;
+    struct slot_map *old = follower->map;
+    struct node *nodes[WIRE_MAX_MEMBERS];
+    struct placement_map *names = NULL;
+
+    /* Without memory the old map stays, and the nodes are asked again. */
+    if ((old && old->slot_count != map->slot_count) ||
+        placement_map_of_slots(map, &names, &follower->no_map) != STATUS_OK ||
+        !match_members(router, map, nodes)) {
+        placement_map_free(names);
+        free(map);
+        return;
+    }
+    replace_nodes(router, map, nodes);
+    placement_map_free(router->map);
+    router->map = names;
+    follower->map = map;
+    follower->slot_mask = map->slot_count - 1;
+    follower->refused = (struct slot_set){0};
+    follower->leaders = follower->awaited = 0;
+    for (uint32_t i = 0; i < map->slot_count; i++) {
+        const struct slot *slot = &map->slots[i];
+        follower->leaders |= member_bit(slot_primary(slot));
+        if (!old || slot->term != old->slots[i].term || slot_primary(slot) != follower->routes[i] ||
+            slot->copies[0].state != COPY_IN_SYNC)
+            follower->routes[i] = ROUTE_PAUSED;
+    }
+    free(old);
+
+    uint64_t now_ns = router_now_ns(router);
+    for (uint32_t i = 0; i < router->node_count; i++)
+        update_node(router->nodes[i], &map->members[i], now_ns);
+    router->stirred = true;
+}
+
+bool member_tell_epoch(struct node *node, uint32_t worker)
+{
+    const struct follower *follower = node->router->follower;
+    struct standing *standing = &node->standing;
+    if (standing->told[worker])
+        return true;
+
+    struct call *call = malloc(sizeof *call);
+    if (!call)
+        return false;
+    *call = (struct call){.worker = worker,
+                          .request = {.code = OP_EPOCH,
+                                      .options = OP_NUMBER | OP_IF_VERSION | OP_RANGE,
+                                      .number = follower->map->epoch,
+                                      .if_version = follower->handle_id,
+                                      .offset = standing->session_number}};
+    standing->told[worker] = true;
+    client_session_submit_call(node->session, call);
+    return standing->told[worker];
+}
+
+bool member_dial(struct node *node, uint64_t now_ns)
+{
+    if (node->state != NODE_DOWN ||
+        (node->dialled_ns && now_ns - node->dialled_ns < REDIAL_AFTER_NS))
+        return false;
+    node_dial(node);
+    return true;
+}
+
+uint64_t member_silence_ns(const struct node *node, uint64_t now_ns)
+{
+    return node->state == NODE_UP ? now_ns - MIN(now_ns, node->standing.silent_ns) : 0;
+}
+
+static void take_epoch_reply(struct node *node, struct call *call)
+{
+    struct standing *standing = &node->standing;
+
+    if (call->op.status != KVD_OK) {
+        standing->told[call->worker] = false;
+        /* A lane that the node could not open has had nothing, and is told when it is next used. */
+        if (call->op.status != KVD_LIMIT && call->op.status != KVD_NO_MEMORY) {
+            standing->behind = true;
+            memset(standing->told, 0, sizeof standing->told);
+        }
+    }
+    free(call);
+}
+
+/* Returns false for a caller's operation. */
+static bool take_own_call(struct node *node, kvd_op *op)
+{
+    struct call *call = call_of(op);
+
+    if (call == &node->inquiry.call) {
+        node->inquiry.state = INQUIRY_ANSWERED;
+        node->router->stirred = true;
+        return true;
+    }
+    if (!call || call->request.code != OP_EPOCH)
+        return false;
+    take_epoch_reply(node, call);
+    return true;
+}
+
+size_t member_sift(struct node *node, struct op_queue *ops)
+{
+    struct op_queue all;
+    size_t count = 0;
+
+    op_queue_init(&all);
+    op_queue_join(&all, ops);
+    for (kvd_op *op; (op = op_queue_pop(&all));) {
+        if (take_own_call(node, op))
+            continue;
+        if (op->status == KVD_WRONG_OWNER)
+            node->standing.knows_more = node->router->stirred = true;
+        if (op->status == KVD_WRONG_OWNER && !call_of(op)) {
+            repeat_refused(node, op);
+        } else {
+            op_queue_push(ops, op);
+            count++;
+        }
+    }
+    return count;
+}
+
+void member_abandon(struct node *node, kvd_op *op, enum op_reach reach)
+{
+    if (take_own_call(node, op))
+        return;
+    if (call_of(op))
+        router_hand_back(node->router, op);
+    else
+        repeat_abandoned(node, op, reach);
+}
+
+enum status member_admit(struct node *node, const struct dialed *connection, struct error *err)
+{
+    struct router *router = node->router;
+    const struct welcome *welcome = &connection->welcome;
+
+    if (node->index == NODE_AT_ORIGIN) {
+        router->doubt.welcome = *welcome;
+        router->doubt.managed = connection->managed;
+        router->follower->replaced = !connection->managed;
+    }
+    router->stirred = true;
+    if (!connection->managed)
+        return FAIL(err, STATUS_UNAVAILABLE,
+                    "it is no longer in a managed cluster; check its cluster.etcd");
+    node->standing = (struct standing){.workers = welcome->workers,
+                                       .session_number = ++router->follower->sessions,
+                                       .silent_ns = NEVER,
+                                       .knows_more = true};
+    memcpy(node->standing.name, welcome->members.names[welcome->node], WIRE_NAME_SIZE);
+    return STATUS_OK;
+}
+
+void member_ended(struct node *node)
+{
+    repeat_sort_out(node);
+    node->standing = (struct standing){.silent_ns = NEVER};
+    inquiry_end(&node->inquiry);
+    node->router->stirred = true;
+}
+
+static bool look_at_sessions(struct router *router)
+{
+    static const struct error behind = {
+        STATUS_UNAVAILABLE, "it cannot get the cluster's newest map; check that it reaches etcd"};
+    bool acted = false;
+
+    for (uint32_t i = 0; i < router->node_count; i++) {
+        struct node *node = router->nodes[i];
+        if (node->state != NODE_UP)
+            continue;
+        node->standing.silent_ns = client_session_silent_since(node->session);
+        if (node->standing.behind && !client_session_is_busy(node->session)) {
+            client_session_fail(node->session, &behind);
+            acted = true;
+        }
+    }
+    return acted;
+}
+
+static bool has_work_for_pass(const struct follower *follower, uint64_t now_ns)
+{
+    return follower->waiting.head || follower->draining || follower->awaited != 0 ||
+           now_ns < follower->curious_until_ns;
+}
+
+bool follower_step(struct router *router)
+{
+    struct follower *follower = router->follower;
+    uint64_t now_ns = router_now_ns(router);
+    bool stirred = router->stirred;
+    struct error ignored;
+
+    router->stirred = false;
+    bool acted = look_at_sessions(router);
+    acted |= inquire_step(router, now_ns);
+    if (follower->replaced) {
+        follower->replaced = false;
+        router_take_welcome(router, &router->doubt.welcome, router->doubt.managed, &ignored);
+        return true;
+    }
+    if (stirred || router->stirred ||
+        (now_ns >= follower->next_pass_ns && has_work_for_pass(follower, now_ns)))
+        acted |= repeat_pass(router, now_ns);
+    return acted;
+}
+
+uint64_t follower_due_ns(const struct router *router)
+{
+    const struct follower *follower = router->follower;
+    uint64_t now_ns = router_now_ns(router);
+    uint64_t due_ns = inquire_due_ns(router, now_ns);
+
+    if (router->stirred)
+        return 0;
+    return has_work_for_pass(follower, now_ns) ? MIN(due_ns, follower->next_pass_ns) : due_ns;
+}
+
+void router_await_news(struct router *router)
+{
+    uint64_t now_ns = router_now_ns(router);
+
+    if (router->follower)
+        router->follower->curious_until_ns = now_ns + 2 * ASK_EVERY_NS;
+    router_sleep(router, now_ns + ASK_EVERY_NS);
+}
+
+/* A node that has no map can still be pinged, and asked for its counters. */
+enum status follower_await_map(struct router *router, uint64_t deadline_ns, struct error *err)
+{
+    uint64_t enough_ns = MIN(deadline_ns, router_now_ns(router) + MAPLESS_WAIT_NS);
+
+    while (router->follower && !router->follower->map) {
+        const struct node *node = router->nodes[0];
+        uint64_t now_ns = router_now_ns(router);
+        bool has_none = router->follower->no_map.status != STATUS_OK;
+
+        if (has_none && now_ns >= enough_ns && node->state == NODE_UP)
+            return STATUS_OK;
+        if (node->state == NODE_DOWN &&
+            (now_ns >= enough_ns || node->error.status != STATUS_UNAVAILABLE)) {
+            *err = node->error;
+            return err->status;
+        }
+        if (now_ns >= deadline_ns)
+            return FAIL(err, STATUS_UNAVAILABLE,
+                        "node %s did not give the cluster's map in time; see its log, or allow a "
+                        "longer timeout",
+                        node->target.name);
+        router_await_news(router);
+    }
+    if (router->follower)
+        router->follower->curious_until_ns = 0;
+    return STATUS_OK;
+}
