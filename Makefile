@@ -17,7 +17,7 @@ flags_tsan := -O1 -DKVD_CHECKED -fsanitize=thread -Wno-tsan
 flags_coverage := -O1 -fno-inline --coverage -fprofile-update=atomic
 
 LIBRARY_PACKAGES := libibverbs librdmacm libmemcached libsodium
-DAEMON_PACKAGES := $(LIBRARY_PACKAGES) libconfig libsystemd numa libmicrohttpd
+DAEMON_PACKAGES := $(LIBRARY_PACKAGES) libconfig libsystemd numa libmicrohttpd libcurl jansson
 TOOL_PACKAGES := $(LIBRARY_PACKAGES) jansson
 libs = $(shell pkg-config --libs $(1)) -pthread -ldl -lm
 
@@ -94,7 +94,7 @@ UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/*
 $(BUILD)/tests/%_test: $(BUILD)/obj/tests/unit/%_test.o $(SUPPORT) $(DAEMON) $(CLIENT) $(PROTO)
 	@mkdir -p $(@D)
 	$(call quiet,LINK)$(LINK) -fno-lto $(filter %.o,$^) $(filter %.a,$^) \
-	    $(call libs,$(DAEMON_PACKAGES) jansson cmocka) -o $@
+	    $(call libs,$(DAEMON_PACKAGES) cmocka) -o $@
 
 include $(wildcard mk/*.mk)
 -include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)
