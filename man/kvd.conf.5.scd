@@ -25,6 +25,8 @@ iB, all as powers of 1024. Quotes around a value, and the semicolon after it, ma
 be left out. Words such as *evict* may have any case. A relative path starts from
 the daemon's working directory. *@include* is not supported.
 
+Times are written like 250ms, 10s, 5m, 2h or 1d.
+
 An unknown or repeated setting is an error. *kvd -c* _FILE_ *--check* names the
 file, the line, the setting and what would be right.
 
@@ -63,6 +65,10 @@ Each is shown with its default, if it has one.
 *listen*
 	The addresses for RDMA and TCP clients, each as HOST[:PORT]. Takes up to 8;
 	the default port is 7611.
+
+*advertise*
+	The addresses that other hosts are told. By default they follow from listen.
+	Takes up to 8; the default port is 7611.
 
 *log.level* = info
 	The least serious messages that are logged. Takes error, warning, info,
@@ -116,7 +122,7 @@ Each is shown with its default, if it has one.
 	to 8; the default port is 11211.
 
 *cluster.name* = default
-	The name of the cluster in the registry.
+	The name of the cluster in the registry and in etcd.
 
 *cluster.node*
 	The name of this node. By default it is the name of the host.
@@ -124,6 +130,45 @@ Each is shown with its default, if it has one.
 *cluster.members*
 	The names of all nodes, this one included. By default this node is alone.
 	Takes up to 64.
+
+*cluster.etcd*
+	The URLs of etcd. They make this node a member of a managed cluster. Takes
+	up to 8; the default port is 2379.
+
+*cluster.etcd_ca*
+	The PEM file of the authority that signed etcd's certificate, if not the
+	system's.
+
+*cluster.etcd_cert*
+	The PEM file of the certificate that this node shows to etcd.
+
+*cluster.etcd_key*
+	The PEM file of that certificate's key.
+
+*cluster.etcd_user*
+	The user as whom this node logs in to etcd.
+
+*cluster.etcd_password_file*
+	The file that holds that user's password.
+
+*cluster.replicas* = 2
+	The copies of each key, the primary included. The founding node's value
+	counts. Takes 1 to 3.
+
+*cluster.min_copies* = auto
+	The copies in sync that a write needs. With auto it is all but one, and at
+	least 1. Takes 1 to 3, or auto.
+
+*cluster.lease* = 1s
+	How long a silent node keeps its slots. The founding node's value counts.
+	Takes 100ms to 1m.
+
+*cluster.replace_after* = 5m
+	How long a node may be away before its copies are made elsewhere. Takes 1s
+	to 365d.
+
+*cluster.zone*
+	The rack or the like of this node. A key's copies go to different zones.
 
 *gpu.memory* = 0
 	The GPU memory for large values. With 0 no GPU is used. Takes 0 to 64T.
@@ -161,9 +206,16 @@ Each is shown with its default, if it has one.
 - *listen* beyond loopback needs *auth.secret_file* or *auth.allow_anonymous*. So
   does a node that publishes an RDMA device in a registry.
 - *memcached.listen* beyond loopback needs *memcached.allow_anonymous* or
-  *auth.allow_anonymous*. It is refused on a member of a larger cluster.
+  *auth.allow_anonymous*. It is refused on a member of a larger or a managed
+  cluster.
 - *cluster.members* must include *cluster.node*. Several members need
   *registry.servers*, and each needs *listen* or an RDMA device.
+- *cluster.etcd* needs *listen*, and does not go with *cluster.members*. The
+  settings from *cluster.etcd_ca* to *cluster.zone* need *cluster.etcd*.
+- etcd's TLS files need https:// in every URL. The certificate goes with its key,
+  and the user with its password file.
+- *cluster.min_copies* is at most *cluster.replicas*.
+- *advertise* needs *listen*, and takes no wildcard.
 
 # SEE ALSO
 

@@ -3,13 +3,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/settings/managed.h"
 #include "daemon/settings/table.h"
 #include "daemon/store/pool.h"
 #include "proto/base/text.h"
-
-#define REFUSE(settings, field, err, ...)                                                          \
-    (error_set((err), STATUS_INVALID, __VA_ARGS__),                                                \
-     setting_blame((settings), SETTING_##field, (err)))
 
 #define NETWORK_REMEDY                                                                             \
     "set auth.secret_file (`kvctl secret FILE` makes one), or auth.allow_anonymous = true"
@@ -147,6 +144,21 @@ static enum status finish_members(struct settings *settings, struct error *err)
     return STATUS_OK;
 }
 
+static enum status check_advertise(struct settings *settings, struct error *err)
+{
+    for (uint32_t i = 0; i < settings->advertise.count; i++) {
+        const char *host = settings->advertise.items[i].host;
+
+        if (settings->listen.count == 0)
+            return REFUSE(settings, advertise, err, "this node listens nowhere; set listen too");
+        if (host[strspn(host, "0.:")] == '\0')
+            return REFUSE(settings, advertise, err,
+                          "other hosts cannot dial the wildcard %s; name an address of this host",
+                          host);
+    }
+    return STATUS_OK;
+}
+
 static enum status check_cluster(struct settings *settings, struct error *err)
 {
     bool alone = settings->cluster_members.count == 1;
@@ -189,8 +201,8 @@ static enum status check_memory(struct settings *settings, struct error *err)
 enum status settings_finish(struct settings *settings, struct error *err)
 {
     static enum status (*const steps[])(struct settings *, struct error *) = {
-        finish_socket, check_cpus,     check_memory,   read_secret,
-        resolve_all,   check_exposure, finish_members, check_cluster,
+        finish_socket,  check_cpus,     check_memory,   read_secret,     resolve_all,
+        check_exposure, finish_members, managed_finish, check_advertise, check_cluster,
     };
 
     for (size_t i = 0; i < COUNT_OF(steps); i++) {

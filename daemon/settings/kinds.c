@@ -30,31 +30,54 @@ static bool made_of(const char *text, const char *characters)
     return *text && text[strspn(text, characters)] == '\0';
 }
 
-static enum status parse_size(const char *range, const char *text, void *value, struct error *err)
+typedef enum status measure_parser(const char *text, uint64_t *n, struct error *err);
+
+static enum status check_range(measure_parser *parse, const char *range, const char *text,
+                               uint64_t n, struct error *err)
 {
     const char *dots = strstr(range, "..");
     char least_text[UNITS_TEXT_SIZE];
     uint64_t least = 0;
     uint64_t most = 0;
-    uint64_t *n = value;
 
     snprintf(least_text, sizeof least_text, "%.*s", (int)(dots - range), range);
-    if (units_parse_size(least_text, &least, err) || units_parse_size(dots + 2, &most, err))
+    if (parse(least_text, &least, err) || parse(dots + 2, &most, err))
         return err->status;
+    if (n < least || n > most)
+        return FAIL(err, STATUS_INVALID, "%s is out of range; it must be from %s to %s",
+                    ESCAPED(text), least_text, dots + 2);
+    return STATUS_OK;
+}
+
+static enum status parse_size(const char *range, const char *text, void *value, struct error *err)
+{
+    uint64_t *n = value;
+
     if (strncasecmp(text, "0x", 2) == 0 && made_of(text + 2, "0123456789abcdefABCDEF"))
         *n = strtoull(text, NULL, 16);
     else if (units_parse_size(text, n, err))
         return err->status;
-    if (*n < least || *n > most)
-        return FAIL(err, STATUS_INVALID, "%s is out of range; it must be from %s to %s",
-                    ESCAPED(text), least_text, dots + 2);
-    return STATUS_OK;
+    return check_range(units_parse_size, range, text, *n, err);
 }
 
 static void format_size(const char *range, const void *value, char out[SETTING_TEXT_SIZE])
 {
     (void)range;
     units_format_size(out, *(const size_value *)value);
+}
+
+static enum status parse_duration(const char *range, const char *text, void *value,
+                                  struct error *err)
+{
+    if (units_parse_time(text, value, err))
+        return err->status;
+    return check_range(units_parse_time, range, text, *(duration_value *)value, err);
+}
+
+static void format_duration(const char *range, const void *value, char out[SETTING_TEXT_SIZE])
+{
+    (void)range;
+    units_format_time(out, *(const duration_value *)value);
 }
 
 static enum status parse_count(const char *range, const char *text, void *value, struct error *err)
@@ -282,6 +305,62 @@ static void format_endpoints(const char *range, const void *value, char out[SETT
         append(out, ",", endpoint_format(item, &list->items[i]));
 }
 
+static enum status parse_url(char *text, uint16_t default_port, struct url *url, struct error *err)
+{
+    url->tls = strncasecmp(text, "https://", strlen("https://")) == 0;
+    if (url->tls || strncasecmp(text, "http://", strlen("http://")) == 0)
+        text = strchr(text, '/') + 2;
+
+    size_t length = strlen(text);
+    if (length > 0 && text[length - 1] == '/')
+        text[length - 1] = '\0';
+    /* The text is not repeated, since it may hold a password. */
+    if (strchr(text, '@'))
+        return FAIL(err, STATUS_INVALID,
+                    "a URL cannot name a user; set cluster.etcd_user and "
+                    "cluster.etcd_password_file");
+    if (strpbrk(text, "/?#") || made_of(text + (*text == ':'), "0123456789"))
+        return FAIL(err, STATUS_INVALID,
+                    "\"%s\" is not a server's URL; write it like http://HOST:%u or https://HOST:%u",
+                    ESCAPED(text), default_port, default_port);
+    return endpoint_parse(text, default_port, &url->endpoint, err);
+}
+
+static enum status parse_urls(const char *range, const char *text, void *value, struct error *err)
+{
+    struct urls *list = value;
+    char item[SETTING_TEXT_SIZE];
+
+    for (const char *rest = *text ? text : NULL; rest; list->count++) {
+        if (list->count == SETTING_MAX_ENDPOINTS)
+            return FAIL(err, STATUS_INVALID, "the list has more than %d URLs",
+                        SETTING_MAX_ENDPOINTS);
+        if (next_item(&rest, item, err) ||
+            parse_url(item, (uint16_t)strtoul(range, NULL, 10), &list->items[list->count], err))
+            return err->status;
+    }
+    return STATUS_OK;
+}
+
+char *url_format(char out[URL_TEXT_SIZE], const struct url *url)
+{
+    char endpoint[ENDPOINT_TEXT_SIZE];
+
+    snprintf(out, URL_TEXT_SIZE, "%s://%s", url->tls ? "https" : "http",
+             endpoint_format(endpoint, &url->endpoint));
+    return out;
+}
+
+static void format_urls(const char *range, const void *value, char out[SETTING_TEXT_SIZE])
+{
+    const struct urls *list = value;
+    char item[URL_TEXT_SIZE];
+
+    (void)range;
+    for (uint32_t i = 0; i < list->count; i++)
+        append(out, ",", url_format(item, &list->items[i]));
+}
+
 static enum status parse_members(const char *range, const char *text, void *value,
                                  struct error *err)
 {
@@ -302,6 +381,7 @@ static void format_members(const char *range, const void *value, char out[SETTIN
 }
 
 const struct kind size_kind = {parse_size, format_size, SPELLING_STRING, false};
+const struct kind duration_kind = {parse_duration, format_duration, SPELLING_STRING, false};
 const struct kind count_kind = {parse_count, format_count, SPELLING_BARE, false};
 const struct kind number_kind = {parse_number, format_number, SPELLING_BARE, false};
 const struct kind mode_kind = {parse_mode, format_mode, SPELLING_STRING, false};
@@ -311,4 +391,5 @@ const struct kind text_kind = {parse_text, format_text, SPELLING_STRING, false};
 const struct kind name_kind = {parse_name, format_text, SPELLING_STRING, false};
 const struct kind cpus_kind = {parse_cpus, format_cpus, SPELLING_STRING, true};
 const struct kind endpoints_kind = {parse_endpoints, format_endpoints, SPELLING_LIST, true};
+const struct kind urls_kind = {parse_urls, format_urls, SPELLING_LIST, true};
 const struct kind members_kind = {parse_members, format_members, SPELLING_LIST, true};

@@ -13,8 +13,8 @@
 #include "proto/placement/placement.h"
 
 /*
- * range is "LEAST..MOST" for numbers, the words for a choice, the default port for endpoints, and
- * the most bytes for text. A LIVE setting follows a reload; a FIXED one needs a restart.
+ * range is "LEAST..MOST" for numbers, the words for a choice, the default port for endpoints and
+ * URLs, and the most bytes for text. A LIVE setting follows a reload; a FIXED one needs a restart.
  */
 /* clang-format off */
 /*    field                 name                    kind       default    range */
@@ -37,6 +37,8 @@
       "The group of the socket, if not that of the daemon.") \
     X(listen,               "listen",               endpoints, "",        "7611",        FIXED, \
       "The addresses for RDMA and TCP clients, each as HOST[:PORT].") \
+    X(advertise, "advertise", endpoints, "", "7611",                                     FIXED, \
+      "The addresses that other hosts are told. By default they follow from listen.") \
     X(log_level,            "log.level",            choice,    "info", \
       "error|warning|info|debug",                                                         LIVE, \
       "The least serious messages that are logged.") \
@@ -68,11 +70,33 @@
     X(registry_servers,     "registry.servers",     endpoints, "",        "11211",       FIXED, \
       "The memcached servers to publish this node in, each as HOST[:PORT].") \
     X(cluster_name,         "cluster.name",         name,      "default", "",            FIXED, \
-      "The name of the cluster in the registry.") \
+      "The name of the cluster in the registry and in etcd.") \
     X(cluster_node,         "cluster.node",         name,      "",        "",            FIXED, \
       "The name of this node. By default it is the name of the host.") \
     X(cluster_members,      "cluster.members",      members,   "",        "",            FIXED, \
       "The names of all nodes, this one included. By default this node is alone.") \
+    X(cluster_etcd, "cluster.etcd", urls, "", "2379",                                    FIXED, \
+      "The URLs of etcd. They make this node a member of a managed cluster.") \
+    X(cluster_etcd_ca, "cluster.etcd_ca", text, "", "4095",                              FIXED, \
+      "The PEM file of the authority that signed etcd's certificate, if not the system's.") \
+    X(cluster_etcd_cert, "cluster.etcd_cert", text, "", "4095",                          FIXED, \
+      "The PEM file of the certificate that this node shows to etcd.") \
+    X(cluster_etcd_key, "cluster.etcd_key", text, "", "4095",                            FIXED, \
+      "The PEM file of that certificate's key.") \
+    X(cluster_etcd_user, "cluster.etcd_user", text, "", "255",                           FIXED, \
+      "The user as whom this node logs in to etcd.") \
+    X(cluster_etcd_password_file, "cluster.etcd_password_file", text, "", "4095",        FIXED, \
+      "The file that holds that user's password.") \
+    X(cluster_replicas, "cluster.replicas", count, "2", "1..3",                          FIXED, \
+      "The copies of each key, the primary included. The founding node's value counts.") \
+    X(cluster_min_copies, "cluster.min_copies", number, "auto", "1..3",                  FIXED, \
+      "The copies in sync that a write needs. With auto it is all but one, and at least 1.") \
+    X(cluster_lease, "cluster.lease", duration, "1s", "100ms..1m",                       FIXED, \
+      "How long a silent node keeps its slots. The founding node's value counts.") \
+    X(cluster_replace_after, "cluster.replace_after", duration, "5m", "1s..365d",        FIXED, \
+      "How long a node may be away before its copies are made elsewhere.") \
+    X(cluster_zone, "cluster.zone", name, "", "",                                        FIXED, \
+      "The rack or the like of this node. A key's copies go to different zones.") \
     X(gpu_memory,           "gpu.memory",           size,      "0",       "0..64T",      FIXED, \
       "The GPU memory for large values. With 0 no GPU is used.") \
     X(gpu_device,           "gpu.device",           count,     "0",       "0..63",       FIXED, \
@@ -117,7 +141,21 @@ struct endpoints {
     struct socket_addresses resolved;
 };
 
+struct urls {
+    uint32_t count;
+    struct url {
+        bool tls;
+        struct endpoint endpoint;
+    } items[SETTING_MAX_ENDPOINTS];
+};
+
+enum { URL_TEXT_SIZE = ENDPOINT_TEXT_SIZE + 8, SETTING_PASSWORD_SIZE = 1024 };
+
+/* "https://HOST:PORT". Returns out. */
+char *url_format(char out[URL_TEXT_SIZE], const struct url *url);
+
 typedef uint64_t size_value;
+typedef uint64_t duration_value; /* in milliseconds */
 typedef uint32_t count_value;
 typedef int32_t number_value; /* or SETTING_AUTO */
 typedef uint32_t choice_value;
@@ -127,6 +165,7 @@ typedef char text_value[PATH_MAX]; /* "" for none */
 typedef char name_value[WIRE_NAME_SIZE];
 typedef cpu_set_t cpus_value;
 typedef struct endpoints endpoints_value;
+typedef struct urls urls_value;
 typedef struct members members_value;
 
 enum setting_id {
@@ -144,8 +183,9 @@ struct settings {
     SETTINGS(AS_FIELD)
 #undef AS_FIELD
 
-    /* After settings_finish(): what auth.secret_file holds, and socket_group's id or -1. */
+    /* After settings_finish(): what the two files of secrets hold, and socket_group's id or -1. */
     struct secret secret;
+    char etcd_password[SETTING_PASSWORD_SIZE];
     gid_t socket_gid;
 
     const char *file; /* borrowed, or NULL */
@@ -188,6 +228,11 @@ enum status settings_check_published(const struct settings *settings, bool with_
 static inline bool settings_allow_network(const struct settings *settings)
 {
     return settings->secret.present || settings->auth_allow_anonymous;
+}
+
+static inline bool settings_are_managed(const struct settings *settings)
+{
+    return settings->cluster_etcd.count > 0;
 }
 
 /* Writes the canonical form, which settings_parse() reads back. */

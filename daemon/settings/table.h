@@ -36,3 +36,8 @@ char *setting_format(const struct settings *settings, const struct setting *sett
 
 /* Puts the setting's name, and the place that gave its value, before the error. */
 enum status setting_blame(const struct settings *settings, enum setting_id id, struct error *err);
+
+/* Fails with a message that blames one setting. */
+#define REFUSE(settings, field, err, ...)                                                          \
+    (error_set((err), STATUS_INVALID, __VA_ARGS__),                                                \
+     setting_blame((settings), SETTING_##field, (err)))

@@ -181,6 +181,16 @@ char *units_format_size(char out[UNITS_TEXT_SIZE], uint64_t size)
     return out;
 }
 
+char *units_format_time(char out[UNITS_TEXT_SIZE], uint64_t ms)
+{
+    const struct unit *unit = &time_units[COUNT_OF(time_units) - 1];
+
+    while (unit->scale > 1 && (ms == 0 || ms % unit->scale != 0))
+        unit--;
+    snprintf(out, UNITS_TEXT_SIZE, "%" PRIu64 "%s", ms / unit->scale, unit->name);
+    return out;
+}
+
 char *units_format_bytes(char out[UNITS_TEXT_SIZE], uint64_t size)
 {
     if (size < 1024) {

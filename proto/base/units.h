@@ -21,5 +21,8 @@ enum status units_parse_cpus(const char *text, cpu_set_t *cpus, struct error *er
 /* The shortest exact form, which units_parse_size() reads back: "608M". Returns out. */
 char *units_format_size(char out[UNITS_TEXT_SIZE], uint64_t size);
 
+/* The same for units_parse_time(): "90s". Returns out. */
+char *units_format_time(char out[UNITS_TEXT_SIZE], uint64_t ms);
+
 /* A rounded form for people: "1.5 GiB". Returns out. */
 char *units_format_bytes(char out[UNITS_TEXT_SIZE], uint64_t size);

@@ -9,6 +9,8 @@ import harness
 from harness import ROOT
 
 CLUSTER = ["cluster.node=a", "cluster.members=a,b", "registry.servers=127.0.0.1"]
+MANAGED = ["cluster.etcd=127.0.0.1", "listen=127.0.0.1"]
+SECURED = [*MANAGED, "cluster.etcd=https://127.0.0.1"]
 
 
 def check(*options, status=0):
@@ -65,6 +67,19 @@ def test_printed_settings_read_back_the_same(tmp_path, secret):
     assert printed("-c", tmp_path / "again.conf") == first
 
 
+def test_a_managed_clusters_settings_read_back_the_same(tmp_path):
+    (tmp_path / "kvd.conf").write_text("""listen = 127.0.0.1
+        cluster = {
+            etcd = [HTTPS://127.0.0.1/, http://127.0.0.2:1, "[::1]"]  # three spellings
+            lease = 0.25; replace_after = 120m
+        }""")
+    first = printed("-c", tmp_path / "kvd.conf")
+    assert 'etcd = ["https://127.0.0.1:2379", "http://127.0.0.2:1", "http://[::1]:2379"];' in first
+    assert 'lease = "250ms";' in first and 'replace_after = "2h";' in first
+    (tmp_path / "again.conf").write_text(first)
+    assert printed("-c", tmp_path / "again.conf") == first
+
+
 def test_the_shipped_files_are_a_store_and_a_cache():
     store, cache = (printed("-c", ROOT / "conf" / name) for name in ("kvd.conf", "cache.conf"))
     assert 'when_full = "reject"' in store and 'dir = "/var/lib/kvd"' in store
@@ -102,6 +117,23 @@ def test_opening_the_memcached_protocol_opens_no_other_link(make_kvd, secret):
     ([*CLUSTER, "memcached.listen=127.0.0.1:11211"], "a larger cluster"),
     ([*CLUSTER, "rdma.enable=false"], "set listen"),
     ([*CLUSTER, "rdma.enable=true"], "a published RDMA device is open beyond loopback"),
+    (MANAGED[:1], "set listen"),
+    ([*MANAGED, *CLUSTER], "remove this or cluster.etcd"),
+    ([*MANAGED, "memcached.listen=127.0.0.1"], "remove this or cluster.etcd"),
+    ([*MANAGED, "cluster.min_copies=3"], "cluster.replicas = 2"),
+    ([*MANAGED, "cluster.lease=99ms"], "from 100ms to 1m"),
+    ([*MANAGED, "cluster.lease=200"], "from 100ms to 1m"),
+    ([*MANAGED, "cluster.etcd_ca=/dev/null"], "http://127.0.0.1:2379 has no TLS"),
+    ([*SECURED, "cluster.etcd_ca=/missing"], "cannot read /missing"),
+    ([*SECURED, "cluster.etcd_cert=/dev/null"], "set cluster.etcd_key"),
+    ([*MANAGED, "cluster.etcd_user=kvd"], "set cluster.etcd_password_file"),
+    ([*MANAGED, "cluster.etcd_user=kvd", "cluster.etcd_password_file=/dev/null"], "no password"),
+    (["cluster.etcd=http://kvd:word@127.0.0.1"], "set cluster.etcd_user"),
+    (["cluster.etcd=unix:///run/etcd"], "write it like http://HOST:2379"),
+    (["cluster.etcd=http://127.0.0.1/v3"], "write it like http://HOST:2379"),
+    (["cluster.replicas=3"], "cluster.replicas: only a managed cluster has this"),
+    (["advertise=127.0.0.1"], "set listen"),
+    (["listen=127.0.0.1", "advertise=[::]"], "cannot dial the wildcard"),
     (["cluster.name="], "needs a name"),
     (["cpus=1023"], "there is no CPU 1023"),
     (["workers=8", "memory=4M"], "memory: too small for 8 workers; set it to at least 8M"),
