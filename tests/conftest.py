@@ -1,11 +1,13 @@
 """Fixtures that end what they start. A daemon that does not stop cleanly fails its test."""
 
 import contextlib
+import functools
 
 import pytest
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "managed")
 
+import etcd_server  # noqa: E402
 import harness  # noqa: E402
 
 
@@ -43,3 +45,24 @@ def make_memcached():
 @pytest.fixture
 def memcached(make_memcached):
     return make_memcached()
+
+
+@pytest.fixture
+def make_etcd():
+    """make_etcd(*arguments, start=True, ...) gives an etcd_server.Etcd."""
+    with _factory(etcd_server.Etcd) as make:
+        yield make
+
+
+@pytest.fixture
+def etcd(make_etcd):
+    return make_etcd()
+
+
+@pytest.fixture
+def make_managed(etcd, make_kvd, tmp_path):
+    """make_managed(sync=..., settings=...) gives a managed.Managed, with no nodes yet."""
+    # It needs the Python package, which not every test's build has.
+    from managed import Managed
+
+    return functools.partial(Managed, make_kvd, etcd, tmp_path)
