@@ -14,6 +14,8 @@ enum {
     STORAGE_DESCRIPTORS = 16,       /* the directory, its manifest and its reserve */
     STORAGE_WORKER_DESCRIPTORS = 6, /* a writer's loop, two journals, a snapshot and a reader */
     REGISTRY_SERVER_DESCRIPTORS = 4,
+    ETCD_DESCRIPTORS = 16, /* connections, the resolver's, and the note */
+    PEER_DESCRIPTORS = 2,  /* the agent and each worker have a session with each member */
     METRICS_SITE_DESCRIPTORS = METRICS_MAX_CONNECTIONS + 4,
     RDMA_DESCRIPTORS = 32,      /* a device is opened when its first client comes, */
     RDMA_WORKER_DESCRIPTORS = 4 /* and has a completion channel at each worker */
@@ -37,6 +39,8 @@ struct allowance allowance_measure(const struct service_host *host, bool with_rd
 
     if (settings->storage_dir[0] != '\0')
         later += STORAGE_DESCRIPTORS + workers * STORAGE_WORKER_DESCRIPTORS;
+    if (settings_are_managed(settings))
+        later += ETCD_DESCRIPTORS + (workers + 1) * WIRE_MAX_MEMBERS * PEER_DESCRIPTORS;
     if (with_rdma)
         later += RDMA_DESCRIPTORS + workers * RDMA_WORKER_DESCRIPTORS;
     return (struct allowance){process_count_descriptors(), later};

@@ -9,12 +9,15 @@
 #include "daemon/base/log.h"
 #include "daemon/base/process.h"
 #include "daemon/base/supervisor.h"
+#include "daemon/cluster/membership.h"
 #include "daemon/cluster/publisher.h"
+#include "daemon/cluster/service.h"
 #include "daemon/front/memcached/memcached.h"
 #include "daemon/front/metrics/metrics.h"
 #include "daemon/link/shm/service.h"
 #include "daemon/link/tcp/service.h"
 #include "daemon/link/verbs/service.h"
+#include "daemon/persist/files/disk.h"
 #include "daemon/persist/service.h"
 #include "daemon/serve/service.h"
 #include "proto/base/clock.h"
@@ -23,12 +26,13 @@
 #include "proto/base/version.h"
 
 /*
- * Persistence comes first, because it fills the stores, and the publisher last, because it tells
- * the world about the others. Between them: shared memory, TCP, verbs, memcached and metrics.
+ * Membership may refuse storage.dir, so it comes before persistence, which fills the stores. The
+ * agent needs the links, through which other members answer. The publisher is last, because it
+ * tells the world about the others.
  */
 static const struct service *const services[] = {
-    &persist_service,   &shm_service,     &tcp_service,       &verbs_service,
-    &memcached_service, &metrics_service, &publisher_service, NULL,
+    &membership_service, &persist_service, &shm_service,   &tcp_service,       &verbs_service,
+    &memcached_service,  &metrics_service, &agent_service, &publisher_service, NULL,
 };
 
 enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
@@ -73,6 +77,7 @@ static enum status open_server(struct service_host *host, struct error *err)
         .allow_anonymous = settings->auth_allow_anonymous,
         .members = settings->cluster_members,
         .node = (uint32_t)members_find(&settings->cluster_members, settings->cluster_node),
+        .managed = settings_are_managed(settings),
         .gpu_memory = settings->gpu_memory,
         .gpu_device = (int)settings->gpu_device,
         .gpu_min_value = (uint32_t)settings->gpu_min_value,
@@ -111,7 +116,8 @@ static void log_start(const struct service_host *host)
     if (settings->storage_dir[0] == '\0' && settings->storage_sync != STORAGE_SYNC_SECOND)
         log_warning("storage.sync does nothing without storage.dir");
     if (settings->storage_dir[0] == '\0')
-        log_info("nothing survives a restart; set storage.dir to keep the data");
+        log_info("nothing survives a restart%s; set storage.dir to keep the data",
+                 settings_are_managed(settings) ? " but for its copies on other nodes" : "");
 }
 
 /* False if the daemon was told to stop meanwhile. */
@@ -139,6 +145,20 @@ static bool is_open(const struct daemon *daemon, const struct service *service)
     return false;
 }
 
+static enum status open_disk(struct service_host *host, struct error *err)
+{
+    const char *path = host->settings->storage_dir;
+
+    return path[0] ? disk_open(path, &host->disk, err) : STATUS_OK;
+}
+
+static void close_host(struct service_host *host)
+{
+    if (host->disk)
+        disk_close(host->disk);
+    server_close(host->server);
+}
+
 static enum status start(struct daemon *daemon, struct error *err)
 {
     struct service_host *host = &daemon->host;
@@ -146,6 +166,8 @@ static enum status start(struct daemon *daemon, struct error *err)
     log_start(host);
     if (host->settings->prefault && !prefault(host->server))
         return STATUS_CANCELLED;
+    if (open_disk(host, err))
+        return err->status;
     for (size_t i = 0; services[i]; i++) {
         void *state = NULL;
         enum status status = services[i]->open(host, &state, err);
@@ -163,8 +185,11 @@ static enum status start(struct daemon *daemon, struct error *err)
         return err->status;
     host->running = true;
     for (size_t i = 0; services[i]; i++) {
-        if (daemon->states[i] && services[i]->start && services[i]->start(daemon->states[i], err))
-            return err->status;
+        enum status status = daemon->states[i] && services[i]->start
+                                 ? services[i]->start(daemon->states[i], err)
+                                 : STATUS_OK;
+        if (status != STATUS_OK)
+            return status;
     }
     return STATUS_OK;
 }
@@ -191,8 +216,8 @@ static bool stop(struct daemon *daemon)
             clean = false;
         }
     }
-    server_close(host->server);
-    return clean;
+    close_host(host);
+    return clean && !host->gave_up;
 }
 
 static void log_change(const char *name, const char *value, bool live)
@@ -294,7 +319,7 @@ static void serve(struct daemon *daemon)
     daemon->progress_ns = clock_now_ns();
     supervisor_ready(status);
     log_info(status);
-    for (;;) {
+    while (!daemon->host.gave_up) {
         int number = process_wait_signal(due_ns);
         if (number == 0) {
             check_health(daemon);
@@ -314,7 +339,9 @@ static enum status open_host(struct service_host *host, const struct settings *s
 {
     struct error err;
 
-    *host = (struct service_host){.settings = settings, .presence.lock = PTHREAD_MUTEX_INITIALIZER};
+    *host = (struct service_host){
+        .settings = settings,
+        .presence = {.lock = PTHREAD_MUTEX_INITIALIZER, .members = settings->cluster_members}};
     process_prepare();
     log_set_level(settings->log_level);
     enum status status = open_server(host, &err);
@@ -348,17 +375,18 @@ int daemon_run(const struct settings *settings, const struct settings_source *so
 int daemon_salvage(const struct settings *settings)
 {
     struct service_host host;
-    enum status status = STATUS_OK;
     struct error err;
 
     if (open_host(&host, settings))
         return EXIT_FAILURE;
+
+    enum status status = open_disk(&host, &err);
     for (size_t i = 0; services[i] && status == STATUS_OK; i++) {
         if (services[i]->salvage)
             status = services[i]->salvage(&host, &err);
     }
     if (status != STATUS_OK)
         log_error("%s", status == STATUS_CANCELLED ? "stopped before the end" : err.text);
-    server_close(host.server);
+    close_host(&host);
     return status == STATUS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 
+#include "daemon/cluster/membership.h"
 #include "daemon/daemon.h"
 #include "daemon/persist/check.h"
 #include "proto/base/text.h"
@@ -113,6 +114,8 @@ static bool check_storage(const struct settings *settings)
     struct error err;
     enum status status = persist_check(settings, &err);
 
+    if (status == STATUS_OK)
+        status = membership_check(settings, &err);
     if (status != STATUS_OK)
         fprintf(stderr, "%s\n", err.text);
     return status == STATUS_OK || status == STATUS_DENIED;

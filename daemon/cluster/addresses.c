@@ -4,9 +4,13 @@
 #include <netdb.h>
 #include <netinet/in.h>
 
+#include "daemon/base/log.h"
+
+_Static_assert((int)SETTING_MAX_ENDPOINTS <= REGISTRY_MAX_ADDRESSES, "a record holds `advertise`");
+
 enum rank { RANK_NAMED, RANK_PREFERRED, RANK_OTHER, RANK_NAMED_LOOPBACK, RANK_LOOPBACK, RANK_NONE };
 
-bool addresses_have_wildcard(const struct socket_addresses *bound)
+static bool have_wildcard(const struct socket_addresses *bound)
 {
     for (uint32_t i = 0; i < bound->count; i++)
         if (sockaddr_is_wildcard(&bound->items[i]))
@@ -84,4 +88,29 @@ void addresses_expand(const struct socket_addresses *bound, const struct ifaddrs
                 add(record, address, address);
         }
     }
+}
+
+void addresses_find(const struct settings *settings, const struct socket_addresses *bound,
+                    const struct endpoint *server, struct sockaddr_storage *preferred,
+                    struct node_record *record)
+{
+    struct ifaddrs *interfaces = NULL;
+
+    if (settings->advertise.count > 0) {
+        record->address_count = settings->advertise.count;
+        memcpy(record->addresses, settings->advertise.items, sizeof settings->advertise.items);
+        return;
+    }
+    if (have_wildcard(bound)) {
+        if (getifaddrs(&interfaces) != 0) {
+            log_warning("cannot list this host's addresses: %m; allow AF_NETLINK, or name an "
+                        "address in listen");
+            interfaces = NULL;
+        }
+        if (preferred->ss_family == AF_UNSPEC)
+            endpoint_source(server, preferred);
+    }
+    addresses_expand(bound, interfaces, preferred, record);
+    if (interfaces)
+        freeifaddrs(interfaces);
 }

@@ -1,7 +1,11 @@
 #include "daemon/cluster/note.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "proto/base/codec.h"
 
@@ -84,4 +88,20 @@ enum status note_store(struct disk *disk, struct bytes bytes, struct error *err)
     return disk_replace(disk, NOTE_NAME, NEXT_NAME, bytes, err) != STATUS_OK
                ? err->status
                : disk_check_sync(disk, disk->sync_names(disk), "", err);
+}
+
+bool note_is_in(const char *directory)
+{
+    char path[PATH_MAX];
+    char magic[sizeof MAGIC - 1];
+
+    snprintf(path, sizeof path, "%s/" NOTE_NAME, directory);
+    int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+
+    bool found =
+        read(fd, magic, sizeof magic) == sizeof magic && memcmp(magic, MAGIC, sizeof magic) == 0;
+    close(fd);
+    return found;
 }

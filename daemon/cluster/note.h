@@ -2,7 +2,7 @@
  * The file in storage.dir in which a member of a managed cluster notes which cluster it belongs
  * to, how far its data can be trusted at the next start, and the newest map that it has seen.
  *
- * Threads: any, one call at a time. The last two block on the disk.
+ * Threads: any, one call at a time. Those after note_decode() block on the disk.
  */
 #pragma once
 
@@ -30,3 +30,6 @@ enum status note_load(struct disk *disk, struct bytes *bytes, struct error *err)
 
 /* Replaces the note in one step, and syncs it. */
 enum status note_store(struct disk *disk, struct bytes bytes, struct error *err);
+
+/* Whether the directory at this path has a note, and not just another file of that name. */
+bool note_is_in(const char *directory);

@@ -37,26 +37,16 @@ struct publisher {
 static void refresh_record(struct publisher *publisher)
 {
     struct presence *presence = &publisher->host->presence;
-    struct ifaddrs *interfaces = NULL;
+    const struct settings *settings = publisher->host->settings;
 
     pthread_mutex_lock(&presence->lock);
     struct socket_addresses bound = presence->tcp;
     publisher->record.rdma = presence->rdma;
+    publisher->record.members = presence->members;
     pthread_mutex_unlock(&presence->lock);
 
-    if (addresses_have_wildcard(&bound)) {
-        if (getifaddrs(&interfaces) != 0) {
-            log_warning("cannot list this host's addresses: %m; allow AF_NETLINK, or name an "
-                        "address in listen");
-            interfaces = NULL;
-        }
-        if (publisher->toward_registry.ss_family == AF_UNSPEC)
-            endpoint_source(&publisher->host->settings->registry_servers.items[0],
-                            &publisher->toward_registry);
-    }
-    addresses_expand(&bound, interfaces, &publisher->toward_registry, &publisher->record);
-    if (interfaces)
-        freeifaddrs(interfaces);
+    addresses_find(settings, &bound, &settings->registry_servers.items[0],
+                   &publisher->toward_registry, &publisher->record);
 }
 
 static void log_server_changes(struct publisher *publisher)
@@ -87,8 +77,12 @@ static void publish_once(struct publisher *publisher)
     struct error ignored; /* each server's own state says more */
 
     refresh_record(publisher);
-    /* Looking comes first, because publishing overwrites what a namesake or a stranger wrote. */
-    peers_check(&publisher->peers, publisher->registry, &publisher->record);
+    /*
+     * Looking comes first, because publishing overwrites what a namesake or a stranger wrote. A
+     * managed cluster's map rules those out, and its lists differ for a moment at every join.
+     */
+    if (!settings_are_managed(publisher->host->settings))
+        peers_check(&publisher->peers, publisher->registry, &publisher->record);
     if (registry_publish_node(publisher->registry, &publisher->record, &ignored) == STATUS_OK)
         publisher->peers.published = true;
     log_server_changes(publisher);
@@ -138,11 +132,10 @@ static enum status publisher_open(struct service_host *host, void **state, struc
     if (!publisher)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for the publisher");
 
-    *publisher =
-        (struct publisher){.host = host,
-                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                           .changed = PTHREAD_COND_INITIALIZER,
-                           .record = {.instance = instance, .members = settings->cluster_members}};
+    *publisher = (struct publisher){.host = host,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .changed = PTHREAD_COND_INITIALIZER,
+                                    .record = {.instance = instance}};
     memcpy(publisher->record.name, settings->cluster_node, sizeof publisher->record.name);
     enum status status = registry_open(servers->items, servers->count, settings->cluster_name,
                                        &settings->secret, &publisher->registry, err);

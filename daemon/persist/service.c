@@ -18,9 +18,6 @@ struct writer_thread {
     _Atomic uint64_t busy_since_ns; /* when the work that it is in began, or 0 */
 };
 
-/* No step of a writer asks the disk for more than a sound one does in this time. */
-#define HUNG_NS (5 * NS_PER_S)
-
 struct persist {
     struct service_host *host;
     struct server *server;
@@ -114,6 +111,7 @@ static enum status open_storage(struct persist *persist, enum storage_mode mode,
                                     .gpu = server->device_memory.gpu,
                                     .memory = server->config.memory,
                                     .evict = server->config.evict,
+                                    .keeps_expired = server->config.managed,
                                     .members = &server->config.members,
                                     .node = server->config.node,
                                     .unix_ms = clock_unix_ms(),
@@ -173,8 +171,6 @@ static void destroy(struct persist *persist)
     persist->storage = NULL;
     for (uint32_t i = 0; i < persist->thread_count; i++)
         loop_close(&persist->threads[i].loop);
-    if (persist->disk)
-        disk_close(persist->disk);
     free(persist->threads);
     free(persist);
 }
@@ -189,10 +185,9 @@ static enum status create(struct service_host *host, enum storage_mode mode,
     persist->host = host;
     persist->server = host->server;
     persist->renewal.fire = renew;
+    persist->disk = host->disk;
 
-    enum status status = disk_open(host->settings->storage_dir, &persist->disk, err);
-    if (status == STATUS_OK)
-        status = open_storage(persist, mode, err);
+    enum status status = open_storage(persist, mode, err);
     if (status == STATUS_OK && mode != STORAGE_SALVAGE)
         status = start_writers(persist, err);
     if (status != STATUS_OK) {
@@ -210,7 +205,7 @@ static enum status persist_open(struct service_host *host, void **state, struct 
                                               [STORAGE_SYNC_SHUTDOWN] = STORAGE_SHUTDOWN};
     struct persist *persist;
 
-    if (host->settings->storage_dir[0] == '\0')
+    if (!host->disk)
         return STATUS_OK;
 
     enum status status = create(host, modes[host->settings->storage_sync], &persist, err);
@@ -230,7 +225,7 @@ static void persist_check(void *state)
         uint64_t since_ns =
             atomic_load_explicit(&persist->threads[i].busy_since_ns, memory_order_relaxed);
 
-        hangs |= since_ns != 0 && since_ns + HUNG_NS < now_ns;
+        hangs |= since_ns != 0 && since_ns + DISK_HUNG_NS < now_ns;
     }
     counter_set(&persist->server->counters.storage_hung, hangs);
     if (atomic_exchange(&persist->host->disk_hangs, hangs) == hangs)
@@ -239,7 +234,7 @@ static void persist_check(void *state)
         log_error(
             "the disk of %s has not answered for %d s, and writes wait for it; check the disk "
             "and the kernel's log",
-            persist->disk->path, (int)(HUNG_NS / NS_PER_S));
+            persist->disk->path, (int)(DISK_HUNG_NS / NS_PER_S));
     else
         log_info("the disk of %s answers again", persist->disk->path);
 }
@@ -254,6 +249,7 @@ static enum status persist_close(void *state, struct error *err)
     enum status status = storage_stop(persist->storage, err);
     if (status != STATUS_OK)
         error_prefix(err, "the latest changes are not saved");
+    persist->host->saved = status == STATUS_OK;
     destroy(persist);
     return status;
 }
@@ -261,9 +257,6 @@ static enum status persist_close(void *state, struct error *err)
 static enum status persist_salvage(struct service_host *host, struct error *err)
 {
     struct persist *persist;
-
-    if (host->settings->storage_dir[0] == '\0')
-        return FAIL(err, STATUS_INVALID, "there is nothing to salvage; set storage.dir");
 
     enum status status = create(host, STORAGE_SALVAGE, &persist, err);
     if (status == STATUS_OK)

@@ -24,7 +24,14 @@ struct presence {
     pthread_mutex_t lock;        /* to be held once the server runs */
     struct socket_addresses tcp; /* as bound, so perhaps wildcards */
     struct qp_bytes rdma;        /* not empty if an RDMA device is to be published */
+    struct members members;      /* of the cluster; in a managed one they follow the map */
 };
+
+/* No step asks the disk for more than a sound one does in this time. */
+#define DISK_HUNG_NS (5 * NS_PER_S)
+
+struct disk;
+struct membership;
 
 /* Outlives every service. */
 struct service_host {
@@ -34,6 +41,11 @@ struct service_host {
     bool running;           /* from server_start() to server_stop(): the loops have their threads */
     atomic_bool stalled;    /* any thread: some worker has not made a turn for seconds */
     atomic_bool disk_hangs; /* any thread: a call to storage.dir has not returned for seconds */
+
+    struct disk *disk;             /* storage.dir, locked; or NULL */
+    struct membership *membership; /* in a managed cluster, or NULL */
+    bool saved;                    /* persistence has closed, with every change on the disk */
+    bool gave_up;                  /* a check has logged why kvd must stop, and exit with 1 */
 };
 
 /* Every hook but open may be NULL. */
@@ -45,6 +57,7 @@ struct service {
      */
     enum status (*open)(struct service_host *host, void **state, struct error *err);
 
+    /* It may give up with STATUS_CANCELLED too. */
     enum status (*start)(void *state, struct error *err);
 
     /* settings is borrowed for the call. Take only the LIVE ones from it. */
@@ -59,6 +72,6 @@ struct service {
     /* Frees the state, even if it fails. A failure is logged and makes the exit status 1. */
     enum status (*close)(void *state, struct error *err);
 
-    /* For kvd --salvage, in place of all the above: the server is open, and never starts. */
+    /* For kvd --salvage, in place of all the above: the server and the disk are open. */
     enum status (*salvage)(struct service_host *host, struct error *err);
 };
