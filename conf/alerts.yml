@@ -96,3 +96,35 @@ groups:
         annotations:
           summary: "RDMA work keeps failing on {{ $labels.instance }}"
           action: "Run kvctl doctor, and see the log."
+
+      # Every node reports the whole cluster's slots, so these two fire once for each job.
+      - alert: KvdSlotsWithoutPrimary
+        expr: max by (job) (kvd_slots_leaderless) > 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} slots have no primary, so their keys are unavailable"
+          action: "Run kvctl cluster. Start the nodes that are down, and check etcd."
+
+      - alert: KvdSlotsLackCopies
+        expr: max by (job) (kvd_slots_degraded) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} slots have fewer copies than cluster.replicas"
+          action: "Run kvctl cluster. Start the node that is down, or add one with enough memory."
+
+      - alert: KvdFailover
+        expr: increase(kvd_cluster_failovers_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "kvd on {{ $labels.instance }} took over slots from a node that failed"
+          action: "Its log names the node. If that one was only slow, look for swapping or loss."
+
+      - alert: KvdEtcdDown
+        expr: kvd_etcd_down == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "kvd on {{ $labels.instance }} cannot use etcd, so there can be no failover"
+          action: "Its log has the cause. Mend etcd before you restart any node."
