@@ -9,7 +9,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "proto/placement/slots.h"
+#include "proto/placement/map.h"
 
 /* What a proposal that is not resolved yet asks of a slot's primary. */
 enum slot_intent {
@@ -42,15 +42,6 @@ struct orders {
     struct view *view; /* NULL until the node is in the map */
     struct standing members[WIRE_MAX_MEMBERS];
 };
-
-struct slot_set {
-    uint64_t words[SLOT_COUNT / 64];
-};
-
-static inline bool slot_set_has(const struct slot_set *set, uint32_t slot)
-{
-    return set->words[slot / 64] >> slot % 64 & 1;
-}
 
 static inline void slot_set_put(struct slot_set *set, uint32_t slot, bool present)
 {
