@@ -48,3 +48,10 @@ def test_eight_mi_keys(start):
 @pytest.mark.parametrize("link, workers", [("shm", 2), ("tcp", 1)])
 def test_a_full_store(start, link, workers):
     behaviour_suite.run(start(memory="32M", workers=workers), link, "full", "--effort", EFFORT)
+
+
+@pytest.mark.parametrize("copies", [2, pytest.param(3, marks=pytest.mark.unsanitized)])
+def test_a_managed_cluster(make_managed, copies):
+    cluster = make_managed(settings={"memory": "256M", "cluster.replicas": copies}).start()
+    behaviour_suite.run(cluster["a"], "tcp" if copies == 2 else "shm", "default", "--effort",
+                        100 if LONG else 10, env={"KVD_SECRET_FILE": cluster.secret})

@@ -152,6 +152,18 @@ def test_a_cluster_may_mix_the_two(both_ways, make_kvd, memcached, tmp_path):
     assert all(cluster.stats_of(node)["keys"] for node in cluster.nodes)
 
 
+def test_a_managed_cluster_needs_only_todays_library(release, today, make_managed):
+    cluster = make_managed(settings={"memory": "256M"}).start("ab")
+    env = {"KVD_SECRET_FILE": cluster.secret}
+    for address in cluster["a"].socket, cluster["a"].tcp:
+        refusal = harness.run(release.build / "bin/kvctl", "-s", address, "get", "key", env=env,
+                              status=3).stderr
+        assert b"managed cluster" in refusal and b"libkvd" in refusal
+    behaviour_suite.run(cluster["a"], "tcp", "default", "--effort", EFFORT,
+                        env={**env, "LD_LIBRARY_PATH": today.build / "lib"},
+                        program=release.build / "tests/behaviour")
+
+
 # A kill leaves the changes in journals, and a stop with "shutdown" leaves them in snapshots.
 @pytest.mark.parametrize("sync, end", [("always", "kill"), ("shutdown", "stop")])
 def test_a_data_directory_opens_in_the_other(both_ways, tmp_path, sync, end):
