@@ -19,6 +19,10 @@ listens only on a Unix socket that belongs to the user. It refuses to listen
 beyond loopback without a shared secret, unless told to allow anonymous clients.
 Data on the network is not encrypted.
 
+With *cluster.etcd* it is a member of a managed cluster, which keeps copies of
+each key and fails over. It then serves only once it has joined, and logs what it
+waits for until then.
+
 # OPTIONS
 
 *-c*, *--config* _FILE_
