@@ -282,9 +282,11 @@ void clients_act(void)
         return;
     if (sim_below(3))
         submit_some(client);
-    if (sim_below(24) == 0)
+    /* These would wait for a dead slot, while the other clients' operations time out. */
+    bool lists = !(all_must_work && sim.managed && maps_have_dead_slots());
+    if (lists && sim_below(24) == 0)
         scans_go_on(client->handle);
-    else if (sim_below(100) == 0)
+    else if (lists && sim_below(100) == 0)
         scans_clear(client->handle);
     if (sim_below(4) == 0)
         kvd_flush(client->handle);

@@ -60,12 +60,12 @@ void healing_await_targets(void)
     await_all_slots(is_at_targets, "get to its targets");
 }
 
-/* Looks past the key's expiry, since a backup may not act on that. */
+/* Finds a key that is past its time too, since only a primary acts on that. */
 static bool peek(struct sim_node *node, struct bytes key, struct item *item)
 {
     uint32_t index = placement_worker(placement_hash(key), node->server->config.workers);
     struct worker *worker = node->server->workers[index];
-    struct store *store = partition_store_to_fill(worker->partition);
+    struct store *store = (struct store *)partition_store(worker->partition);
     struct lookup lookup;
 
     store_prefetch_bucket(store, key, &lookup);
