@@ -150,10 +150,15 @@ static int explain_faults(const struct result *total)
     if (total->errors > 0)
         fprintf(stderr, "kvbench: %s operations failed. The first: %s\n", COUNT_TEXT(total->errors),
                 total->first_error.text);
+    if (total->unknown > 0)
+        fprintf(stderr,
+                "kvbench: %s writes were in flight when a node failed, and may or may not have "
+                "taken effect\n",
+                COUNT_TEXT(total->unknown));
     if (total->wrong > 0)
         fprintf(stderr, "kvbench: %s values were wrong. The first: %s\n", COUNT_TEXT(total->wrong),
                 total->first_wrong.text);
-    return total->errors > 0 || total->wrong > 0 ? EXIT_FAULTS : EXIT_SUCCESS;
+    return total->errors + total->unknown + total->wrong > 0 ? EXIT_FAULTS : EXIT_SUCCESS;
 }
 
 static int run(struct bench *b)

@@ -37,7 +37,9 @@ json_t *report_json(const char *transport, const struct result *result)
     set_count(object, "misses", result->misses);
     set_real(object, "miss_ratio", result_miss_ratio(result));
     set_count(object, "errors", result->errors);
+    set_count(object, "unknown", result->unknown);
     set_count(object, "wrong", result->wrong);
+    set_real(object, "longest_pause_ms", (double)result->latency.max_ns / NS_PER_MS);
     set_count(object, "retransmits", result_counter(result, "retransmits"));
     set_real(object, "ops_per_frame", result_ops_per_frame(result));
     json_object_set_new(object, "latency_ns", describe_latency(result));

@@ -3,6 +3,8 @@
 #include "client/kvbench/figure.h"
 #include "client/kvbench/report.h"
 
+#define NOTABLE_PAUSE_NS (100 * NS_PER_MS)
+
 enum { BAR_WIDTH = 40, OCTAVES = 63 };
 
 static void print_workload(const struct options *o)
@@ -84,6 +86,9 @@ void report_summary(const struct runner_pool *pool, const struct result *r)
     printf("\nlatency     p50 %s, p99 %s, p99.9 %s, max %s\n",
            TIME_TEXT(latency_quantile(latency, 0.5)), TIME_TEXT(latency_quantile(latency, 0.99)),
            TIME_TEXT(latency_quantile(latency, 0.999)), TIME_TEXT(latency->max_ns));
+    if (latency->max_ns >= NOTABLE_PAUSE_NS || r->unknown > 0)
+        printf("pause       %s at the longest, and %s writes of unknown outcome\n",
+               TIME_TEXT(latency->max_ns), COUNT_TEXT(r->unknown));
     print_histogram(latency);
 }
 

@@ -42,6 +42,7 @@ void result_merge(struct result *sum, const struct result *more)
     sum->bytes += more->bytes;
     sum->misses += more->misses;
     sum->errors += more->errors;
+    sum->unknown += more->unknown;
     sum->wrong += more->wrong;
     for (size_t i = 0; i < more->counter_count; i++)
         result_add_counter(sum, more->counters[i].name, more->counters[i].value);

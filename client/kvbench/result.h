@@ -19,6 +19,7 @@ struct result {
     uint64_t bytes; /* of values */
     uint64_t misses;
     uint64_t errors;
+    uint64_t unknown; /* measured writes with KVD_OUTCOME_UNKNOWN, which are not among the errors */
     uint64_t wrong;
     struct error first_error;
     struct error first_wrong;

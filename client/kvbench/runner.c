@@ -22,6 +22,10 @@ static void count_error(struct runner *runner, struct connection *c, const kvd_o
     struct error *first = &runner->result.first_error;
     char key[100];
 
+    if (plan->phase == PHASE_MEASURE && op->status == KVD_OUTCOME_UNKNOWN) {
+        runner->result.unknown++;
+        return;
+    }
     /* Measuring goes on after an error, unless the daemon may still write to one of our buffers. */
     if (plan->phase != PHASE_MEASURE || op->status == KVD_BUFFER_LENT)
         atomic_store(&plan->stop, true);
