@@ -123,15 +123,40 @@ static bool leads(const struct played_node *node, const struct played_lane *lane
            strcmp(map->members[slot_primary(slot)].name, node->name) == 0;
 }
 
-static void answer_as_managed(struct played_node *node, struct played_lane *lane,
-                              const struct wire_op *op, struct wire_reply *reply)
+static struct wire_reply next_key(const struct played_link *played, uint32_t worker,
+                                  uint64_t cursor)
 {
+    static uint8_t bytes[sizeof(uint16_t) + sizeof *played->world->keys];
+
+    for (uint64_t i = cursor; i < played->world->key_count; i++) {
+        struct bytes key = bytes_of(played->world->keys[i], strlen(played->world->keys[i]));
+        if (placement_worker(placement_hash(key), PLAYED_WORKERS) != worker ||
+            !leads(played->node, &played->lanes[worker], key))
+            continue;
+        store_u16(bytes, (uint16_t)key.size);
+        memcpy(bytes + sizeof(uint16_t), key.data, key.size);
+        return (struct wire_reply){.fields = REPLY_NUMBER,
+                                   .number = i + 1,
+                                   .payload = bytes_of(bytes, sizeof(uint16_t) + key.size)};
+    }
+    return (struct wire_reply){.fields = REPLY_NUMBER};
+}
+
+static void answer_as_managed(struct played_link *played, uint32_t worker, const struct wire_op *op,
+                              struct wire_reply *reply)
+{
+    struct played_node *node = played->node;
+    struct played_lane *lane = &played->lanes[worker];
     enum status status = STATUS_OK;
 
     if (op->code == OP_MAP)
         *reply = page_of_map(node, op);
     else if (op->code == OP_EPOCH && (status = node->epoch_refusal) == STATUS_OK)
         lane->epoch = op->number;
+    else if ((op->code == OP_SCAN || op->code == OP_CLEAR) && lane->epoch != node->map->epoch)
+        status = STATUS_WRONG_OWNER;
+    else if (op->code == OP_SCAN)
+        *reply = next_key(played, worker, op->number);
     else if (op->code <= OP_INCR)
         status = leads(node, lane, op->key) ? node->refusal : STATUS_WRONG_OWNER;
     if (status != STATUS_OK)
@@ -157,7 +182,7 @@ static void send_frame(struct link *link, uint32_t worker, struct bytes frame)
                                    .number = op.number,
                                    .size = PLAYED_LARGE};
         if (node->managed)
-            answer_as_managed(node, &played->lanes[worker], &op, &reply);
+            answer_as_managed(played, worker, &op, &reply);
         if (node->op_count < PLAYED_MOST_OPS && op.code != OP_MAP) {
             op.key = op.value = (struct bytes){0};
             node->ops[node->op_count].code = op.code;

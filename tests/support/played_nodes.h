@@ -38,7 +38,9 @@ struct played_node {
 struct played_world {
     struct environment environment;
     uint64_t now_ns;
-    uint32_t waits; /* by the library */
+    uint32_t waits;        /* by the library */
+    const char (*keys)[8]; /* what managed nodes list, one a reply, if they lead it */
+    uint32_t key_count;
     struct played_node nodes[PLAYED_NODES];
 };
 

@@ -2,21 +2,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "client/lib/api/private.h"
-
-struct kvd_scan {
-    kvd_client *client;
-    char only[WIRE_NAME_SIZE]; /* the one node to scan, or "" for all */
-    uint32_t map_changes;      /* the router's count when `node` and `end` were set */
-    bool has_stepped;          /* since then */
-    uint32_t node;
-    uint32_t end;     /* the index after the last node to scan */
-    uint64_t session; /* that gave out the cursor */
-    struct decoder keys;
-    uint8_t prefix[WIRE_MAX_KEY];
-    struct call call;
-    uint8_t payload[WIRE_MAX_INLINE];
-};
+#include "client/lib/api/scan_private.h"
 
 static kvd_status begin(kvd_scan *scan, kvd_client *client, uint8_t code, const void *prefix,
                         size_t prefix_size)
@@ -34,13 +20,6 @@ static kvd_status begin(kvd_scan *scan, kvd_client *client, uint8_t code, const 
     return KVD_OK;
 }
 
-static void go_to_node(kvd_scan *scan, uint32_t node)
-{
-    scan->node = node;
-    scan->call.worker = 0;
-    scan->call.request.number = 0;
-}
-
 /* Starts from the beginning of the present map. A failure leaves it to be tried again. */
 static kvd_status rewind_scan(kvd_scan *scan)
 {
@@ -52,14 +31,11 @@ static kvd_status rewind_scan(kvd_scan *scan)
                       scan->only);
     scan->map_changes = router_map_changes(scan->client->router);
     scan->has_stepped = false;
+    scan->by_slots = router_is_managed(scan->client->router);
+    scan->slots = (struct slot_scan){0};
     scan->end = scan->only[0] ? (uint32_t)only + 1 : placement_map_node_count(map);
-    go_to_node(scan, (uint32_t)only);
+    scan_go_to_node(scan, (uint32_t)only);
     return KVD_OK;
-}
-
-static bool map_has_changed(const kvd_scan *scan)
-{
-    return scan->map_changes != router_map_changes(scan->client->router);
 }
 
 /* Other members own other keys, so what has been listed so far says nothing of what is left. */
@@ -76,7 +52,7 @@ static kvd_status follow_map(kvd_scan *scan)
 
 static bool is_complete(const kvd_scan *scan)
 {
-    return scan->node == scan->end;
+    return scan->by_slots ? scan->slots.complete : scan->node == scan->end;
 }
 
 /* Runs one call, unless the map has changed. scan->call.reply is empty if it had none. */
@@ -86,19 +62,21 @@ static kvd_status step(kvd_scan *scan)
     struct call *call = &scan->call;
 
     call->reply = (struct wire_reply){0};
-    kvd_status status =
-        map_has_changed(scan) ? KVD_OK : handle_call(scan->client, scan->node, call);
-    if (map_has_changed(scan)) {
+    kvd_status status = KVD_OK;
+    if (!scan_members_changed(scan))
+        status =
+            scan->by_slots ? scan_step_by_slots(scan) : handle_call(scan->client, scan->node, call);
+    if (scan_members_changed(scan)) {
         call->reply.payload.size = 0;
         return follow_map(scan);
     }
-    if (status != KVD_OK)
+    if (status != KVD_OK || scan->by_slots)
         return status;
 
     /* After a restart the keys lie in another order, and perhaps with other workers. */
     struct session_facts session = router_session(router, scan->node);
     if ((call->worker > 0 || call->request.number > 0) && session.id != scan->session) {
-        go_to_node(scan, scan->node);
+        scan_go_to_node(scan, scan->node);
         return REFUSE(
             STATUS_UNAVAILABLE,
             "node %s: the connection broke during the scan; going on starts that node again",
@@ -108,7 +86,7 @@ static kvd_status step(kvd_scan *scan)
     scan->session = session.id;
     call->request.number = call->reply.number;
     if (call->request.number == 0 && ++call->worker >= session.workers)
-        go_to_node(scan, scan->node + 1);
+        scan_go_to_node(scan, scan->node + 1);
     return KVD_OK;
 }
 
@@ -177,6 +155,21 @@ void kvd_scan_close(kvd_scan *scan)
     free(scan);
 }
 
+static void pass_over_node(kvd_scan *scan)
+{
+    struct slot_scan *slots = &scan->slots;
+
+    if (!scan->by_slots) {
+        scan_go_to_node(scan, scan->node + 1);
+        return;
+    }
+    /* A failure that comes again is not the node's. */
+    slots->complete =
+        !router_slots(scan->client->router) || (slots->failed & member_bit(scan->node));
+    slots->failed |= member_bit(scan->node);
+    slots->epoch = 0;
+}
+
 /* A node that fails is passed over, so that its keys are the only ones to stay. */
 static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
 {
@@ -194,7 +187,7 @@ static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
         } else if (status != KVD_OK) {
             if (worst.status == STATUS_OK || status == KVD_TIMEOUT || status == KVD_OUTCOME_UNKNOWN)
                 worst = *handle_last_error();
-            go_to_node(scan, scan->node + 1);
+            pass_over_node(scan);
         }
     }
     if (worst.status != STATUS_OK)

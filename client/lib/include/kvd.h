@@ -79,8 +79,11 @@ typedef struct kvd_options {
 
 /*
  * address is a socket's path, rdma://HOST[:PORT], tcp://HOST[:PORT], HOST[:PORT] or
- * registry://HOST[:PORT]/CLUSTER. NULL means $KVD_SERVER, else the user's own kvd, else the
- * service. The handle reconnects by itself when a node comes back.
+ * registry://HOST[:PORT]/CLUSTER. Hosts may be a list, as in tcp://a,b:7612,c, of which any that
+ * answers will do. NULL means $KVD_SERVER, else the user's own kvd, else the service.
+ *
+ * The handle reconnects by itself when a node comes back. In a managed cluster it follows the map,
+ * and within its timeout repeats reads, and writes that are known to have changed nothing.
  */
 KVD_API kvd_status kvd_connect(const char *address, const kvd_options *options,
                                kvd_client **client);
@@ -310,7 +313,10 @@ KVD_API kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t 
 KVD_API kvd_status kvd_scan_open_node(kvd_client *client, size_t node, const void *prefix,
                                       size_t prefix_size, kvd_scan **scan);
 
-/* KVD_NOT_FOUND at the end. The key is valid until the next call. After an error, try again. */
+/*
+ * KVD_NOT_FOUND at the end. The key is valid until the next call. After an error, try again; keys
+ * may then come a second time.
+ */
 KVD_API kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key);
 KVD_API void kvd_scan_close(kvd_scan *scan);
 
@@ -333,18 +339,20 @@ typedef struct kvd_node_info {
     const char *error;     /* why it is down, or "" */
     kvd_status status;     /* KVD_OK while connected */
     uint32_t workers;
+    uint64_t epoch; /* of the handle's map of a managed cluster; else 0 */
 } kvd_node_info;
 
 /*
  * Nodes are numbered from 0. When a cluster has restarted with other members, any call that starts
- * or waits for an operation may change their count and their numbers. Their names last.
+ * or waits for an operation may change their count and their numbers. Their names last. A node
+ * that joins a managed cluster gets the next number.
  */
 KVD_API size_t kvd_node_count(const kvd_client *client);
 
 /* What the handle knows now. kvd_ping() first makes that fresh. */
 KVD_API kvd_status kvd_node_describe(kvd_client *client, size_t node, kvd_node_info *info);
 
-/* The node that owns a key. */
+/* The node that owns a key. In a managed cluster that is its primary, by the handle's map. */
 KVD_API size_t kvd_node_of(const kvd_client *client, const void *key, size_t key_size);
 
 /* One round trip through a worker of the node. */
@@ -367,6 +375,47 @@ KVD_API kvd_status kvd_node_stats(kvd_client *client, size_t node, kvd_counter_f
  * doorbells, completions, wakeups, retransmits, reconnects, bytes_staged and bytes_direct.
  */
 KVD_API void kvd_client_stats(const kvd_client *client, kvd_counter_fn *visit, void *context);
+
+/* ---- Managed clusters ---- */
+
+/* A member is *up* if it has just given the handle its map. */
+typedef struct kvd_cluster_info {
+    size_t size;
+    uint64_t epoch; /* of the newest map; 0, like all below, while no node has one */
+    uint32_t lease_ms;
+    uint32_t replicas;
+    uint32_t slots;
+    uint32_t slots_leaderless; /* whose primary is not up, or has restarted */
+    uint32_t slots_degraded;   /* with fewer copies up and in sync than replicas, or than members */
+    uint32_t slots_learning;   /* of which a member is taking a copy */
+    uint32_t slots_misplaced; /* that are not yet where they belong among the members that are up */
+    uint32_t reserved;
+} kvd_cluster_info;
+
+typedef struct kvd_member_info {
+    size_t size;
+    const char *name;
+    const char *zone;    /* or "" */
+    const char *address; /* as the map has it */
+    const char *error;   /* why it is not up, or "" */
+    kvd_status status;   /* KVD_OK if it is up */
+    uint32_t primaries;  /* this and the rest count slots */
+    uint32_t backups;    /* in sync */
+    uint32_t learning;
+    uint32_t restarted; /* copies that it had before a restart, and that are not in sync again */
+    uint32_t reserved;
+} kvd_member_info;
+
+/* It must not use the handle. The info is valid until it returns. */
+typedef void kvd_member_fn(void *context, size_t node, const kvd_member_info *info);
+
+/*
+ * Asks all members for their maps, waits at most 3 seconds for silent ones, and tells how the
+ * cluster stands. Unless it is NULL, visit is called for each member. KVD_UNSUPPORTED for a single
+ * node or a fixed cluster.
+ */
+KVD_API kvd_status kvd_cluster_describe(kvd_client *client, kvd_cluster_info *info,
+                                        kvd_member_fn *visit, void *context);
 
 #ifdef __cplusplus
 }

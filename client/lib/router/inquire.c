@@ -128,10 +128,7 @@ static struct slot_map *take_answer(struct node *node, uint64_t now_ns)
     struct error err;
 
     if (status == STATUS_UNAVAILABLE) {
-        error_set(&follower->no_map, status,
-                  "node %s does not have the cluster's map yet; see its log, and check that it "
-                  "reaches etcd",
-                  node->standing.name);
+        error_set(&follower->no_map, status, NO_MAP_FORMAT, node->standing.name);
         inquiry_end(&node->inquiry);
         /* The address may list other nodes, and the next dial starts with another. */
         if (node->index == NODE_AT_ORIGIN)
@@ -178,8 +175,10 @@ static bool take_answers(struct router *router, uint64_t now_ns)
         if (node->inquiry.state == INQUIRY_ANSWERED) {
             struct slot_map *map = take_answer(node, now_ns);
             acted = true;
+            standing->has_answered |= can_be_asked(node);
             if (map) {
                 follower_adopt(router, map);
+                router->stirred = true;
                 break;
             }
         } else if (can_be_asked(node) && standing->knows_more) {
@@ -258,7 +257,7 @@ static uint64_t trouble_ns(const struct router *router, uint64_t now_ns)
 
     if (follower->waiting.head || follower->draining || now_ns < follower->curious_until_ns)
         return now_ns;
-    for (member_set left = follower->leaders; left != 0;) {
+    for (member_set left = follower->holders; left != 0;) {
         uint64_t silent_ns = router->nodes[member_pop(&left)]->standing.silent_ns;
         if (silent_ns != NEVER)
             at_ns = MIN(at_ns, silent_ns + overdue_ns(follower));

@@ -6,8 +6,6 @@
 #define REDIAL_AFTER_NS (50 * NS_PER_MS)
 /* A dial that gets no answer repeats itself ever more slowly, so a new map ends one this old. */
 #define STALE_DIAL_NS (3 * NS_PER_S)
-/* How long connecting waits for a map, once a node has said that it has none. */
-#define MAPLESS_WAIT_NS NS_PER_S
 
 struct follower *follower_create(struct environment *environment)
 {
@@ -152,10 +150,11 @@ void follower_adopt(struct router *router, struct slot_map *map)
     follower->map = map;
     follower->slot_mask = map->slot_count - 1;
     follower->refused = (struct slot_set){0};
-    follower->leaders = follower->awaited = 0;
+    follower->holders = follower->awaited = 0;
     for (uint32_t i = 0; i < map->slot_count; i++) {
         const struct slot *slot = &map->slots[i];
-        follower->leaders |= member_bit(slot_primary(slot));
+        follower->holders |= member_bit(slot_primary(slot)) | slot_members_in(slot, COPY_IN_SYNC) |
+                             slot_members_in(slot, COPY_LEARNING);
         if (!old || slot->term != old->slots[i].term || slot_primary(slot) != follower->routes[i] ||
             slot->copies[0].state != COPY_IN_SYNC)
             follower->routes[i] = ROUTE_PAUSED;
@@ -165,7 +164,6 @@ void follower_adopt(struct router *router, struct slot_map *map)
     uint64_t now_ns = router_now_ns(router);
     for (uint32_t i = 0; i < router->node_count; i++)
         update_node(router->nodes[i], &map->members[i], now_ns);
-    router->stirred = true;
 }
 
 bool member_tell_epoch(struct node *node, uint32_t worker)
@@ -351,42 +349,4 @@ uint64_t follower_due_ns(const struct router *router)
     if (router->stirred)
         return 0;
     return has_work_for_pass(follower, now_ns) ? MIN(due_ns, follower->next_pass_ns) : due_ns;
-}
-
-void router_await_news(struct router *router)
-{
-    uint64_t now_ns = router_now_ns(router);
-
-    if (router->follower)
-        router->follower->curious_until_ns = now_ns + 2 * ASK_EVERY_NS;
-    router_sleep(router, now_ns + ASK_EVERY_NS);
-}
-
-/* A node that has no map can still be pinged, and asked for its counters. */
-enum status follower_await_map(struct router *router, uint64_t deadline_ns, struct error *err)
-{
-    uint64_t enough_ns = MIN(deadline_ns, router_now_ns(router) + MAPLESS_WAIT_NS);
-
-    while (router->follower && !router->follower->map) {
-        const struct node *node = router->nodes[0];
-        uint64_t now_ns = router_now_ns(router);
-        bool has_none = router->follower->no_map.status != STATUS_OK;
-
-        if (has_none && now_ns >= enough_ns && node->state == NODE_UP)
-            return STATUS_OK;
-        if (node->state == NODE_DOWN &&
-            (now_ns >= enough_ns || node->error.status != STATUS_UNAVAILABLE)) {
-            *err = node->error;
-            return err->status;
-        }
-        if (now_ns >= deadline_ns)
-            return FAIL(err, STATUS_UNAVAILABLE,
-                        "node %s did not give the cluster's map in time; see its log, or allow a "
-                        "longer timeout",
-                        node->target.name);
-        router_await_news(router);
-    }
-    if (router->follower)
-        router->follower->curious_until_ns = 0;
-    return STATUS_OK;
 }

@@ -14,6 +14,9 @@
 /* How often the nodes are asked for a newer map, while something waits. */
 #define ASK_EVERY_NS (20 * NS_PER_MS)
 
+#define NO_MAP_FORMAT                                                                              \
+    "node %s does not have the cluster's map yet; see its log, and check that it reaches etcd"
+
 enum { ROUTE_PAUSED = UINT8_MAX };
 
 /* In place of a node's index: a session with whichever node answers at the router's address. */
@@ -26,7 +29,7 @@ struct follower {
     uint32_t last_started[SLOT_COUNT]; /* the low bits of a serial */
 
     struct slot_map *map; /* NULL until a node has given one */
-    member_set leaders;   /* the members that are the primary of any slot */
+    member_set holders;   /* the members that lead any slot, or have a copy in sync or learning */
     uint64_t handle_id;
     uint32_t sessions; /* how many the handle has opened */
 
@@ -65,6 +68,12 @@ void follower_adopt(struct router *router, struct slot_map *map);
 static inline bool member_is_ready(const struct node *node)
 {
     return node->state == NODE_UP && node->standing.trusted && !node->standing.behind;
+}
+
+/* Whether a call is about the slots that its node leads, and so is routed by an epoch. */
+static inline bool call_covers_slots(const struct call *call)
+{
+    return call->request.code == OP_SCAN || call->request.code == OP_CLEAR;
 }
 
 /* Tells a ready node's lane the map's epoch, unless it knows. False if the node has failed. */

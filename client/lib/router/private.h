@@ -15,6 +15,7 @@ struct standing {
     bool told[WIRE_MAX_WORKERS]; /* whether each worker's lane has been sent the map's epoch */
     bool trusted;                /* it has shown a map of our cluster */
     bool knows_more;             /* it is to be asked for its map */
+    bool has_answered;           /* such a question, in full, since the last survey began */
     bool behind;                 /* it has refused an epoch, and ends once it is idle */
     uint32_t session_number;
     uint64_t silent_ns; /* client_session_silent_since(), at the last look */
@@ -38,7 +39,8 @@ struct node {
     struct standing standing;
     struct session_sink sink;
     struct router *router;
-    uint32_t index; /* in the map */
+    uint32_t index;    /* in the map */
+    uint32_t surveyed; /* the last of the router's surveys that has asked it */
     bool was_up;
     bool is_spare;       /* a second session with a member, only for asking for the map */
     uint64_t dialled_ns; /* when the last dial began, or 0 */
@@ -99,6 +101,7 @@ struct router {
     enum transport transport;
     bool connected;
     uint32_t map_changes;
+    uint32_t surveys;
     struct session_group group;
     struct doubt doubt;
     struct address origin; /* the address that it was given */
@@ -174,7 +177,7 @@ bool router_settle_doubt(struct router *router);
 
 void router_end_lookup(struct router *router, bool forked);
 
-/* managed.c, inquire.c and repeat.c; see managed_private.h */
+/* managed.c, inquire.c, repeat.c and survey.c; see managed_private.h */
 
 /* NULL if there is no memory. */
 struct follower *follower_create(struct environment *environment);

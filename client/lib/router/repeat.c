@@ -272,8 +272,13 @@ static void survey_op(void *context, const kvd_op *op)
 {
     struct survey *survey = context;
     struct follower *follower = survey->node->router->follower;
-    if (call_of(op))
+    if (call_of(op)) {
+        bool deposed = call_covers_slots(call_of(op)) &&
+                       !(follower->holders & member_bit(survey->node->index));
+        survey->deposed |= deposed;
+        follower->draining |= deposed;
         return;
+    }
 
     uint32_t slot = (uint32_t)hash_of(op) & follower->slot_mask;
     if (follower->routes[slot] != ROUTE_PAUSED)

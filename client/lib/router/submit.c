@@ -1,6 +1,5 @@
 /* Takes each operation to its node's session. */
-#include "client/lib/router/private.h"
-#include "client/lib/session/request.h"
+#include "client/lib/router/managed_private.h"
 
 uint32_t router_node_of(const struct router *router, struct bytes key)
 {
@@ -52,6 +51,9 @@ void router_start_call(struct router *router, uint32_t index, struct call *call)
     struct node *node = router->nodes[index];
 
     call->op.type = CALL_TYPE;
-    if (node->state == NODE_UP || node_prepare(node, &call->op))
+    if (router->follower && call_covers_slots(call) &&
+        !(member_is_ready(node) && member_tell_epoch(node, call->worker % node->standing.workers)))
+        router_complete(router, &call->op, STATUS_WRONG_OWNER);
+    else if (node->state == NODE_UP || node_prepare(node, &call->op))
         client_session_submit_call(node->session, call);
 }
