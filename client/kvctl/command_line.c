@@ -62,8 +62,10 @@ static const struct command command_table[] = {
      "  kvctl load --check <backup.kvd\n"
      "  kvctl load <backup.kvd\n"},
     {"ping", command_ping, 0, 0, 0, "", "time a round trip to each node", "  kvctl ping\n"},
-    {"cluster", command_cluster, 0, 0, TAKES(JSON), "", "show each member and its state",
-     "  kvctl -s registry://localhost/default cluster\n"},
+    {"cluster", command_cluster, 0, 1, TAKES(JSON), "[wait]",
+     "show each member and its state, or wait until all is well",
+     "  kvctl -s registry://localhost/default cluster\n"
+     "  kvctl -s node1,node2,node3 cluster wait --timeout 1m\n"},
     {"doctor", command_doctor, 0, 1, 0, "[ADDRESS]",
      "check this host and the way to kvd, and say what mends a fault",
      "  kvctl doctor\n"
@@ -111,6 +113,7 @@ static void print_overview(FILE *out)
           "  rdma://HOST[:PORT]              RDMA; the default port is 7611\n"
           "  tcp://HOST[:PORT]               TCP\n"
           "  HOST[:PORT]                     RDMA where both ends have it, else TCP\n"
+          "  tcp://HOST,HOST,...             any of these nodes; also with rdma://, or bare\n"
           "  registry://HOST[:PORT]/CLUSTER  a cluster, found through memcached\n"
           "\nTimes take ms, s, m, h and d; a bare number is seconds.\n"
           "\nExamples:\n"

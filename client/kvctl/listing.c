@@ -19,12 +19,30 @@ static bool list_node(kvd_client *client, size_t node, struct listing *listing)
     return whole;
 }
 
+/* Slots may move between the scans of single nodes, and only one scan of all can tell. */
+static int list_managed(kvd_client *client, struct listing *listing)
+{
+    kvd_scan *scan;
+
+    if (kvd_scan_open(client, listing->prefix.data, listing->prefix.size, &scan) != KVD_OK)
+        return request_failed("cannot list the keys");
+    bool whole = listing->take(listing, scan);
+    kvd_scan_close(scan);
+    if (!output_flush())
+        return EXIT_FAILED;
+    if (!whole)
+        report("the %s is incomplete; run it again", listing->result);
+    return whole ? EXIT_OK : EXIT_FAILED;
+}
+
 int listing_run(const struct request *request, struct listing *listing)
 {
     struct node_choice choice;
     char missing[ERROR_TEXT_SIZE] = "";
     size_t missing_count = 0;
 
+    if (!request->options[OPTION_NODE] && nodes_are_managed(request->client))
+        return list_managed(request->client, listing);
     if (!nodes_choose(request, &choice))
         return EXIT_USAGE;
     for (size_t node = choice.first; node < choice.first + choice.count; node++) {

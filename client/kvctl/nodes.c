@@ -19,6 +19,13 @@ const char *node_name(kvd_client *client, size_t node)
     return info.name;
 }
 
+bool nodes_are_managed(kvd_client *client)
+{
+    kvd_node_info info = {.size = sizeof info};
+
+    return kvd_node_describe(client, 0, &info) == KVD_OK && info.epoch != 0;
+}
+
 static uint64_t hash_names(kvd_client *client)
 {
     uint64_t sum = 0;

@@ -31,6 +31,9 @@ bool nodes_choose(const struct request *request, struct node_choice *choice);
 /* Whether the cluster has other members by now, so that the choice means other nodes. */
 bool nodes_have_changed(kvd_client *client, const struct node_choice *choice);
 
+/* Whether the handle has a managed cluster's map. */
+bool nodes_are_managed(kvd_client *client);
+
 /* Valid until the handle's next call. */
 const char *node_name(kvd_client *client, size_t node);
 

@@ -43,3 +43,7 @@ bool doctor_check_secret(struct doctor *doctor);
 bool doctor_check_registry(struct doctor *doctor);
 
 void doctor_check_links(struct doctor *doctor);
+
+/* etcd, the links between a managed cluster's nodes, and its copies. */
+struct members_view;
+void doctor_check_managed(struct doctor *doctor, const struct members_view *view);

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "client/kvctl/doctor/doctor.h"
-#include "client/kvctl/nodes.h"
+#include "client/kvctl/members.h"
 
 enum { PROBES_A_NODE = 32 };
 
@@ -34,25 +34,25 @@ static void try_link(struct doctor *doctor, const char *address, const char *lin
                      enum verdict on_failure)
 {
     kvd_client *client;
-    bool all_answer = true;
+    static struct members_view view;
 
     if (kvd_connect(address, &doctor->options, &client) != KVD_OK) {
         finding(doctor, on_failure, "round trip", "%s: %s", link, kvd_last_error());
         return;
     }
-    for (size_t i = 0; i < kvd_node_count(client); i++) {
-        struct node_report node;
-
-        node_examine(client, i, &node);
-        all_answer &= node.status == KVD_OK;
-        if (node.status == KVD_OK)
-            finding(doctor, VERDICT_OK, "round trip", "%s: %s answered in %.1f us", node.transport,
-                    node.name, node.round_trip_us);
+    members_look(client, &view);
+    for (const struct member *at = view.members; at < view.members + view.count; at++) {
+        if (at->node.status == KVD_OK)
+            finding(doctor, VERDICT_OK, "round trip", "%s: %s answered in %.1f us",
+                    at->node.transport, at->node.name, at->node.round_trip_us);
         else
-            finding(doctor, on_failure, "round trip", "%s: %s", link, node.error);
+            finding(doctor, on_failure, "round trip", "%s: %s", link, at->node.error);
     }
-    if (all_answer)
+    if (view.up == view.count && view.map.slots_leaderless == 0)
         send_full_frames(doctor, client, on_failure);
+    if (view.managed && on_failure == VERDICT_FAILURE)
+        doctor_check_managed(doctor, &view);
+    members_release(&view);
     kvd_close(client);
 }
 
@@ -62,7 +62,6 @@ static void try_transport(struct doctor *doctor, enum transport transport, enum 
     const char *link = transport_name(transport);
     const char *text = doctor->address_text;
     char address[2 * WIRE_ADDRESS_SIZE];
-    char endpoint[ENDPOINT_TEXT_SIZE];
 
     if (doctor->address.registry_count > 0) {
         size_t size = strcspn(text, "?");
@@ -70,8 +69,7 @@ static void try_transport(struct doctor *doctor, enum transport transport, enum 
         snprintf(address, sizeof address, "%.*s?transport=%s",
                  (int)(size - (text[size - 1] == '/')), text, link);
     } else {
-        snprintf(address, sizeof address, "%s://%s", link,
-                 endpoint_format(endpoint, &doctor->address.endpoint));
+        snprintf(address, sizeof address, "%s://%s", link, doctor->address.hosts);
     }
     try_link(doctor, address, link, on_failure);
 }
