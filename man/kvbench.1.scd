@@ -108,8 +108,8 @@ and d. *kvbench --help* gives every default.
 
 # EXIT STATUS
 
-0 for a clean run, 1 after errors or wrong values, 2 for wrong usage, and 3 if
-it could not run.
+0 for a clean run; 1 after errors, wrong values, or writes whose outcome a node's
+failure left unknown; 2 for wrong usage; and 3 if it could not run.
 
 # EXAMPLES
 

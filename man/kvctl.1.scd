@@ -53,7 +53,11 @@ kvctl - read, write and inspect a kvd key-value store
 	Time a round trip to each node.
 
 *cluster*
-	Show each member and its state.
+	Show each member and its state. For a managed cluster, say first what is at
+	risk, and show each member's primaries, copies and lag, and what is moving.
+
+*cluster wait*
+	Return once the cluster is healthy. Fail after *--timeout* without progress.
 
 *doctor* [_ADDRESS_]
 	Check this host and the way to the store. Each fault comes with its remedy.
@@ -121,6 +125,10 @@ A path with a */* in it
 
 _HOST_[:_PORT_]
 	RDMA where both ends have it, and TCP otherwise.
+
+_HOST_[:_PORT_],_HOST_[:_PORT_]...
+	Any of these nodes, and through it the whole cluster. The list may follow
+	*rdma://* or *tcp://* too.
 
 *registry://*_HOST_[:_PORT_]/_CLUSTER_
 	Every node of a cluster, found through memcached. Add *?transport=rdma* or

@@ -114,6 +114,16 @@ when they lie in the handle's buffers.
 *kvd_node_stats*(), *kvd_client_stats*()
 	Visit the counters of a node, or of the handle.
 
+## Managed clusters
+
+A handle follows the cluster's map. Within its timeout it repeats reads, and
+writes that are known to have changed nothing, and keeps each key's order. A write
+that was in flight at a node that crashed or hung is *KVD_OUTCOME_UNKNOWN*.
+
+*kvd_cluster_describe*()
+	Ask all members for the map. Count the slots that lack a primary or a copy, and
+	visit each member with its copies and whether it is up.
+
 # RETURN VALUE
 
 *KVD_OK* is 0. A call that fails has changed nothing, unless its status is one of
@@ -132,7 +142,8 @@ the last three here. The header lists the others.
 	The node's memory, or its disk, is full.
 
 *KVD_UNAVAILABLE*
-	The key's node cannot be reached. Nothing has changed.
+	The key's node cannot be reached, or its slot has too few copies. Nothing has
+	changed.
 
 *KVD_DENIED*
 	The secret is missing or wrong, or the socket is not this user's to use. An open

@@ -74,10 +74,10 @@ json_int_t members_moving(const struct members_view *view)
 {
     json_int_t planned = members_sum(view, "cluster_plans");
 
-    /* While a member is away, its slots wait for it and nothing moves. */
-    if (view->up == view->count)
-        planned = MAX(planned, (json_int_t)view->map.slots_misplaced);
-    return MAX(planned, (json_int_t)view->map.slots_learning);
+    /* While a member is away, the plans wait for it and do not move. */
+    if (view->up < view->count)
+        return view->map.slots_learning;
+    return MAX(planned, (json_int_t)view->map.slots_misplaced);
 }
 
 static bool lacks_etcd(const struct members_view *view, const struct member *member)
@@ -132,7 +132,7 @@ bool members_are_healthy(const struct members_view *view)
         if (is_down(view, at) && at->copies.primaries + at->copies.backups > 0)
             return false;
     return map->epoch != 0 && map->slots_leaderless == 0 && map->slots_degraded == 0 &&
-           map->slots_misplaced == 0 && members_moving(view) == 0 &&
+           map->slots_misplaced == 0 && members_sum(view, "cluster_plans") == 0 &&
            members_sum(view, "slots_leaderless") == 0 && !name_members(view, is_behind, names) &&
            !name_members(view, lacks_peers, names);
 }

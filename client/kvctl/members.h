@@ -28,7 +28,7 @@ void members_release(struct members_view *view);
 /* The sum of a counter over the members that are up. */
 json_int_t members_sum(const struct members_view *view, const char *counter);
 
-/* The slots that are being copied or handed over, or are yet to be. */
+/* The slots that are being copied or handed over, or that soon will be. */
 json_int_t members_moving(const struct members_view *view);
 
 /* Whether all members are up; or in a managed cluster, whether all slots are whole and settled. */

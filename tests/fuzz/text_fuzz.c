@@ -34,7 +34,11 @@ static void try_address(const char *text)
         for (uint32_t i = 0; i < address.registry_count; i++)
             check_endpoint(&address.registries[i]);
     } else {
-        check_endpoint(&address.endpoint);
+        CHECK(address.host_count >= 1 && address.host_count <= ADDRESS_MAX_HOSTS);
+        for (uint32_t i = 0; i < address.host_count; i++) {
+            struct endpoint host = address_host(&address, i);
+            check_endpoint(&host);
+        }
     }
 }
 

@@ -47,6 +47,30 @@ static void each_form_of_address_is_understood(void **state)
     assert_string_equal(endpoint_format(text, &address.registries[1]), "b:5");
 }
 
+static void an_address_may_list_hosts(void **state)
+{
+    static const char *const hosts[] = {"a:1", "b:7611", "[::1]:3"};
+    char text[WIRE_ADDRESS_SIZE] = "a";
+    struct address address;
+    struct error err;
+
+    (void)state;
+    for (int i = 1; i <= ADDRESS_MAX_HOSTS; i++) {
+        assert_int_equal(address_parse(text, &address, &err), STATUS_OK);
+        assert_int_equal(address.host_count, i);
+        memcpy(text + strlen(text), ",a", sizeof ",a");
+    }
+    assert_int_equal(address_parse(text, &address, &err), STATUS_INVALID);
+
+    assert_int_equal(address_parse("rdma://a:1,b,[::1]:3/", &address, &err), STATUS_OK);
+    assert_int_equal(address.transport, TRANSPORT_RDMA);
+    assert_int_equal(address.host_count, COUNT_OF(hosts));
+    for (uint32_t i = 0; i < address.host_count; i++) {
+        struct endpoint host = address_host(&address, i);
+        assert_string_equal(endpoint_format(text, &host), hosts[i]);
+    }
+}
+
 static void wrong_address_says_what_would_be_right(void **state)
 {
     (void)state;
@@ -59,6 +83,9 @@ static void wrong_address_says_what_would_be_right(void **state)
         {":7611", "does not name a host"},
         {"tcp://", "does not name a host"},
         {"a b\033", "\"a b\\x1b\" does not name a host"},
+        {"a,", "does not name a host"},
+        {"tcp://a,b:0", "port from 1 to 65535"},
+        {"tcp://a,tcp://b", "write tcp://a,b,c"},
         {"[::1", "[::1]:PORT"},
         {"http://host", "rdma://HOST"},
         {"registry://host", "the cluster's name"},
@@ -100,6 +127,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_form_of_address_is_understood),
+        cmocka_unit_test(an_address_may_list_hosts),
         cmocka_unit_test(wrong_address_says_what_would_be_right),
         cmocka_unit_test(users_bytes_stay_text),
     };

@@ -14,14 +14,15 @@ from ._connection import Buffer
 from ._errors import (BufferLent, BufferTooSmall, Denied, Error, Exists, Full, InvalidArgument,
                       NotANumber, NotFound, OutcomeUnknown, Timeout, TooLarge, Unavailable,
                       Unsupported, VersionMismatch)
-from ._nodes import Counter, Node
+from ._nodes import Cluster, Counter, Member, Node
 
 __version__ = _native.VERSION
 
 __all__ = [
-    "AsyncClient", "Batch", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Counter", "Denied",
-    "Error", "Exists", "Full", "Info", "InvalidArgument", "Node", "NotANumber", "NotFound",
-    "OutcomeUnknown", "Timeout", "TooLarge", "Unavailable", "Unsupported", "VersionMismatch",
+    "AsyncClient", "Batch", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Cluster",
+    "Counter", "Denied", "Error", "Exists", "Full", "Info", "InvalidArgument", "Member", "Node",
+    "NotANumber", "NotFound", "OutcomeUnknown", "Timeout", "TooLarge", "Unavailable", "Unsupported",
+    "VersionMismatch",
 ]
 
 # So that tracebacks and help() show the names that users type.

@@ -276,6 +276,9 @@ class AsyncClient(Connection):
         await self._start()
         return _nodes.describe(self._connect(), False)
 
+    async def cluster(self) -> _nodes.Cluster:
+        return await self._in_thread(Client.cluster)
+
     async def ping(self, *, node: Optional[str] = None) -> None:
         await self._in_thread(lambda client: client.ping(node=node))
 

@@ -222,6 +222,10 @@ class Client(Connection):
         """Every member, up or down. With ping=False, what the client last knew of each."""
         return _nodes.describe(self._connect(), ping)
 
+    def cluster(self) -> _nodes.Cluster:
+        """How a managed cluster stands. Raises Unsupported for any other kind."""
+        return _nodes.cluster(self._connect())
+
     def ping(self, *, node: Optional[str] = None) -> None:
         """Raises unless every node answers, or the one with this name."""
         handle = self._connect()

@@ -31,6 +31,40 @@ class Counter(NamedTuple):
     kind: Kind
 
 
+class Member(NamedTuple):
+    """One member of a managed cluster. Its numbers count slots, and error is None if it is up."""
+
+    name: str
+    zone: str
+    address: str
+    primaries: int
+    backups: int
+    learning: int
+    restarted: int
+    error: Optional[Error]
+
+
+class Cluster(NamedTuple):
+    """How a managed cluster stands. The fields are those of kvd_cluster_info in kvd.h."""
+
+    epoch: int
+    lease_ms: int
+    replicas: int
+    slots: int
+    slots_leaderless: int
+    slots_degraded: int
+    slots_learning: int
+    slots_misplaced: int
+    members: list[Member]
+
+
+def cluster(handle: Handle) -> Cluster:
+    numbers, rows = handle.cluster()
+    return Cluster(*numbers, [
+        Member(name, zone, address, *slots, None if status == OK else error_for(status, message))
+        for name, zone, address, message, status, slots in rows])
+
+
 def node_at(handle: Handle, index: int) -> Node:
     name, cluster, address, transport, message, status, workers = handle.describe(index)
     error = None if status == OK else error_for(status, message)

@@ -268,6 +268,7 @@ static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("node_of", handle_node_of),
                                 ROW("ping", handle_ping),
                                 ROW("node_stats", handle_node_stats),
+                                ROW("cluster", handle_cluster),
                                 ROW("client_stats", handle_client_stats),
                                 {0}};
 

@@ -35,4 +35,5 @@ PyObject *handle_describe(struct handle *self, PyObject *args);
 PyObject *handle_node_of(struct handle *self, PyObject *args);
 PyObject *handle_ping(struct handle *self, PyObject *args);
 PyObject *handle_node_stats(struct handle *self, PyObject *args);
+PyObject *handle_cluster(struct handle *self, PyObject *args);
 PyObject *handle_client_stats(struct handle *self, PyObject *args);

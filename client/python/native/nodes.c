@@ -2,6 +2,7 @@
 #include "handle.h"
 
 enum { MAX_COUNTERS = 256, COUNTER_NAME_SIZE = 64, NODE_TEXTS = 5, NODE_TEXT_SIZE = 1024 };
+enum { MAX_MEMBERS = 64, MEMBER_TEXTS = 4 };
 
 /* What the library reports is copied here, since no Python object can be made under the lock. */
 struct description {
@@ -131,4 +132,64 @@ PyObject *handle_client_stats(struct handle *self, PyObject *args)
     (void)args;
     EXCLUSIVELY(self, kvd_client_stats(self->client, add_counter, &counters));
     return counter_list(&counters);
+}
+
+struct members {
+    size_t count;
+    struct member {
+        char texts[MEMBER_TEXTS][NODE_TEXT_SIZE];
+        kvd_member_info info; /* without its strings */
+    } rows[MAX_MEMBERS];
+};
+
+static void add_member(void *context, size_t node, const kvd_member_info *info)
+{
+    const char *texts[] = {info->name, info->zone, info->address, info->error};
+    struct members *members = context;
+
+    if (node >= MAX_MEMBERS)
+        return;
+    members->count = node + 1;
+    members->rows[node].info = *info;
+    for (size_t i = 0; i < MEMBER_TEXTS; i++)
+        snprintf(members->rows[node].texts[i], NODE_TEXT_SIZE, "%s", texts[i]);
+}
+
+static PyObject *member_list(const struct members *members)
+{
+    PyObject *list = PyList_New((Py_ssize_t)members->count);
+
+    for (size_t i = 0; list && i < members->count; i++) {
+        const struct member *member = &members->rows[i];
+        const kvd_member_info *info = &member->info;
+        PyObject *row = Py_BuildValue(
+            "NNNNi(IIII)", text_object(member->texts[0]), text_object(member->texts[1]),
+            text_object(member->texts[2]), text_object(member->texts[3]), info->status,
+            info->primaries, info->backups, info->learning, info->restarted);
+        if (row)
+            PyList_SET_ITEM(list, (Py_ssize_t)i, row);
+        else
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+PyObject *handle_cluster(struct handle *self, PyObject *args)
+{
+    kvd_cluster_info info = {.size = sizeof info};
+    kvd_status status;
+
+    (void)args;
+    struct members *members = PyMem_RawCalloc(1, sizeof *members);
+    if (!members)
+        return PyErr_NoMemory();
+    EXCLUSIVELY(self, status = kvd_cluster_describe(self->client, &info, add_member, members));
+    PyObject *result =
+        status != KVD_OK
+            ? raise_status(status)
+            : Py_BuildValue("(KIIIIIII)N", (unsigned long long)info.epoch, info.lease_ms,
+                            info.replicas, info.slots, info.slots_leaderless, info.slots_degraded,
+                            info.slots_learning, info.slots_misplaced, member_list(members));
+    PyMem_RawFree(members);
+    return result;
 }
