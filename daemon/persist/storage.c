@@ -79,6 +79,7 @@ static enum status open_worker(struct storage *storage, uint32_t worker, struct 
     *shared = (struct journal_shared){.worker = worker,
                                       .always = config->mode == STORAGE_ALWAYS,
                                       .at_stop = config->mode == STORAGE_SHUTDOWN,
+                                      .watches_room = config->watches_room,
                                       .reserve = &storage->reserve,
                                       .counters = config->workers[worker].counters,
                                       .wake_worker = config->wake_worker,

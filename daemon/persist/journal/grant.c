@@ -273,7 +273,8 @@ enum status grant_review(struct journal_writer *writer, uint64_t now_ns, struct 
         shared_wake_worker(shared);
     if (refuses(shared) && atomic_load(&writer->reserve->spare) >= writer->lacking_bytes)
         end_refusal(writer);
-    writer->review_ns = again || refuses(shared) ? now_ns + WRITER_RETRY_NS : NEVER;
+    again |= refuses(shared) || shared->watches_room;
+    writer->review_ns = again ? now_ns + WRITER_RETRY_NS : NEVER;
     return STATUS_OK;
 }
 

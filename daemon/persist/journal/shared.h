@@ -30,6 +30,7 @@ struct journal_shared {
     uint32_t worker;
     bool always;
     bool at_stop; /* there is no journal, and the writer only keeps the room for a save */
+    bool watches_room;
     const struct reserve *reserve;
     struct counters *counters; /* the worker's set; each figure in it has one side that writes it */
     void (*wake_worker)(void *context, uint32_t worker);
