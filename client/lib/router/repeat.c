@@ -172,14 +172,18 @@ void router_start_by_slot(struct router *router, kvd_op *const *ops, size_t coun
 void repeat_refused(struct node *node, kvd_op *op)
 {
     struct follower *follower = node->router->follower;
+    uint32_t slot = (uint32_t)hash_of(op) & follower->slot_mask;
 
     /* A lane that has missed one epoch may take the next, and so run a later operation. */
     if (node->standing.behind) {
         fail(node, op, STATUS_UNAVAILABLE, FATE_NODE_BEHIND);
         return;
     }
-    slot_set_add(&follower->refused, (uint32_t)hash_of(op) & follower->slot_mask);
-    follower->refused_ns = router_now_ns(node->router);
+    /* A paused slot has been refused before, or has moved in a map that came before this reply. */
+    if (follower->routes[slot] != ROUTE_PAUSED) {
+        slot_set_add(&follower->refused, slot);
+        follower->refused_ns = router_now_ns(node->router);
+    }
     keep_again(node, op);
 }
 
