@@ -182,6 +182,9 @@ void proposals_step(struct agent *agent);
 void proposals_drop(struct agent *agent);
 void proposals_announce(struct agent *agent);
 
+/* Only with a map that etcd has too, and than which no member is known to have a newer one. */
+bool proposals_may_go(struct agent *agent);
+
 /* errands.c: the calls to etcd. */
 void errands_step(struct agent *agent);
 void errands_close(struct agent *agent);

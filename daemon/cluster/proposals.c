@@ -134,8 +134,7 @@ static void prepare(struct agent *agent, const struct sight *sight)
     }
 }
 
-/* Only with a map that etcd has too, and than which no member is known to have a newer one. */
-static bool may_propose(struct agent *agent)
+bool proposals_may_go(struct agent *agent)
 {
     return agent->is_healthy && agent->etcd.is_current && !agent->etcd.is_behind &&
            agent_is_time(agent, agent->etcd.quiet_ns) &&
@@ -144,7 +143,7 @@ static bool may_propose(struct agent *agent)
 
 static void plan_next(struct agent *agent, const struct sight *sight)
 {
-    bool may = may_propose(agent);
+    bool may = proposals_may_go(agent);
 
     if (agent->is_planned && may == agent->could_propose &&
         memcmp(sight, &agent->sight, sizeof *sight) == 0)
@@ -179,7 +178,7 @@ void proposals_step(struct agent *agent)
 
     if (!agent->is_member) {
         struct slot_map *map = agent->self == HEARTBEAT_NO_MEMBER &&
-                                       agent->proposal.stage == PROPOSAL_NONE && may_propose(agent)
+                                       agent->proposal.stage == PROPOSAL_NONE && proposals_may_go(agent)
                                    ? joining_propose(agent)
                                    : NULL;
         if (map)
