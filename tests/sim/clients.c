@@ -446,7 +446,10 @@ void clients_check_all_works(void)
     for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
         if (!connect_client(client))
             sim_fail("a client cannot connect: %s", kvd_last_error());
-        for (uint32_t node = 0; node < sim.members.count; node++) {
+        /* So does a map that is out of date. */
+        if (sim.managed)
+            do_to_every_key(client, ACT_GET);
+        for (uint32_t node = 0; node < kvd_node_count(client->handle); node++) {
             kvd_ping(client->handle, node);
             if (kvd_ping(client->handle, node) != KVD_OK)
                 sim_fail("a client cannot reach node %u: %s", node, kvd_last_error());

@@ -18,6 +18,7 @@ struct call {
 static struct call *calls;
 static struct bytes stored;
 static uint64_t down_until_ns;
+static uint64_t stopped_until_ns;
 static uint64_t next_ns = NEVER;
 
 static struct bytes copy_of(struct bytes bytes)
@@ -79,7 +80,7 @@ void etcd_call(struct sim_node *node, const struct etcd_call *request)
     call->loses_answer = sim_chance(sim.faults.etcd / 2);
     if (sim_chance(sim.faults.etcd / 2))
         call->answer_ns = sim.now_ns + sim_below(2 * NS_PER_MS); /* its connection breaks */
-    if ((down_until_ns > sim.now_ns || open_ns > sim.now_ns) && sim_below(2)) {
+    if (stopped_until_ns > sim.now_ns || (MAX(down_until_ns, open_ns) > sim.now_ns && sim_below(2))) {
         call->apply_ns = NEVER;
         call->answer_ns = sim.now_ns + latency_ns();
         call->outcome = ETCD_NOT_DONE;
@@ -182,8 +183,9 @@ bool etcd_is_quiet(void)
     return down_until_ns <= sim.now_ns;
 }
 
-void etcd_restore(struct bytes value)
+void etcd_restore(struct bytes value, uint64_t until_ns)
 {
+    stopped_until_ns = until_ns;
     sim_trace("etcd is restored%s", value.size > 0 ? "" : ", empty");
     sim.tallies.etcd_restores++;
     store(value);
@@ -202,5 +204,5 @@ void etcd_end(void)
     SIM_CHECK(!calls);
     free((void *)stored.data);
     stored = bytes_of(NULL, 0);
-    down_until_ns = 0;
+    down_until_ns = stopped_until_ns = 0;
 }

@@ -498,6 +498,7 @@ void wires_hold_one(uint64_t until_ns)
         sim_trace("a wire from %u to %u is held for %lu ms", chosen->routes[1].from,
                   chosen->routes[1].to, (until_ns - sim.now_ns) / NS_PER_MS);
         chosen->routes[1].held_until_ns = MAX(chosen->routes[1].held_until_ns, until_ns);
+        sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
     }
 }
 

@@ -55,19 +55,6 @@ static void partition(void)
     }
 }
 
-/* When the last fault that cannot be called off will be over. */
-static uint64_t end_of_faults_ns(void)
-{
-    uint64_t end_ns = sim.now_ns;
-
-    for (uint32_t from = 0; from < PARTIES; from++)
-        for (uint32_t to = 0; to < PARTIES; to++)
-            end_ns = MAX(end_ns, sim.blocked_until_ns[from][to]);
-    EACH_NODE (node)
-        end_ns = MAX(end_ns, node->clock.wakes_ns);
-    return end_ns;
-}
-
 static bool has_newest_map(const struct sim_node *node)
 {
     return host_map(node) && host_map(node)->epoch == maps_newest()->epoch;
@@ -85,7 +72,7 @@ static void restore_etcd(void)
     struct bytes value = maps_recent_value();
     struct faults faults = sim.faults;
 
-    if (end_of_faults_ns() > sim.now_ns || !etcd_is_quiet() || !has_newest_map(witness) ||
+    if (sim.troubled_until_ns > sim.now_ns || !etcd_is_quiet() || !has_newest_map(witness) ||
         node_disk_is_troubled(witness))
         return;
     EACH_NODE (node)
@@ -93,7 +80,8 @@ static void restore_etcd(void)
             return;
     sim.faults = (struct faults){0};
     witness->paused_until_ns = witness->workers_paused_until_ns = witness->disk_hung_until_ns = 0;
-    etcd_restore(value);
+    /* The key can be deleted at once, but going back to a backup takes a restart. */
+    etcd_restore(value, sim.now_ns + (value.size > 0 ? sim.lease_ns : 0));
     if (victim != witness && victim->server && (value.size > 0 || victim->disk) && sim_below(2))
         node_stop(victim, sim_below(2));
     EACH_NODE (node)
@@ -132,6 +120,7 @@ static void cause_trouble(void)
         break;
     case 6:
         sim.tallies.suspends++;
+        sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
         clock_suspend(&node->clock, until_ns);
         node_pause(node, until_ns);
         break;
@@ -144,7 +133,7 @@ static void cause_trouble(void)
         node_wipe_disk(node);
         break;
     case 9 ... 11:
-        wires_hold_one(sim.now_ns + sim_below(3 * SIM_TIMEOUT_MS * NS_PER_MS));
+        wires_hold_one(sim.now_ns + sim_below(2 * SIM_TIMEOUT_MS * NS_PER_MS));
         break;
     case 12:
         etcd_go_down(until_ns);
@@ -193,7 +182,8 @@ static void calm_down(void)
     sim.faults = (struct faults){0};
     EACH_NODE (node)
         node_settle(node);
-    sim_run(end_of_faults_ns(), NULL);
+    while (sim.now_ns < sim.troubled_until_ns)
+        sim_run(sim.troubled_until_ns, NULL);
     clients_drain();
     healing_await_primaries();
     clients_remove_ballast();

@@ -43,6 +43,7 @@ void network_block(uint32_t from, uint32_t to, uint64_t until_ns)
     sim_trace("nothing gets from %u to %u for %lu ms", from, to,
               (until_ns - sim.now_ns) / NS_PER_MS);
     sim.blocked_until_ns[from][to] = MAX(sim.blocked_until_ns[from][to], until_ns);
+    sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
 }
 
 static bool is_blocked(const struct route *route)
@@ -58,6 +59,7 @@ static uint64_t departure_ns(const struct route *route)
     if (!is_blocked(route))
         return MAX(sim.now_ns, route->held_until_ns);
     open_ns += sim_below(NS_PER_US << sim_below(18));
+    sim.troubled_until_ns = MAX(sim.troubled_until_ns, open_ns);
     return MAX(open_ns, route->held_until_ns);
 }
 

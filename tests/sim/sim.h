@@ -136,6 +136,7 @@ struct sim {
     uint32_t key_count;
     struct members members;
     uint64_t blocked_until_ns[PARTIES][PARTIES]; /* by sender and receiver */
+    uint64_t troubled_until_ns;                  /* by the faults that cannot be called off */
 
     bool managed;
     uint32_t replicas;
@@ -356,7 +357,7 @@ void etcd_forget(const struct sim_node *node);
 uint64_t etcd_next_ns(void);
 void etcd_run_next(void);
 void etcd_go_down(uint64_t until_ns);
-void etcd_restore(struct bytes value);
+void etcd_restore(struct bytes value, uint64_t until_ns); /* it refuses all calls until then */
 struct bytes etcd_value(void);
 bool etcd_is_quiet(void); /* it is up, and no swap is under way */
 void etcd_end(void);

@@ -7,7 +7,7 @@ void world_choose(uint32_t nodes)
                                               STORAGE_SECOND, STORAGE_SECOND, STORAGE_SHUTDOWN};
     struct error err;
 
-    sim.now_ns = NS_PER_S;
+    sim.now_ns = sim.troubled_until_ns = NS_PER_S;
     memset(sim.blocked_until_ns, 0, sizeof sim.blocked_until_ns);
     sim.members.count = 0;
     for (uint32_t i = 0; i < nodes; i++)
