@@ -128,6 +128,7 @@ static void beat(struct contact *contact)
 
     contact->pause_ns = MIN(2 * contact->pause_ns, usual_pause_ns(agent));
     contact->beat_ns = agent->now_ns + contact->pause_ns;
+    contact->asked_ns = agent->now_ns;
     if (!contact->peer.session)
         peer_dial(&contact->peer, &agent->map->members[contact->member]);
     if (!peer_is_open(&contact->peer))
@@ -141,7 +142,6 @@ static void beat(struct contact *contact)
         .op = {.value = contact->answer, .size = sizeof contact->answer},
         .request = {.code = OP_HEARTBEAT, .options = OP_VALUE, .value = encoded(&out)}};
     contact->is_beating = true;
-    contact->asked_ns = agent->now_ns;
     contact->asked_lease_ns = agent->server->config.lease_ns();
     peer_submit(&contact->peer, &contact->beat);
 }
