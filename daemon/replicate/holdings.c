@@ -125,6 +125,9 @@ void holdings_adopt(struct replicator *replicator)
 
     /* A store that has keys was opened with the right number of slots. */
     lead->slot_mask = map->slot_count - 1;
+    /* A client may have a map that this worker never saw, by which it led other slots. */
+    if (map->epoch > lead->epoch + 1)
+        replicator->leads_epoch = map->epoch;
     lead->epoch = map->epoch;
     lead->led_keys = 0;
     replicator->unready = 0;
