@@ -428,15 +428,17 @@ void clients_start_reading_all(uint32_t index)
 
 void clients_remove_ballast(void)
 {
-    /* In a managed cluster the map may still be changing, which ends sessions. */
-    int failures_left = sim.managed ? 50 : 0;
+    /* A managed cluster may not have healed yet, and may need the room in order to. */
+    uint64_t until_ns = sim.now_ns + (sim.managed ? HEALING_NS : 0);
 
     for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++)
         while (!is_dead(bytes_of(&key, sizeof key)) &&
                (!connect_client(&clients[0]) ||
-                kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND))
-            if (failures_left-- == 0)
+                kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND)) {
+            if (sim.now_ns >= until_ns)
                 sim_fail("a delete failed: %s", kvd_last_error());
+            sim_run(sim.now_ns + sim.lease_ns / 2, NULL);
+        }
     ballast_count = 0;
 }
 

@@ -1,9 +1,6 @@
 /* What a managed cluster must come to once the faults have stopped. */
 #include "tests/sim/sim.h"
 
-/* Frames may be held for seconds, and a node backs off from an etcd that has failed it. */
-#define PATIENCE_NS (60 * sim.lease_ns + 15 * NS_PER_S)
-
 static bool all_have_newest_map(void)
 {
     EACH_NODE (node)
@@ -33,7 +30,7 @@ static bool is_at_targets(uint32_t number)
 
 static void await_all_slots(bool (*is_well)(uint32_t slot), const char *goal)
 {
-    for (uint64_t until_ns = sim.now_ns + PATIENCE_NS;;) {
+    for (uint64_t until_ns = sim.now_ns + HEALING_NS;;) {
         uint32_t slot = 0;
 
         if (all_have_newest_map())

@@ -14,6 +14,9 @@
 enum { SIM_NODES = 5, SIM_WORKERS = 3, SIM_CLIENTS = 3, SIM_KEYS = 24, SIM_COUNTERS = 3 };
 enum { SIM_TIMEOUT_MS = 400, CLOCK_MOST_STEPS = 128 };
 
+/* How long a managed cluster may take to heal. It shuns a member that keeps failing for 32 s. */
+#define HEALING_NS (60 * sim.lease_ns + 40 * NS_PER_S)
+
 /* The lines of the history, after one for each client. */
 enum { LINE_SCANS = SIM_CLIENTS, LINE_CLEARS, LINE_NODES };
 
