@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, large, latency, network, small, storage
+from bench import cache, cluster, large, latency, network, small, storage
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -38,6 +38,9 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "recovery": storage.recovery,
     "trace": cache.trace,
     "scan": cache.scan,
+    "copies": cluster.copies,
+    "failover": cluster.failover,
+    "steady": cluster.steady,
 }
 
 

@@ -53,6 +53,12 @@ def valkey() -> Peer:
     return _find("valkey-server", {"valkey-server": "Valkey", "redis-server": "Redis"})
 
 
+def etcd() -> Path:
+    if found := shutil.which("etcd"):
+        return Path(found)
+    raise Missing("no etcd; install Debian's etcd-server")
+
+
 @functools.cache
 def memcached() -> Peer:
     return _find("memcached", {"memcached": "memcached"})

@@ -14,6 +14,7 @@ from tests.guest.guests import Guest, Guests, why_not
 
 MIB = 1 << 20
 PERFTEST_PORT = 7612
+CLUSTER_PORT = 7613
 PATIENCE_S = 600
 # Packets by the RDMA device's counter, and bytes by its interface's, with all headers.
 WIRE = ("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts "
@@ -67,6 +68,30 @@ def small_operations(pair: Pair) -> Iterator[Figure]:
                          [count / report["ops"]], at_most=0.10 if what == "packets" else None)
 
 
+def replicated_writes(first: Guest, second: Guest) -> Iterator[Figure]:
+    """Each guest has one node of a managed cluster."""
+    url = f"http://{first.address}:2379"
+    common = "-o auth.allow_anonymous=true -o rdma.enable=true -o workers=1 -o memory=64M"
+    first.start(f"exec etcd --data-dir /tmp/etcd --listen-client-urls {url} "
+                f"--advertise-client-urls {url} --listen-peer-urls http://127.0.0.1:2380")
+    for name, guest in (("a", first), ("b", second)):
+        guest.start(f"exec kvd {common} -o listen={guest.address}:{CLUSTER_PORT} "
+                    f"-o socket=/tmp/{name}.sock -o cluster.etcd={url} -o cluster.node={name} "
+                    "-o cluster.lease=10s").wait_for_output("ready to serve", PATIENCE_S)
+    # The client takes TCP, so the RDMA devices count only what passes between the nodes.
+    address = f"-s tcp://{first.address}:{CLUSTER_PORT} --timeout 60"
+    second.run(f"kvctl {address} cluster wait", PATIENCE_S)
+
+    def packets() -> int:
+        return sum(int(guest.run(WIRE).stdout.split()[0]) for guest in (first, second))
+
+    before = packets()
+    report = json.loads(second.run(f"kvbench {address} --json -q --keys 16K --no-load --reads 0 "
+                                   "--depth 256 --ops 64K --duration 10m", PATIENCE_S).stdout)
+    yield Figure("Ethernet MTU 1500, depth 256: packets that a second copy adds to a PUT",
+                 [(packets() - before) / report["ops"]], at_most=0.2)
+
+
 def large_values(pair: Pair, repeats: int) -> Iterator[Figure]:
     """The server WRITEs a GET's value, and READs a PUT's."""
     for title, size, depth in (("2 MiB", 2 * MIB, 4), ("4 KiB", 4096, 64)):
@@ -92,7 +117,8 @@ def main() -> None:
     print("booting two guests", file=sys.stderr)
     with Guests(hosts=2, lifetime=7200) as (server, client):
         pair = Pair(server, client, options.seconds)
-        print(text_table([*small_operations(pair), *large_values(pair, options.repeats)]))
+        print(text_table([*small_operations(pair), *large_values(pair, options.repeats),
+                          *replicated_writes(server, client)]))
 
 
 if __name__ == "__main__":

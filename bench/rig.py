@@ -76,8 +76,9 @@ class Rig:
     def memcached(self, megabytes: int) -> Memcached:
         return Memcached(peers.memcached().program, self.stem(), megabytes, [self.server_cpu])
 
-    def valkey(self, cpus: Sequence[int]) -> Valkey:
-        return Valkey(peers.valkey().program, self.stem(), self.disk, cpus)
+    def valkey(self, cpus: Sequence[int], directory: Optional[Path] = None,
+               *options: object) -> Valkey:
+        return Valkey(peers.valkey().program, self.stem(), directory or self.disk, cpus, *options)
 
     def kvbench(self, address: str, *arguments: object, feed: Optional[bytes] = None) -> Report:
         command = [self.build / "bin" / "kvbench", "-s", address, "--json", "--quiet",

@@ -136,14 +136,28 @@ class Memcached(Server):
                          lambda: answers(port, b"version\r\n", b"VERSION"))
 
 
+class Etcd(Server):
+    def __init__(self, program: Path, stem: Path, directory: Path) -> None:
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        own = f"http://127.0.0.1:{free_port()}"
+        super().__init__([program, "--data-dir", directory, "--listen-client-urls", self.url,
+                          "--advertise-client-urls", self.url, "--listen-peer-urls", own,
+                          "--initial-advertise-peer-urls", own, "--initial-cluster",
+                          f"default={own}"], (), stem.with_suffix(".log"),
+                         lambda: answers(port, b"GET /health HTTP/1.0\r\n\r\n", b"HTTP/1.0 200"))
+
+
 class Valkey(Server):
     """Ready once it has loaded the snapshot in its directory, if there is one."""
 
-    def __init__(self, program: Path, stem: Path, directory: Path, cpus: Sequence[int]) -> None:
+    def __init__(self, program: Path, stem: Path, directory: Path, cpus: Sequence[int],
+                 *options: object) -> None:
         self.port = free_port()
         self.program = program
         super().__init__([program, "--bind", "127.0.0.1", "--port", self.port, "--dir", directory,
-                          "--save", "", "--appendonly", "no"], cpus, stem.with_suffix(".log"),
+                          "--save", "", "--appendonly", "no", *options], cpus,
+                         stem.with_suffix(".log"),
                          lambda: answers(self.port, b"PING\r\n", b"+PONG"))
 
     def tool(self, name: str, *arguments: object, cpus: Sequence[int] = (),
