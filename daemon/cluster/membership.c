@@ -63,28 +63,44 @@ static enum status read_map(struct etcd *etcd, struct bytes *value, struct error
     return STATUS_OK;
 }
 
-static void note_store_file(void *found, const char *name)
-{
-    struct file_id file;
+struct search {
+    struct disk *disk;
+    bool found;
+};
 
-    *(bool *)found |= file_name_parse(name, &file);
+/* A store that was never written to may join: the packaged service makes one as it is installed. */
+static void look_for_changes(void *context, const char *name)
+{
+    struct search *search = context;
+    struct disk *disk = search->disk;
+    struct disk_file *file;
+    struct file_id id;
+    uint64_t size = UINT64_MAX;
+
+    if (!file_name_parse(name, &id))
+        return;
+    if (disk->open(disk, name, DISK_READ, &file) == 0) {
+        disk->size(file, &size);
+        disk->close(file);
+    }
+    search->found |= size > FILE_HEADER_SIZE;
 }
 
 static enum status check_start(struct membership *membership, struct error *err)
 {
     struct disk *disk = membership->host->disk;
-    bool has_files = false;
+    struct search search = {.disk = disk};
     struct bytes value;
 
     if (disk && (note_load(disk, &membership->note, err) ||
-                 disk_check(disk, disk->list(disk, note_store_file, &has_files), "list", "", err)))
+                 disk_check(disk, disk->list(disk, look_for_changes, &search), "list", "", err)))
         return err->status;
 
     enum status status = read_map(membership->etcd, &value, err);
     if (status != STATUS_OK)
         return status;
     return agent_check_start(&membership->host->settings->secret, etcd_map_name(membership->etcd),
-                             membership->note, has_files, value, err);
+                             membership->note, search.found, value, err);
 }
 
 static void destroy(struct membership *membership)

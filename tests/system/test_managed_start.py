@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import harness
-from clusters import secret_file
+from clusters import Records, secret_file
 from etcd_server import MAP_KEY
 
 
@@ -84,6 +84,11 @@ def test_a_single_nodes_data_cannot_join_a_cluster_that_exists(stopped):
     assert files(alone) == before
 
 
+def test_a_single_node_that_was_never_written_to_can_join(stopped):
+    stopped.make("b", {"cluster.etcd": None, "cluster.replicas": None}).start().stop()
+    assert stopped.start("ab").ctl("get", "key").stdout == b"value"
+
+
 def test_a_members_directory_is_not_served_without_its_cluster(stopped):
     single = {"cluster.etcd": None, "cluster.replicas": None}
     refused(stopped, single, "belongs to a managed cluster", "set cluster.etcd", "remove the file")
@@ -123,15 +128,18 @@ def test_a_hung_node_whose_name_was_taken_exits_when_it_wakes(make_managed):
 
 def test_clients_find_it_by_name_at_the_advertised_addresses(make_managed, memcached):
     cluster = make_managed(settings={"registry.servers": memcached.endpoint})
-    port = harness.free_port()
-    cluster.add("a", {"listen": f"127.0.0.1:{port}", "advertise": f"localhost:{port}"}).start()
+    told = f"127.0.0.2:{harness.free_port()}"
+    cluster.add("a", {"listen": f"{harness.free_endpoint()},{told}", "advertise": told}).start()
+    record = Records(memcached).get("kvd:default:node:a")
+    assert b"127.0.0.2" in record and b"127.0.0.1" not in record
     address = f"registry://{memcached.endpoint}/default"
     values = {f"key{number}": b"value" for number in range(100)}
     with cluster.client(address) as early:
         early.put_many(values)
         cluster.start("b")
-        shown = json.loads(cluster.ctl("cluster", "--json").stdout)["members"]
-        assert f"localhost:{port}" in shown[0]["address"]
+        shown = harness.kvctl(cluster["b"].tcp, "--secret-file", cluster.secret,
+                              "cluster", "--json")
+        assert json.loads(shown.stdout)["members"][0]["address"] == f"tcp://{told}"
 
         cluster["a"].kill()
         assert early.get_many(values) == list(values.values())
