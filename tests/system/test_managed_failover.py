@@ -140,3 +140,13 @@ def test_a_single_node_founds_a_cluster_with_its_data_and_others_take_their_shar
     with cluster.client() as client:
         assert client.get_many(values) == list(values.values())
         assert sorted(client.keys("old")) == sorted(map(str.encode, values))
+
+
+@unsanitized
+def test_the_load_notices_a_lost_write(make_managed):
+    cluster = make_managed(settings={"cluster.replicas": 1}).start("a")
+    with Load(cluster, SMALL) as load:
+        pass
+    cluster["a"].restart()
+    with pytest.raises(AssertionError, match="gave None"):
+        load.check_all()
