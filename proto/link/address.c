@@ -68,6 +68,11 @@ enum status endpoint_parse(const char *text, uint16_t default_port, struct endpo
     return STATUS_OK;
 }
 
+bool endpoint_equal(const struct endpoint *a, const struct endpoint *b)
+{
+    return a->port == b->port && strcmp(a->host, b->host) == 0;
+}
+
 char *endpoint_format(char out[ENDPOINT_TEXT_SIZE], const struct endpoint *endpoint)
 {
     snprintf(out, ENDPOINT_TEXT_SIZE, strchr(endpoint->host, ':') ? "[%s]:%u" : "%s:%u",

@@ -59,6 +59,7 @@ const char *address_default(char buffer[WIRE_ADDRESS_SIZE]);
 /* HOST, HOST:PORT, [IPV6]:PORT or a bare IPv6 address. A default_port of 0 demands a port. */
 enum status endpoint_parse(const char *text, uint16_t default_port, struct endpoint *endpoint,
                            struct error *err);
+bool endpoint_equal(const struct endpoint *a, const struct endpoint *b);
 char *endpoint_format(char out[ENDPOINT_TEXT_SIZE], const struct endpoint *endpoint);
 
 struct resolved {

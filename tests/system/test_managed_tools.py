@@ -6,15 +6,14 @@ import signal
 import pytest
 
 import harness
-from managed import Managed
 from python_package import pykvd
 
 KEYS = 300
 
 
 @pytest.fixture
-def cluster(make_kvd, etcd, tmp_path):
-    cluster = Managed(make_kvd, etcd, tmp_path).start()
+def cluster(make_managed):
+    cluster = make_managed().start()
     with cluster.client() as client:
         client.put_many({b"key-%d" % number: b"value" for number in range(KEYS)})
     return cluster
@@ -55,13 +54,13 @@ def test_the_tools_work_with_a_member_dead(cluster):
     assert b"no progress" in cluster.ctl("--timeout", "300ms", "cluster", "wait", status=3).stderr
     assert cluster.ctl("clear", "--yes").stdout == b"%d\n" % KEYS
 
-    run = harness.kvbench(cluster.tcp, "-q", "--secret-file", cluster.secret, "--json", "--verify",
+    run = harness.kvbench(cluster.tcp, "-q", "--secret-file", cluster.secret, "--verify",
                           "--keys", "1000", "--ops", "5000", "--reads", "50")
-    assert [json.loads(run.stdout)[name] for name in ("errors", "unknown", "misses")] == [0, 0, 0]
+    assert [run[name] for name in ("errors", "unknown", "misses")] == [0, 0, 0]
 
 
 def test_a_hung_member_is_shown_as_down(cluster):
-    cluster["a"].process.send_signal(signal.SIGSTOP)
+    cluster["a"].signal(signal.SIGSTOP)
     try:
         states = {member["name"]: member["state"] for member in shown(cluster)["members"]}
     finally:

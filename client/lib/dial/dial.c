@@ -90,7 +90,7 @@ static uint32_t first_host(const struct target *target, const struct address *ad
 {
     for (uint32_t i = 0; i < address->host_count && target->first_host == 0; i++) {
         struct endpoint host = address_host(address, i);
-        if (host.port == target->last_seen.port && strcmp(host.host, target->last_seen.host) == 0)
+        if (endpoint_equal(&host, &target->last_seen))
             return i;
     }
     return target->first_host;

@@ -51,24 +51,43 @@ bool router_is_managed(const struct router *router)
     return router->follower != NULL;
 }
 
-/* The handle's own way to a node comes first, where it has one. The map's is for all. */
-static struct target target_of(const struct router *router, const struct slot_member *member)
+/* Of a list, only the host that has answered leads to this node. The others would be bothered. */
+static struct address own_way_to(const struct node *node)
 {
-    struct target target = {.must_match = true};
+    struct address address = node->router->origin;
+
+    if (address.host_count > 1 && node->target.last_seen.port != 0) {
+        address.host_count = 1;
+        address.endpoint = node->target.last_seen;
+    }
+    return address;
+}
+
+static bool is_same_host(const struct address *a, const struct address *b)
+{
+    return a->host_count == 1 && b->host_count == 1 && endpoint_equal(&a->endpoint, &b->endpoint);
+}
+
+/* The handle's own way to a node comes first, where it has one. The map's is for all. */
+static struct target target_of(const struct node *node, const struct slot_member *member)
+{
+    const struct router *router = node->router;
+    struct target target = {
+        .must_match = true, .has_answered = true, .last_seen = node->target.last_seen};
     enum transport chosen = router->origin.transport;
     struct error ignored; /* with no address, the dial says so */
 
     memcpy(target.name, member->name, sizeof target.name);
-    bool parsed = address_parse(member->address, &target.address, &ignored) == STATUS_OK;
+    bool parsed = address_parse(member->address, &target.address, &ignored) == STATUS_OK &&
+                  target.address.host_count > 0;
     if (!parsed)
         target.address = (struct address){0};
-    else if (target.address.transport != TRANSPORT_SHM &&
-             (chosen == TRANSPORT_TCP || chosen == TRANSPORT_RDMA))
+    else if (chosen == TRANSPORT_TCP || chosen == TRANSPORT_RDMA)
         target.address.transport = chosen;
     if (router->origin.cluster[0] || strcmp(member->name, router->where.seed) == 0) {
-        target.has_fallback = parsed;
         target.fallback = target.address;
-        target.address = router->origin;
+        target.address = own_way_to(node);
+        target.has_fallback = parsed && !is_same_host(&target.address, &target.fallback);
     }
     return target;
 }
@@ -118,11 +137,8 @@ static void update_node(struct node *node, const struct slot_member *member, uin
 {
     static const struct error stale = {STATUS_UNAVAILABLE,
                                        "no answer in time; check that kvd runs there"};
-    struct target target = target_of(node->router, member);
 
-    target.has_answered = true;
-    target.last_seen = node->target.last_seen;
-    node->target = target;
+    node->target = target_of(node, member);
     memset(node->standing.told, 0, sizeof node->standing.told);
     if (node->state == NODE_DIALLING && now_ns - node->dialled_ns >= STALE_DIAL_NS &&
         !client_session_is_busy(node->session))
