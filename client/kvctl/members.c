@@ -148,7 +148,8 @@ void members_visit_risks(const struct members_view *view,
 
 #define VISIT(risk, ...) (snprintf(text, sizeof text, __VA_ARGS__), visit(context, risk, text))
     if (name_members(view, is_down, names))
-        snprintf(remedy, sizeof remedy, "bring back node%s %s", view->count - view->up > 1 ? "s" : "", names);
+        snprintf(remedy, sizeof remedy, "bring back node%s %s",
+                 view->count - view->up > 1 ? "s" : "", names);
     if (map->epoch == 0)
         VISIT(RISK_NO_PRIMARY, "no node has given the cluster's map, so no key can be reached; see "
                                "the nodes' logs, and check that they reach etcd");

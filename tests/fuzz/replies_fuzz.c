@@ -5,11 +5,12 @@
 #include <stdlib.h>
 
 #include "client/lib/api/connect.h"
-#include "proto/wire/op.h"
+#include "proto/placement/slots.h"
+#include "proto/wire/cluster.h"
 #include "tests/fuzz/fuzz.h"
 
 /* The first part's tag. Its bytes choose the calls. */
-enum { UNGREETED = 1 << 0, SMALL_FRAMES = 1 << 1 };
+enum { UNGREETED = 1 << 0, SMALL_FRAMES = 1 << 1, MANAGED = 1 << 2 };
 
 /* The other parts' tags: what the server says next, whenever the client waits. */
 enum { SAY_WHOLE, SAY_PART, SAY_CONTROL, SAY_BARE, SAY_NOTHING, SAYINGS };
@@ -49,6 +50,7 @@ static struct bytes answer_to(const struct control *message)
     struct control answer = {.type = CONTROL_CHALLENGE, .challenge.version = WIRE_VERSION};
     struct error err;
 
+    answer.challenge.features = server.options & MANAGED ? FEATURE_MANAGED : 0;
     if (message->type == CONTROL_PROOF) {
         answer = (struct control){.type = CONTROL_WELCOME,
                                   .welcome = {.session = SESSION,
@@ -335,6 +337,30 @@ static void seed_answers(int which)
     }
 }
 
+/* A map in two pages, and the answer to the lane's epoch. */
+static void seed_map(void)
+{
+    static uint8_t bytes[SLOT_MAP_MOST_BYTES];
+    static const struct slot_map map = {
+        .cluster_id = 1,
+        .epoch = 1,
+        .lease_ms = SLOT_MAP_LEAST_LEASE_MS,
+        .replicas = 1,
+        .slot_count = 1,
+        .member_count = 1,
+        .members = {{.name = "node", .address = "node", .workers = 1}},
+        .slots = {{.term = 1, .count = 1, .copies = {{.since = 1}}}}};
+    size_t size = slot_map_encode(&map, bytes);
+    struct wire_reply page = {
+        .fields = REPLY_VERSION | REPLY_SIZE, .version = map.epoch, .size = (uint32_t)size};
+
+    page.payload = bytes_of(bytes, size / 2);
+    seed_reply(page);
+    page.payload = bytes_of(bytes + size / 2, size - size / 2);
+    seed_reply(page);
+    seed_reply((struct wire_reply){0});
+}
+
 void fuzz_make_seeds(void)
 {
     static const uint8_t asked[] = {CONTROL_HELLO, CONTROL_PROOF, CONTROL_OPEN_LANE};
@@ -343,6 +369,11 @@ void fuzz_make_seeds(void)
         seed_part(which == CALL_GET ? UNGREETED : 0, bytes_of(&which, 1));
         for (size_t i = 0; which == CALL_GET && i < COUNT_OF(asked); i++)
             seed_part(SAY_CONTROL, answer_to(&(struct control){.type = asked[i]}));
+        seed_answers(which);
+        seed_end();
+
+        seed_part(MANAGED, bytes_of(&which, 1));
+        seed_map();
         seed_answers(which);
         seed_end();
     }

@@ -29,8 +29,8 @@ def test_dead_and_silent_hosts_are_passed_over(node, silent, kind):
 
 
 def test_a_list_of_dead_hosts_says_so(silent):
-    failed = harness.kvctl(f"tcp://{harness.free_endpoint()},{silent}", "--timeout", "300ms", "ping",
-                           status=3)
+    failed = harness.kvctl(f"tcp://{harness.free_endpoint()},{silent}", "--timeout", "300ms",
+                           "ping", status=3)
     assert b"none of the 2 hosts" in failed.stderr
 
 

@@ -32,7 +32,7 @@ static inline void make_first_map(struct slot_map *first, uint64_t cluster_id, u
     for (int i = 0; i < PLAYED_NODES; i++)
         first->members[i] = (struct slot_member){
             .name = {(char)('a' + i)}, .address = {(char)('a' + i)}, .workers = PLAYED_WORKERS};
-    for (uint16_t i = 0; i < SLOTS; i++)
+    for (uint16_t i = 0; i < (uint16_t)SLOTS; i++)
         first->slots[i] =
             (struct slot){.term = 1,
                           .count = 2,

@@ -61,14 +61,14 @@ bool router_is_past(const struct router *router, uint64_t deadline_ns);
  * Whether a managed cluster's member can take a scan or a clear now. If not, such a call is
  * KVD_WRONG_OWNER, and this starts to connect it.
  */
-bool router_reach(struct router *router, uint32_t node);
+bool router_reach(struct router *router, uint32_t member);
 
 /*
  * Asks all of a managed cluster's members for their maps at once, and takes the newest. Returns
  * those that have given one within a few seconds. For the others, the second says why not.
  */
 member_set router_survey(struct router *router);
-void router_explain_absence(const struct router *router, uint32_t node, struct error *err);
+void router_explain_absence(const struct router *router, uint32_t member, struct error *err);
 
 /* Waits briefly for anything to arrive, and has a managed cluster's nodes asked for their maps. */
 void router_await_news(struct router *router);

@@ -54,10 +54,10 @@ enum status follower_await_map(struct router *router, uint64_t deadline_ns, stru
     return STATUS_OK;
 }
 
-bool router_reach(struct router *router, uint32_t index)
+bool router_reach(struct router *router, uint32_t member)
 {
-    member_dial(router->nodes[index], router_now_ns(router));
-    return member_is_ready(router->nodes[index]);
+    member_dial(router->nodes[member], router_now_ns(router));
+    return member_is_ready(router->nodes[member]);
 }
 
 /* Starts to ask each member that this survey has not asked yet. A newer map may bring more. */
@@ -106,9 +106,9 @@ member_set router_survey(struct router *router)
     return 0;
 }
 
-void router_explain_absence(const struct router *router, uint32_t index, struct error *err)
+void router_explain_absence(const struct router *router, uint32_t member, struct error *err)
 {
-    const struct node *node = router->nodes[index];
+    const struct node *node = router->nodes[member];
 
     if (node->state == NODE_UP && node->standing.has_answered)
         error_set(err, STATUS_UNAVAILABLE, NO_MAP_FORMAT, node->target.name);
