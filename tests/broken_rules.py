@@ -26,7 +26,58 @@ class Break(NamedTuple):
         return text.replace(self.old, self.new)
 
 
+LEAD = "daemon/partition/lead.c"
+HOLDINGS = "daemon/replicate/holdings.c"
+BACKUP = "daemon/replicate/backup.c"
+AGENT = "daemon/cluster/agent.c"
+JOINING = "daemon/cluster/joining.c"
+PLANNER = "daemon/cluster/planner.c"
+ERRANDS = "daemon/cluster/errands.c"
+
 BREAKS = [
+    Break("1a", "a worker checks its leases by the time at which its turn began", HOLDINGS,
+          "replicator->worker->server->config.lease_ns();",
+          "replicator->worker->server->config.lease_ns() + replicator->worker->now_ns"
+          " - replicator->worker->server->config.now_ns();"),
+    Break("1b", "leases are counted on a clock that stops in a suspend", "daemon/serve/server.c",
+          "= config->lease_ns ? config->lease_ns", "= false ? config->lease_ns"),
+    Break("2a", "a hit counts as proof of ownership", LEAD,
+          "if (!lead_is_open(lead, slot))",
+          "if (!lead_is_open(lead, slot) && !store_peek(partition->hot.store, lookup, item))"),
+    Break("2b", "a primary lists the keys that it only backs up", LEAD,
+          "&& !scan->with_backups", "&& false"),
+    Break("3a", "a copy keeps its standing after any crash", JOINING,
+          "agent->config.syncs_always ? COPY_RESTARTED : COPY_PARTIAL", "COPY_RESTARTED"),
+    Break("3b", "an incomplete copy leads while a better one is away", PLANNER,
+          "better < state;", "false;"),
+    Break("4", "backups remember no doubts", BACKUP, "stamp->doubtful != 0 &&", "false &&"),
+    Break("5a", "a primary keeps an expiry to itself", LEAD,
+          "partition->expirations++;", "return STATUS_NOT_FOUND;"),
+    Break("5b", "a primary keeps an eviction to itself", LEAD, "if (sends)", "if (!evicts)"),
+    Break("5c", "a copy that has dropped keys keeps a miss to itself", LEAD,
+          "if (!partition->hot.lead->has_holes[partition->slot])", "if (true)"),
+    Break("6", "a node does not empty a slot that it loses or gains", HOLDINGS,
+          "holding->must_empty = lead->keys[number] > 0;", ""),
+    Break("7a", "a learner is not told the highest version", BACKUP,
+          "partition_skip_versions(replicator->partition, next_version);", ""),
+    Break("7b", "the map's floor on versions is ignored", HOLDINGS,
+          "partition_skip_versions(replicator->partition, map->version_floor);", ""),
+    Break("8", "a node that hears nobody blames the others at once", "daemon/cluster/sight.c",
+          "if (2 * heard >= agent->map->member_count)", "if (true)"),
+    Break("9a", "heartbeats go on while the workers hang", AGENT,
+          "is_healthy = workers_run &&", "is_healthy ="),
+    Break("9b", "heartbeats go on while the disk hangs", AGENT,
+          "!atomic_load(&agent->disk_hangs)", "true"),
+    Break("10a", "a lane serves a slot that it has just refused", HOLDINGS,
+          "serves ? holding->term :", "serves ? 0 :"),
+    Break("10b", "a handle's older session lives on", "daemon/serve/managed.c",
+          "        end_older_session(lane);", ""),
+    Break("10c", "a backup takes changes from a primary's older session", BACKUP,
+          "stamp->session < (*source)->session", "false"),
+    Break("11a", "a node goes back to the map of a restored etcd", ERRANDS,
+          "map ? map->epoch < agent->map->epoch :", "map ? false :"),
+    Break("11b", "a node forgets the map on its disk", JOINING,
+          "    if (note.tentative)", "    if (true)"),
 ]
 
 

@@ -8,6 +8,7 @@
 enum { REQUESTS = SIM_KEYS, BUFFER_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
 enum { BALLAST_SIZE = 96 << 10, BALLAST_KEYS = 2048 * SIM_NODES };
 enum { CROWD_PUTS = 6, CROWD_VALUE_SIZE = 1 << 20 };
+enum { MOST_ROUNDS = 20 };
 
 struct request {
     kvd_op op;
@@ -388,15 +389,32 @@ void clients_drain(void)
             poll_client(client, -1);
 }
 
-static void do_to_every_key(struct client *client, enum action action)
+/* Returns whether all were answered. */
+static bool do_to_every_key(struct client *client, enum action action)
 {
+    bool answered = true;
+
     for (uint32_t key = 0; key < sim.key_count; key++) {
         if (is_dead(key_bytes(key)))
             continue;
         prepare(client, &client->requests[0], key,
                 action == ACT_PUT && key < SIM_COUNTERS ? ACT_INCR : action);
         kvd_batch(client->handle, &client->requests[0].op, 1);
+        answered &= client->requests[0].op.status <= KVD_VERSION_MISMATCH;
         take_result(client, &client->requests[0]);
+    }
+    return answered;
+}
+
+/* A handle that has given up on a node fails at once, until it has looked for a newer map. */
+static void catch_up(struct client *client)
+{
+    for (int rounds = 0; !connect_client(client) || !do_to_every_key(client, ACT_GET); rounds++) {
+        if (rounds == MOST_ROUNDS)
+            sim_fail("a client does not catch up: %s", kvd_last_error());
+        if (client->handle)
+            poll_client(client, 0);
+        sim_run(sim.now_ns + 20 * NS_PER_MS, NULL);
     }
 }
 
@@ -404,11 +422,7 @@ void clients_write_all(uint32_t index)
 {
     struct client *client = &clients[index];
 
-    /* The first round finds out which sessions have died. */
-    for (int tries = 0; !connect_client(client); tries++)
-        if (tries == 20)
-            sim_fail("a client cannot connect: %s", kvd_last_error());
-    do_to_every_key(client, ACT_GET);
+    catch_up(client);
     all_must_work = true;
     do_to_every_key(client, ACT_PUT);
     all_must_work = false;
@@ -439,6 +453,9 @@ void clients_remove_ballast(void)
                 sim_fail("a delete failed: %s", kvd_last_error());
             sim_run(sim.now_ns + sim.lease_ns / 2, NULL);
         }
+    /* The other members learn of the room from heartbeats. */
+    if (sim.managed && ballast_count > 0)
+        sim_run(sim.now_ns + sim.lease_ns, NULL);
     ballast_count = 0;
 }
 
@@ -448,9 +465,8 @@ void clients_check_all_works(void)
     for (struct client *client = clients; client < clients + SIM_CLIENTS; client++) {
         if (!connect_client(client))
             sim_fail("a client cannot connect: %s", kvd_last_error());
-        /* So does a map that is out of date. */
         if (sim.managed)
-            do_to_every_key(client, ACT_GET);
+            catch_up(client);
         for (uint32_t node = 0; node < kvd_node_count(client->handle); node++) {
             kvd_ping(client->handle, node);
             if (kvd_ping(client->handle, node) != KVD_OK)
