@@ -57,7 +57,8 @@ void __wrap_free(void *memory)
     __real_free(memory);
 }
 
-/* The daemon only gives hints, and touching a store's pages in advance would take half of a seed. */
+/* The daemon only gives hints, and touching a store's pages in advance would take half of a seed.
+ */
 int __wrap_madvise(void *address, size_t size, int advice)
 {
     (void)address;

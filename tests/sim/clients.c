@@ -8,7 +8,7 @@
 enum { REQUESTS = SIM_KEYS, BUFFER_SIZE = 320 << 10, GUARD = 0xee, GUARDED = 256 };
 enum { BALLAST_SIZE = 96 << 10, BALLAST_KEYS = 2048 * SIM_NODES };
 enum { CROWD_PUTS = 6, CROWD_VALUE_SIZE = 1 << 20 };
-enum { MOST_ROUNDS = 20 };
+enum { MOST_ROUNDS = 60 };
 
 struct request {
     kvd_op op;
@@ -327,15 +327,14 @@ void clients_kill_one(void)
 }
 
 /* Fills memory with keys that are not checked, in the log and in extents. */
-void clients_add_ballast(void)
+void clients_add_ballast(size_t bytes)
 {
     static uint8_t value[BALLAST_SIZE];
     kvd_client *handle = connect_client(&clients[0]) ? clients[0].handle : NULL;
     kvd_status status = handle ? KVD_OK : KVD_UNAVAILABLE;
     bool small = sim_below(2);
 
-    for (size_t added = 0, size; added < sim.memory * sim.members.count && status == KVD_OK;
-         added += size) {
+    for (size_t added = 0, size; added < bytes && status == KVD_OK; added += size) {
         uint32_t key = ballast_count++ % BALLAST_KEYS;
         size = small ? WIRE_MAX_INLINE - sim_below(64) : sim_below(BALLAST_SIZE);
         status = kvd_put(handle, &key, sizeof key, value, size, NULL);
@@ -407,8 +406,10 @@ static bool do_to_every_key(struct client *client, enum action action)
 }
 
 /* A handle that has given up on a node fails at once, until it has looked for a newer map. */
-static void catch_up(struct client *client)
+void clients_read_all(uint32_t index)
 {
+    struct client *client = &clients[index];
+
     for (int rounds = 0; !connect_client(client) || !do_to_every_key(client, ACT_GET); rounds++) {
         if (rounds == MOST_ROUNDS)
             sim_fail("a client does not catch up: %s", kvd_last_error());
@@ -422,22 +423,22 @@ void clients_write_all(uint32_t index)
 {
     struct client *client = &clients[index];
 
-    catch_up(client);
+    clients_read_all(index);
     all_must_work = true;
     do_to_every_key(client, ACT_PUT);
     all_must_work = false;
 }
 
-void clients_start_reading_all(uint32_t index)
+void clients_start_on_all(uint32_t index, enum action action)
 {
     struct client *client = &clients[index];
 
-    for (uint32_t key = 0; key < sim.key_count && client->handle; key++) {
-        prepare(client, &client->requests[key], key, ACT_GET);
+    for (uint32_t key = 0; key < sim.key_count; key++) {
+        prepare(client, &client->requests[key], key,
+                action == ACT_PUT && key < SIM_COUNTERS ? ACT_INCR : action);
         kvd_submit(client->handle, (kvd_op *[]){&client->requests[key].op}, 1);
     }
-    if (client->handle)
-        kvd_flush(client->handle);
+    kvd_flush(client->handle);
 }
 
 void clients_remove_ballast(void)
@@ -466,7 +467,7 @@ void clients_check_all_works(void)
         if (!connect_client(client))
             sim_fail("a client cannot connect: %s", kvd_last_error());
         if (sim.managed)
-            catch_up(client);
+            clients_read_all(client->index);
         for (uint32_t node = 0; node < kvd_node_count(client->handle); node++) {
             kvd_ping(client->handle, node);
             if (kvd_ping(client->handle, node) != KVD_OK)

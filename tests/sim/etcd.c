@@ -80,7 +80,8 @@ void etcd_call(struct sim_node *node, const struct etcd_call *request)
     call->loses_answer = sim_chance(sim.faults.etcd / 2);
     if (sim_chance(sim.faults.etcd / 2))
         call->answer_ns = sim.now_ns + sim_below(2 * NS_PER_MS); /* its connection breaks */
-    if (stopped_until_ns > sim.now_ns || (MAX(down_until_ns, open_ns) > sim.now_ns && sim_below(2))) {
+    if (stopped_until_ns > sim.now_ns ||
+        (MAX(down_until_ns, open_ns) > sim.now_ns && sim_below(2))) {
         call->apply_ns = NEVER;
         call->answer_ns = sim.now_ns + latency_ns();
         call->outcome = ETCD_NOT_DONE;

@@ -27,7 +27,7 @@ void fixed_play(void)
             if (!node->server && (step == 0 || sim_below(3) == 0))
                 node_start(node);
         if (step == ballast_step)
-            clients_add_ballast();
+            clients_add_ballast(sim.memory * sim.members.count);
         if (step == crowd_step)
             clients_crowd();
         clients_act();

@@ -1,6 +1,8 @@
 /* What a managed cluster must come to once the faults have stopped. */
 #include "tests/sim/sim.h"
 
+enum { MOST_TRIES = 8 };
+
 static bool all_have_newest_map(void)
 {
     EACH_NODE (node)
@@ -76,7 +78,7 @@ static bool are_equal(const struct item *one, const struct item *other)
            (one->extent || memcmp(one->value, other->value, one->size) == 0);
 }
 
-/* Returns the node whose copy of the key differs from the primary's, or NULL. */
+/* Returns a node whose copy of the key differs from the primary's, or NULL. */
 static struct sim_node *find_odd_copy(struct bytes key)
 {
     const struct slot *slot = &maps_newest()->slots[key_slot(key)];
@@ -84,30 +86,71 @@ static struct sim_node *find_odd_copy(struct bytes key)
     struct item item;
     bool present = peek(maps_node(slot_primary(slot)), key, &first);
 
-    for (uint32_t i = 1; i < slot->count; i++) {
-        struct sim_node *node = maps_node(slot->copies[i].member);
+    for (member_set left = slot_members_in(slot, COPY_IN_SYNC); left != 0;) {
+        struct sim_node *node = maps_node(member_pop(&left));
         bool has = peek(node, key, &item);
-        bool expires = (present && first.expires_at_ms != 0) || (has && item.expires_at_ms != 0);
 
-        sim.tallies.compared_copies += has && present;
-        /* Any copy in a cache may drop a key. One that has expired may not be swept up yet. */
-        if (has && present ? !are_equal(&first, &item) : has != present && !sim.evict && !expires)
+        sim.tallies.compared_copies += has;
+        /* A cache's backup may drop a key, but not keep one that a read has missed. */
+        if (has ? !present || !are_equal(&first, &item) : present && !sim.evict)
             return node;
     }
     return NULL;
 }
 
-void healing_compare_copies(void)
+void healing_compare_copies(uint32_t reader)
 {
-    /* Nothing is in flight that a client waits for, but evictions and expiries may be. */
-    sim_run(sim.now_ns + 5 * NS_PER_MS, NULL);
-    sim.tallies.dead_slots += maps_have_dead_slots();
-    for (uint32_t key = 0; key < sim.key_count; key++) {
-        uint32_t slot = key_slot(key_bytes(key));
-        struct sim_node *odd = maps_slot_is_dead(slot) ? NULL : find_odd_copy(key_bytes(key));
+    /* An expiry or an eviction may be on its way at any one moment. */
+    for (uint32_t key = 0, tries = 0; key < sim.key_count; key++) {
+        for (struct sim_node *odd; (odd = find_odd_copy(key_bytes(key)));) {
+            if (++tries > MOST_TRIES)
+                sim_fail("node %u's copy of key %u, in slot %u, differs from the primary's",
+                         node_index(odd), key, key_slot(key_bytes(key)));
+            if (sim.evict)
+                clients_read_all(reader);
+            sim_run(sim.now_ns + 5 * NS_PER_MS, NULL);
+        }
+    }
+}
 
-        if (odd)
-            sim_fail("node %u's copy of key %u, in slot %u, differs from the primary's",
-                     node_index(odd), key, slot);
+struct census {
+    struct sim_node *node;
+    uint64_t led;
+    uint64_t strays;
+};
+
+static bool count_key(void *context, struct bytes key, const struct item *item)
+{
+    struct census *census = context;
+    const struct slot *slot = &maps_newest()->slots[key_slot(key)];
+    bool is_held = false;
+
+    (void)item;
+    for (uint32_t i = 0; i < slot->count; i++)
+        is_held |= maps_node(slot->copies[i].member) == census->node;
+    census->led += maps_node(slot_primary(slot)) == census->node && has_primary(key_slot(key));
+    census->strays += !is_held;
+    return true;
+}
+
+void healing_count_keys(void)
+{
+    sim.tallies.dead_slots += maps_have_dead_slots();
+    EACH_NODE (node) {
+        struct census census = {.node = node};
+        struct counters sum;
+
+        for (uint32_t i = 0; i < node->server->config.workers; i++) {
+            struct partition *partition = node->server->workers[i]->partition;
+
+            partition_publish_stats(partition);
+            for (uint64_t cursor = 0;
+                 partition_scan_all(partition, &cursor, 1024, count_key, &census);)
+                continue;
+        }
+        server_read_counters(node->server, &sum);
+        if (sum.keys != census.led || census.strays > 0)
+            sim_fail("node %u counts %lu keys, leads %lu, and has %lu of slots that it has lost",
+                     node_index(node), sum.keys, census.led, census.strays);
     }
 }

@@ -486,19 +486,26 @@ enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller 
     return STATUS_OK;
 }
 
-void wires_hold_one(uint64_t until_ns)
+void wires_hold(uint32_t party, bool all, uint64_t until_ns)
 {
-    struct wire *chosen = NULL;
-    uint64_t seen = 0;
+    sim_trace("wires from %u are held for %lu ms", party, (until_ns - sim.now_ns) / NS_PER_MS);
+    sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
+    for (struct wire *wire = wires; wire; wire = wire->next) {
+        struct route *up = &wire->routes[1];
 
-    for (struct wire *wire = wires; wire; wire = wire->next)
-        if (wire->serving && wire->news && wire->kind != WIRE_SHARED && sim_below(++seen) == 0)
-            chosen = wire;
-    if (chosen) {
-        sim_trace("a wire from %u to %u is held for %lu ms", chosen->routes[1].from,
-                  chosen->routes[1].to, (until_ns - sim.now_ns) / NS_PER_MS);
-        chosen->routes[1].held_until_ns = MAX(chosen->routes[1].held_until_ns, until_ns);
-        sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
+        if (wire->news && up->from == party && up->blockable && (all || sim_below(2)))
+            up->held_until_ns = MAX(up->held_until_ns, until_ns);
+    }
+}
+
+void wires_reset_held(void)
+{
+    sim_trace("the held wires are reset");
+    for (struct wire *wire = wires; wire; wire = wire->next) {
+        if (wire->news && wire->routes[1].held_until_ns > sim.now_ns) {
+            send_down(wire, PACKET_HANG_DOWN, bytes_of(NULL, 0));
+            wire->cut = true;
+        }
     }
 }
 

@@ -55,6 +55,13 @@ static void partition(void)
     }
 }
 
+static void stop_all(bool cleanly)
+{
+    EACH_NODE (node)
+        if (node->server)
+            node_stop(node, cleanly);
+}
+
 static bool has_newest_map(const struct sim_node *node)
 {
     return host_map(node) && host_map(node)->epoch == maps_newest()->epoch;
@@ -84,6 +91,10 @@ static void restore_etcd(void)
     etcd_restore(value, sim.now_ns + (value.size > 0 ? sim.lease_ns : 0));
     if (victim != witness && victim->server && (value.size > 0 || victim->disk) && sim_below(2))
         node_stop(victim, sim_below(2));
+    if (witness->disk && sim_below(3) == 0) {
+        stop_all(true);
+        node_start(witness);
+    }
     EACH_NODE (node)
         if (!node->server && sim_below(2))
             node_start(node);
@@ -95,15 +106,6 @@ static void restore_etcd(void)
         sim_run(sim.now_ns + sim.lease_ns / 4, NULL);
     }
     sim.faults = faults;
-}
-
-static void stop_all(void)
-{
-    bool cleanly = sim_below(4) == 0;
-
-    EACH_NODE (node)
-        if (node->server)
-            node_stop(node, cleanly);
 }
 
 static void cause_trouble(void)
@@ -133,7 +135,11 @@ static void cause_trouble(void)
         node_wipe_disk(node);
         break;
     case 9 ... 11:
-        wires_hold_one(sim.now_ns + sim_below(2 * SIM_TIMEOUT_MS * NS_PER_MS));
+        wires_hold(sim_below(2) ? node_index(node) : PARTY_CLIENTS + sim_below(SIM_CLIENTS), false,
+                   until_ns);
+        clients_act();
+        if (sim_below(2))
+            wires_reset_held();
         break;
     case 12:
         etcd_go_down(until_ns);
@@ -143,28 +149,28 @@ static void cause_trouble(void)
         break;
     case 14:
         if (sim_below(2))
-            stop_all();
+            stop_all(sim_below(4) == 0);
         break;
     default:
         world_cause_trouble(node);
     }
 }
 
-static void play_faults(void)
+static void play_faults(uint64_t steps)
 {
     uint64_t ballast_step = sim_below(sim.evict ? 6 : 24) ? STEPS : sim_below(STEPS / 2);
     uint64_t crowd_step = sim.evict && sim_below(12) == 0 ? sim_below(STEPS) : STEPS;
     uint32_t trouble = sim_rate_up_to(100) + 30;
     uint64_t absence = 2 << sim_below(5);
 
-    for (uint64_t step = 0; step < STEPS; step++) {
+    for (uint64_t step = 0; step < steps; step++) {
         const struct slot_map *map = maps_newest();
 
         EACH_NODE (node)
             if (!node->server && sim_below(absence) == 0)
                 node_start(node);
         if (step == ballast_step)
-            clients_add_ballast();
+            clients_add_ballast(sim.memory * sim.members.count / sim.replicas);
         if (step == crowd_step)
             clients_crowd();
         clients_act();
@@ -198,19 +204,23 @@ void managed_play(void)
               sim.members.count, sim.replicas, sim.min_copies, sim.slot_count,
               sim.lease_ns / NS_PER_MS, sim.evict, sim.persistent, sim.mode);
 
+    uint64_t steps = STEPS;
     /* In the other seeds, faults strike while the cluster forms. */
     if (sim_below(8)) {
         struct faults faults = sim.faults;
 
         calm_down();
-        if (sim_below(4) == 0)
+        if (sim.replicas > 1 && sim_below(2)) {
             drills_run_one();
+            steps /= 3;
+        }
         sim.faults = faults;
     }
-    play_faults();
+    play_faults(steps);
     calm_down();
     clients_check_all_works();
     world_check_loss_is_mended(false);
     healing_await_targets();
-    healing_compare_copies();
+    healing_compare_copies(0);
+    healing_count_keys();
 }

@@ -296,7 +296,9 @@ enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller 
                       struct link **link, struct error *err);
 void wire_take_packet(struct packet *packet); /* frees it, now or later */
 struct route *wire_route(struct wire *wire, bool up);
-void wires_hold_one(uint64_t until_ns);      /* its client's frames arrive only then */
+/* What the party sends on the wires that it has dialled, or on about half, arrives only then. */
+void wires_hold(uint32_t party, bool all, uint64_t until_ns);
+void wires_reset_held(void); /* their clients are told that the connection is lost */
 void wires_cut(const struct sim_node *node); /* it is dying: nothing more leaves it */
 void wires_free(void);
 
@@ -329,13 +331,14 @@ void scans_clear(kvd_client *handle);
 void clients_begin(void);
 void clients_act(void);
 void clients_kill_one(void);
-void clients_add_ballast(void);
+void clients_add_ballast(size_t bytes);
 void clients_remove_ballast(void);
 void clients_drain(void);
 
-/* One client writes or reads each key that is not in a dead slot. Only the reads are waited for. */
-void clients_write_all(uint32_t client);
-void clients_start_reading_all(uint32_t client);
+/* One client reads or writes each key that is not in a dead slot. The last does not wait. */
+void clients_read_all(uint32_t index);
+void clients_write_all(uint32_t index);
+void clients_start_on_all(uint32_t index, enum action action);
 
 /* Starts more large puts than a node has room for. The second also sees that a cache takes all. */
 void clients_crowd(void);
@@ -379,7 +382,8 @@ void maps_end(void);
 /* healing.c: each of the waits fails if it takes too long. */
 void healing_await_primaries(void);
 void healing_await_targets(void);
-void healing_compare_copies(void);
+void healing_compare_copies(uint32_t reader); /* that client may read all keys meanwhile */
+void healing_count_keys(void);
 
-/* drills.c: one node of a healthy cluster fails, and the others must soon do without it. */
+/* drills.c: one fault strikes a healthy cluster at the worst moment. */
 void drills_run_one(void);
