@@ -10,7 +10,7 @@ FUZZERS := $(FUZZ_TARGETS:%=$(BUILD)/tests/fuzz-%)
 TEST_PROGRAMS += $(FUZZERS)
 
 FUZZ_SUPPORT := $(BUILD)/obj/fuzz.a
-$(FUZZ_SUPPORT): $(call objects,tests/fuzz/fuzz.c tests/fuzz/still_server.c \
+$(FUZZ_SUPPORT): $(call objects,tests/fuzz/fuzz.c tests/fuzz/still_server.c tests/fuzz/still_agent.c \
                                 tests/support/storage_rig.c tests/support/virtual_disk.c \
                                 client/kvctl/dump_format.c client/kvctl/input.c)
 fuzzing := $(filter fuzz,$(VARIANT))

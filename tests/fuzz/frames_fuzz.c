@@ -1,7 +1,8 @@
 /*
  * A client's handshake and frames, through the real server: over TCP's own code, or into the rings
  * of a link like shared memory or RDMA. Every reply is well formed, nobody gets a lane without the
- * secret, and the session leaves nothing behind.
+ * secret, and the session leaves nothing behind. If the first part has any bytes, the server is in
+ * a managed cluster, and the client may speak as another member.
  */
 #include <stdlib.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "daemon/link/tcp/session.h"
 #include "proto/link/stream.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/still_agent.h"
 #include "tests/fuzz/still_server.h"
 
 /* The first part's tag. */
@@ -241,7 +243,8 @@ static void take_step(int step, struct bytes bytes)
 static void greet(void (*say)(uint8_t tag, struct bytes message), uint8_t tag)
 {
     static const struct control messages[] = {
-        {.type = CONTROL_HELLO, .hello = {.least_version = 1, .most_version = WIRE_VERSION}},
+        {.type = CONTROL_HELLO,
+         .hello = {.least_version = 1, .most_version = WIRE_VERSION, .features = FEATURE_MANAGED}},
         {.type = CONTROL_PROOF},
         {.type = CONTROL_OPEN_LANE, .open_lane = {0, WIRE_MIN_REPLY_RING}}};
     uint8_t out[WIRE_MAX_CONTROL];
@@ -280,7 +283,7 @@ void fuzz_one(struct bytes input)
     fuzz_next_part(&input, &part);
     client = (struct client){.options = part.tag};
     client.server = still_open(part.tag & TWO_WORKERS ? 2 : 1, part.tag & EVICTS,
-                               part.tag & GUARDED ? &secret : NULL);
+                               part.bytes.size > 0, part.tag & GUARDED ? &secret : NULL);
     memset(buffer, '1', sizeof buffer);
     connect_client();
     if (!(client.options & UNGREETED))
@@ -336,6 +339,50 @@ static void seed_large(void)
     seed_op((struct wire_op){OP_RELEASE, .options = OP_HOLD});
 }
 
+/* Each slot gets one of the keys. */
+static void seed_member(void)
+{
+    static const struct wire_op changes[] = {
+        {OP_COPY_PUT, OP_VALUE | OP_IF_VERSION, .value = {(const uint8_t *)"41", 2},
+         .if_version = 5},
+        {OP_COPY_TOUCH, OP_IF_VERSION | OP_EXPIRES_AT, .if_version = 5, .expires_at_ms = 1},
+        {OP_COPY_DELETE, .options = OP_ANSWERS},
+        {OP_DOUBT, .options = 0},
+        {OP_COPY_END, OP_IF_VERSION, .if_version = 9}};
+    struct stamp stamp = {.member = STILL_PEER, .epoch = STILL_EPOCH, .session = 1, .doubtful = 1};
+    uint8_t beat[HEARTBEAT_SIZE];
+    struct encoder out = {.data = beat, .capacity = sizeof beat};
+
+    heartbeat_encode(&out, &(struct heartbeat){.cluster_id = STILL_SESSION_ID | 1,
+                                               .incarnation = STILL_PEER_INCARNATION,
+                                               .member = STILL_PEER,
+                                               .epoch = STILL_EPOCH});
+    seed_op((struct wire_op){OP_HEARTBEAT, OP_VALUE, .value = encoded(&out)});
+    seed_op((struct wire_op){OP_MAP, .options = OP_NUMBER | OP_IF_VERSION});
+    for (uint32_t slot = 0; slot < STILL_SLOTS; slot++) {
+        uint8_t key = 0;
+
+        while (placement_hash(bytes_of(&key, 1)) % STILL_SLOTS != slot)
+            key++;
+        for (size_t i = 0; i < COUNT_OF(changes); i++) {
+            struct wire_op op = changes[i];
+
+            op.key = bytes_of(&key, op.code != OP_COPY_END);
+            stamp.serial++;
+            stamp_put(&op, &stamp);
+            seed_op(op);
+        }
+    }
+    seed_part(STEP_WAIT, bytes_of_text("\xc0"));
+}
+
+static void seed_follower(void)
+{
+    seed_op((struct wire_op){OP_EPOCH, OP_NUMBER | OP_IF_VERSION | OP_RANGE, .number = STILL_EPOCH,
+                             .if_version = 3, .offset = 1});
+    seed_small();
+}
+
 void fuzz_make_seeds(void)
 {
     static const uint8_t setups[] = {0, OVER_TCP, LOSSY | SMALL_FRAMES | EVICTS, DEAF | UNGREETED};
@@ -345,6 +392,11 @@ void fuzz_make_seeds(void)
         if (setups[i / 2] & UNGREETED)
             greet(seed_part, STEP_CONTROL);
         (i % 2 ? seed_large : seed_small)();
+        seed_end();
+    }
+    for (int i = 0; i < 4; i++) {
+        seed_part(i / 2 ? OVER_TCP | EVICTS : 0, bytes_of_text("managed"));
+        (i % 2 ? seed_follower : seed_member)();
         seed_end();
     }
 }

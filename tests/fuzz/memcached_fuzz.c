@@ -146,7 +146,8 @@ void fuzz_one(struct bytes input)
     void *state;
 
     fuzz_next_part(&input, &setup);
-    struct server *server = still_open(setup.tag & TWO_WORKERS ? 2 : 1, setup.tag & EVICTS, NULL);
+    struct server *server =
+        still_open(setup.tag & TWO_WORKERS ? 2 : 1, setup.tag & EVICTS, false, NULL);
     struct service_host host = {.server = server, .settings = &settings};
 
     CHECK(memcached_service.open(&host, &state, &err) == STATUS_OK);

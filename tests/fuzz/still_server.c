@@ -6,6 +6,7 @@
 #include "daemon/base/log.h"
 #include "proto/base/clock.h"
 #include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/still_agent.h"
 
 enum { MOST_TURNS = 1000000, MOST_REFUSED_SENDS = 100 };
 
@@ -27,10 +28,11 @@ static bool fill(void *out, size_t size)
     return true;
 }
 
-struct server *still_open(uint32_t workers, bool evict, const struct secret *secret)
+struct server *still_open(uint32_t workers, bool evict, bool managed, const struct secret *secret)
 {
     struct server_config config = {.memory = STILL_MEMORY,
                                    .evict = evict,
+                                   .managed = managed,
                                    .workers = workers,
                                    .max_sessions = 8,
                                    .sessions_memory = 4 << 20,
@@ -47,6 +49,8 @@ struct server *still_open(uint32_t workers, bool evict, const struct secret *sec
     passed_ms = 0;
     CHECK(members_add(&config.members, "node", &err) == STATUS_OK);
     CHECK(server_open(&config, &server, &err) == STATUS_OK);
+    if (managed)
+        still_agent_open(server);
     return server;
 }
 
@@ -57,6 +61,7 @@ void still_run(struct server *server)
     for (int turns = 0; worked; turns++) {
         CHECK(turns < MOST_TURNS);
         worked = loop_run_jobs(&server->control);
+        worked |= still_agent_step();
         worked |= loop_run_timers(&server->control, read_now_ns());
         for (uint32_t i = 0; i < server->config.workers; i++) {
             struct worker *worker = server->workers[i];
@@ -92,6 +97,7 @@ void still_close(struct server *server)
     struct counters sum;
 
     server_end_sessions(server);
+    still_agent_close();
     for (uint32_t i = 0; i < server->config.workers; i++)
         partition_publish_stats(server->workers[i]->partition);
     server_read_counters(server, &sum);

@@ -8,8 +8,8 @@
 
 enum { STILL_MEMORY = 4 << 20 };
 
-/* secret may be NULL. */
-struct server *still_open(uint32_t workers, bool evict, const struct secret *secret);
+/* secret may be NULL. A managed server has the agent of still_agent.h. */
+struct server *still_open(uint32_t workers, bool evict, bool managed, const struct secret *secret);
 
 /* Gives every loop turns until none has work. */
 void still_run(struct server *server);
