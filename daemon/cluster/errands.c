@@ -64,8 +64,9 @@ static void start(struct agent *agent, enum errand errand, struct bytes expected
 }
 
 /*
- * A proposal may have waited through a pause or an outage, and etcd may have been restored meanwhile
- * to the very map that it expects. So the node first gives the others time to tell of a newer one.
+ * A proposal may have waited through a pause or an outage, and etcd may have been restored
+ * meanwhile to the very map that it expects. So the node first gives the others time to tell of a
+ * newer one.
  */
 static bool may_send_proposal(struct agent *agent)
 {

@@ -178,7 +178,8 @@ void proposals_step(struct agent *agent)
 
     if (!agent->is_member) {
         struct slot_map *map = agent->self == HEARTBEAT_NO_MEMBER &&
-                                       agent->proposal.stage == PROPOSAL_NONE && proposals_may_go(agent)
+                                       agent->proposal.stage == PROPOSAL_NONE &&
+                                       proposals_may_go(agent)
                                    ? joining_propose(agent)
                                    : NULL;
         if (map)
