@@ -211,11 +211,6 @@ bool local_has_settled(const struct local *local, uint32_t worker, uint64_t mark
     return atomic_load(&local->ends[worker].settled) >= mark;
 }
 
-bool local_may_be_lost(const struct local *local, uint32_t worker, uint64_t mark)
-{
-    return atomic_load(&local->session.server->workers[worker]->lost_mark) >= mark;
-}
-
 bool local_watch(struct local *local, uint32_t worker, uint64_t mark)
 {
     struct wire_op watch = {.code = OP_WATCH_MARK, .options = OP_NUMBER, .number = mark};

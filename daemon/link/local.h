@@ -57,9 +57,6 @@ bool local_receive(struct local *local, uint32_t worker, struct local_reply *rep
 /* For a mark that came with one of this session's replies, or that local_watch() was given. */
 bool local_has_settled(const struct local *local, uint32_t worker, uint64_t mark);
 
-/* For a mark that has settled: whether it may have done so only because its slot was lost. */
-bool local_may_be_lost(const struct local *local, uint32_t worker, uint64_t mark);
-
 /* Follows a mark that another session got from the worker. False if the ring is full for now. */
 bool local_watch(struct local *local, uint32_t worker, uint64_t mark);
 

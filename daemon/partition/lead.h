@@ -15,8 +15,6 @@ struct partition;
 struct lead;
 
 #define LEAD_CLOSED UINT32_MAX
-/* For a caller that follows no map, and takes whatever this node leads. */
-#define LEAD_ANY_EPOCH (UINT32_MAX - 1)
 
 struct lead_write {
     uint32_t slot;

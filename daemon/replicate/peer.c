@@ -64,6 +64,7 @@ enum status peer_open_group(struct session_group *group, struct environment *env
                                     .credentials = *credentials,
                                     .buffers = buffers_open(),
                                     .wanted = SIZE_MAX};
+    group->credentials.is_member = true;
     return group->buffers ? STATUS_OK
                           : FAIL(err, STATUS_NO_MEMORY, "no memory for the links to other nodes");
 }

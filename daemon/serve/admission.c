@@ -76,6 +76,17 @@ void admission_return_place(struct server *server, enum transport transport)
     budget_return(&server_private(server)->session_places, 1);
 }
 
+bool admission_take_member_place(const struct session *session)
+{
+    return session->own->may_be_member && (session->own->hello.features & FEATURE_MEMBER) &&
+           budget_take(&server_private(session->server)->member_places, 1);
+}
+
+void admission_return_member_place(struct server *server)
+{
+    budget_return(&server_private(server)->member_places, 1);
+}
+
 bool server_admit(struct server *server)
 {
     struct error ignored;

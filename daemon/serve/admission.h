@@ -4,7 +4,10 @@
 #include "daemon/serve/server.h"
 #include "daemon/serve/session.h"
 
-enum { ADMISSION_MAX_HANDSHAKES = 256 };
+enum {
+    ADMISSION_MAX_HANDSHAKES = 256,
+    ADMISSION_MAX_MEMBER_SESSIONS = 1024 /* beside sessions.max; any more count as clients */
+};
 
 /* Lists a new session as an unfinished handshake. False once the server is stopping. */
 bool admission_enter(struct session *session);
@@ -13,6 +16,10 @@ bool admission_enter(struct session *session);
 enum status admission_take_place(struct server *server, enum transport transport,
                                  struct error *err);
 void admission_return_place(struct server *server, enum transport transport);
+
+/* The same for another member's session. False if it is none, or there is no such place left. */
+bool admission_take_member_place(const struct session *session);
+void admission_return_member_place(struct server *server);
 
 /* Says that sessions.memory is used up, and returns STATUS_LIMIT. */
 enum status admission_out_of_memory(struct error *err);

@@ -78,7 +78,6 @@ void lane_attach(struct lane_private *lane)
     if (!lane_never_waits(lane))
         lane->base.holder.moved_ns = &lane->base.session->moved_ns;
     lane->parked = true;
-    lane->epoch = lane_never_waits(lane) ? LEAD_ANY_EPOCH : 0;
     list_init(&lane->polled);
     packer_init(&lane->replies, &lane->base.rings.replies, lane->session_id, lane->base.index,
                 false);

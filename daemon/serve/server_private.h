@@ -21,6 +21,8 @@ struct server_private {
     struct line line;
     struct budget session_places;
     struct budget session_memory;
+    struct budget member_places; /* for the sessions of a managed cluster's other members */
+    _Atomic uint64_t member_places_used;
     struct budget socket_sessions;
     struct budget mappings;
     _Atomic uint64_t socket_sessions_used;

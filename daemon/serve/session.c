@@ -73,7 +73,10 @@ void session_end(struct session *session, const char *reason)
     admission_leave(session);
     if (session->own->admitted) {
         count_session(session, -1);
-        admission_return_place(session->server, session->link->transport);
+        if (session->own->has_member_place)
+            admission_return_member_place(session->server);
+        else
+            admission_return_place(session->server, session->link->transport);
     }
     session->link->stop(session);
     for (uint32_t i = 0; i < session->server->config.workers; i++)
@@ -228,7 +231,9 @@ static enum status settle(struct session *session, struct error *err)
 
 static enum status admit(struct session *session, struct error *err)
 {
-    if (admission_take_place(session->server, session->link->transport, err) != STATUS_OK)
+    session->own->has_member_place = admission_take_member_place(session);
+    if (!session->own->has_member_place &&
+        admission_take_place(session->server, session->link->transport, err) != STATUS_OK)
         return err->status;
     session->own->admitted = true;
     count_session(session, 1);

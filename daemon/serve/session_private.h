@@ -7,6 +7,7 @@ struct session_private {
     struct session *session;
     bool trusted;
     bool admitted;
+    bool has_member_place; /* in place of a client's */
     bool may_be_member; /* it has the cluster's secret, or there is none. Fixed before any lane */
     size_t owed; /* unfinished handshakes have their own bound, so this is charged afterwards */
     size_t charge;

@@ -91,11 +91,11 @@ void worker_add_poller(struct worker *worker, struct poller *poller)
 
 void worker_abandon_replies(struct worker *worker, uint64_t first_mark)
 {
-    atomic_store(&worker->lost_mark, partition_mark(worker->partition));
     LIST_EACH (node, &worker_private(worker)->polled) {
         struct lane_private *lane = CONTAINER_OF(node, struct lane_private, polled);
 
-        if (lane->mark >= first_mark && !lane->from_member && !lane_never_waits(lane))
+        ASSERT(!lane_never_waits(lane)); /* a member runs no front */
+        if (lane->mark >= first_mark && !lane->from_member)
             lane_end_session(lane);
     }
 }

@@ -28,8 +28,6 @@ struct worker {
     uint32_t sockets;
     struct counters counters;
     struct partition *partition;
-    _Atomic uint64_t lost_mark; /* any thread: a reply that waits for this mark, or an earlier one,
-                                   must never leave */
 };
 
 /* On the worker's thread, or before it starts. To end it, list_remove(&poller->listed). */

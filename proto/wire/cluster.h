@@ -6,8 +6,11 @@
 #include "proto/base/codec.h"
 #include "proto/wire/op.h"
 
-/* In a HELLO: the client can follow a map. In a CHALLENGE: it must, and fetches it with OP_MAP. */
-enum { FEATURE_MANAGED = 1 << 0 };
+enum {
+    /* In a HELLO: the client can follow a map. In a CHALLENGE: it must, and gets it by OP_MAP. */
+    FEATURE_MANAGED = 1 << 0,
+    FEATURE_MEMBER = 1 << 1 /* in a HELLO: it is another member, which clients must not keep out */
+};
 
 enum cluster_op_code {
     /*

@@ -9,6 +9,7 @@ struct handshake handshake_for(struct environment *environment, const struct tar
 {
     return (struct handshake){
         .environment = environment,
+        .features = FEATURE_MANAGED | (credentials->is_member ? FEATURE_MEMBER : 0),
         .dial = {.deadline_ns = deadline_ns,
                  .cancel_fd = cancel_fd,
                  .secret = &credentials->secret,
@@ -36,8 +37,9 @@ static enum status say_hello(struct handshake *handshake, struct error *err)
     struct environment *environment = handshake->environment;
     struct hello *hello = &handshake->hello;
 
-    *hello = (struct hello){
-        .least_version = WIRE_VERSION, .most_version = WIRE_VERSION, .features = FEATURE_MANAGED};
+    *hello = (struct hello){.least_version = WIRE_VERSION,
+                            .most_version = WIRE_VERSION,
+                            .features = handshake->features};
     if (!(environment ? environment->random(environment, hello->nonce, sizeof hello->nonce)
                       : secret_random(hello->nonce, sizeof hello->nonce)))
         return FAIL(err, STATUS_SYSTEM, "cannot get random bytes: %m");

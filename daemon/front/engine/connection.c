@@ -232,13 +232,7 @@ static bool pass_delay(struct front_connection *connection)
     struct front_batch *batch = &connection->batch;
 
     connection->activity = FRONT_BUSY;
-
-    enum status status = front_marks_settle(&batch->marks, batch->worker);
-    if (status == STATUS_OUTCOME_UNKNOWN) {
-        front_connection_close(connection);
-        return false;
-    }
-    if (status == STATUS_AGAIN || batch->delay == FRONT_DEFERRED) {
+    if (!front_marks_settle(&batch->marks, batch->worker) || batch->delay == FRONT_DEFERRED) {
         await_store(connection);
         return false;
     }

@@ -39,12 +39,9 @@ bool front_receive(struct front_worker *worker, uint32_t owner, struct local_rep
     return false;
 }
 
-enum status front_outcome(const struct front_worker *worker, uint32_t owner, uint64_t first,
-                          uint64_t last)
+bool front_has_settled(const struct front_worker *worker, uint32_t owner, uint64_t mark)
 {
-    if (!local_has_settled(worker->lanes, owner, last))
-        return STATUS_AGAIN;
-    return local_may_be_lost(worker->lanes, owner, first) ? STATUS_OUTCOME_UNKNOWN : STATUS_OK;
+    return local_has_settled(worker->lanes, owner, mark);
 }
 
 bool front_watch(struct front_worker *worker, uint32_t owner, uint64_t mark)

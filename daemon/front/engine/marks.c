@@ -7,7 +7,6 @@ void front_marks_add(struct front_marks *marks, uint32_t owner, uint64_t mark, s
         marks->watched = WIRE_MAX_WORKERS;
         marks->free_bytes = output_size;
     }
-    marks->first[owner] = marks->of_worker[owner] == 0 ? mark : MIN(marks->first[owner], mark);
     marks->of_worker[owner] = MAX(marks->of_worker[owner], mark);
 }
 
@@ -29,17 +28,13 @@ bool front_marks_watch(struct front_marks *marks, struct front_worker *worker)
     return true;
 }
 
-enum status front_marks_settle(struct front_marks *marks, const struct front_worker *worker)
+bool front_marks_settle(struct front_marks *marks, const struct front_worker *worker)
 {
     for (uint32_t i = 0; i < worker->context.front->worker_count; i++) {
-        uint64_t mark = marks->of_worker[i];
-        enum status status =
-            mark == 0 ? STATUS_OK : front_outcome(worker, i, marks->first[i], mark);
-
-        if (status != STATUS_OK)
-            return status;
+        if (marks->of_worker[i] != 0 && !front_has_settled(worker, i, marks->of_worker[i]))
+            return false;
         marks->of_worker[i] = 0;
     }
     marks->any = false;
-    return STATUS_OK;
+    return true;
 }

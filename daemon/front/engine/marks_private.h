@@ -12,8 +12,7 @@ struct front_marks {
     bool any;
     uint32_t watched;  /* the connection's own worker follows the marks of the workers below this */
     size_t free_bytes; /* the start of the output that has seen none of the changes */
-    uint64_t of_worker[WIRE_MAX_WORKERS]; /* the highest, or 0 */
-    uint64_t first[WIRE_MAX_WORKERS];     /* the lowest */
+    uint64_t of_worker[WIRE_MAX_WORKERS];
 };
 
 /* Holds back all that follows the first output_size bytes of the output. mark is not 0. */
@@ -26,9 +25,5 @@ void front_marks_add_foreign(struct front_marks *marks, uint32_t owner, uint64_t
 /* On the connection's worker: has it follow the foreign marks. False if a ring is full for now. */
 bool front_marks_watch(struct front_marks *marks, struct front_worker *worker);
 
-/*
- * On the connection's worker: forgets the marks that have settled. STATUS_AGAIN if that was not
- * all, and STATUS_OUTCOME_UNKNOWN if the answers must never leave, as this node has lost their
- * slot.
- */
-enum status front_marks_settle(struct front_marks *marks, const struct front_worker *worker);
+/* On the connection's worker: forgets the marks that have settled, and returns if that was all. */
+bool front_marks_settle(struct front_marks *marks, const struct front_worker *worker);

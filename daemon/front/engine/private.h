@@ -153,9 +153,7 @@ bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_o
 bool front_receive(struct front_worker *worker, uint32_t owner, struct local_reply *reply);
 
 /* These are as local.h's calls. */
-/* As front_marks_settle(), for the lowest and the highest of one worker's marks. */
-enum status front_outcome(const struct front_worker *worker, uint32_t owner, uint64_t first,
-                          uint64_t last);
+bool front_has_settled(const struct front_worker *worker, uint32_t owner, uint64_t mark);
 bool front_watch(struct front_worker *worker, uint32_t owner, uint64_t mark);
 bool front_lanes_take_settled(struct front_worker *worker);
 

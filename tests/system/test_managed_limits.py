@@ -1,0 +1,52 @@
+"""A managed cluster where something runs out: a backup's memory, or a node's sessions."""
+
+import contextlib
+
+import pytest
+
+import harness
+from python_package import pykvd
+
+pytestmark = pytest.mark.unsanitized
+
+
+@pytest.mark.parametrize("size", [1000, 200_000])
+def test_a_write_that_a_backup_has_no_room_for_is_refused_and_costs_no_copy(make_managed, size):
+    cluster = make_managed()
+    cluster.add("a", {"memory": "128M"})
+    cluster.add("b", {"memory": "32M"})
+    cluster.start("ab")
+    epoch = cluster.stats_of("a")["cluster_epoch"]
+
+    stored, refusals = [], 0
+    with cluster.client() as client:
+        for first in range(0, (64 << 20) // size, 32):
+            keys = [f"key{number}" for number in range(first, first + 32)]
+            for key, result in zip(keys, client.put_many(dict.fromkeys(keys, bytes(size)),
+                                                         return_exceptions=True)):
+                if isinstance(result, Exception):
+                    assert isinstance(result, pykvd.Full), result
+                    refusals += 1
+                else:
+                    stored.append(key)
+            if refusals > 200:
+                break
+        assert refusals > 200 and len(stored) * size > 24 << 20
+        assert cluster.stats_of("a")["cluster_epoch"] == epoch
+
+        cluster["a"].kill()
+        assert all(client.exists_many(stored)) and cluster.stats_of("b")["keys"] == len(stored)
+
+
+def test_clients_that_use_up_the_sessions_keep_no_member_out(make_managed):
+    cluster = make_managed(settings={"sessions.max": 4}).start("a")
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(cluster.client())]
+        with pytest.raises(pykvd.Error, match="sessions.max"):
+            for _ in range(4):
+                clients.append(stack.enter_context(cluster.client()))
+        clients[0].put("key", b"value")
+
+        joiner = cluster.add("b").start()
+        harness.wait_until(lambda: cluster.stats_of("b")["slots_primary"] > 0, "a hand-over")
+        assert "does not answer" not in joiner.log()
