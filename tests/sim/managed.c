@@ -185,6 +185,9 @@ static void play_faults(uint64_t steps)
 
 static void calm_down(void)
 {
+    /* A writer that has found no memory counts its disk as full until it looks again. */
+    if (sim.faults.allocation > 0 && sim.persistent && maps_newest())
+        sim.troubled_until_ns = MAX(sim.troubled_until_ns, sim.now_ns + NOTICE_ROOM_NS);
     sim.faults = (struct faults){0};
     EACH_NODE (node)
         node_settle(node);

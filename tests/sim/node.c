@@ -9,9 +9,6 @@
 /* What "second" may lose, with room for the drift of a node's clock. */
 #define UNSYNCED_NS (NS_PER_S + 10 * NS_PER_MS)
 
-/* A writer looks at its disk four times a second. */
-#define NOTICE_ROOM_NS (300 * NS_PER_MS)
-
 static uint64_t read_clock(void)
 {
     return clock_local_ns(&sim.running->clock);
@@ -263,7 +260,7 @@ void node_mend_disk(struct sim_node *node)
     if (!node_disk_is_troubled(node))
         return;
     end_calm(node, sim.now_ns);
-    sim.troubled_until_ns = MAX(sim.troubled_until_ns, sim.now_ns + NOTICE_ROOM_NS + sim.lease_ns);
+    sim.troubled_until_ns = MAX(sim.troubled_until_ns, sim.now_ns + NOTICE_ROOM_NS);
     node->disk->capacity = UINT64_MAX;
     node->disk->fail_after = 0;
     /* One that has failed stays so until the daemon has died of it. */

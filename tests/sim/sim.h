@@ -17,6 +17,9 @@ enum { SIM_TIMEOUT_MS = 400, CLOCK_MOST_STEPS = 128 };
 /* How long a managed cluster may take to heal. It shuns a member that keeps failing for 32 s. */
 #define HEALING_NS (60 * sim.lease_ns + 40 * NS_PER_S)
 
+/* A writer looks at its disk four times a second, and heartbeats then carry the news. */
+#define NOTICE_ROOM_NS (300 * NS_PER_MS + sim.lease_ns)
+
 /* The lines of the history, after one for each client. */
 enum { LINE_SCANS = SIM_CLIENTS, LINE_CLEARS, LINE_NODES };
 

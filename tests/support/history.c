@@ -13,7 +13,6 @@ struct state {
     uint32_t value;             /* the id of the write, or the count; 0 if absent */
     const struct event *expiry; /* the event that set the value's expiry, or NULL */
     uint64_t latest_began;      /* of the events that are placed */
-    uint64_t landed_hash;
 };
 
 static struct {
@@ -181,52 +180,76 @@ static bool helps(enum step step, const struct event *floating, const struct sta
     return stores(floating) && !needs_absence && (!needs_value || floating->id == event->value);
 }
 
-static bool place_after_floating(struct state state, const struct event *event, uint64_t horizon,
-                                 enum step step);
+/* What a chain of floating events leads up to, and how far it has come. */
+struct chain {
+    const struct event *event;
+    uint64_t horizon;
+    enum step step;
+    uint32_t least_line; /* of its next increment, since their order makes no difference */
+};
 
-static bool land(struct state state, uint32_t index, const struct event *event, uint64_t horizon,
-                 enum step step)
+static bool place_after_floating(struct state state, struct chain chain);
+
+static bool land(struct state state, uint32_t index, struct chain chain)
 {
     const struct event *floating = search.floating[index];
 
     if (!condition_holds(floating, state.value) &&
-        !(floating->action == ACT_ADD && may_have_expired(state.expiry, event)))
+        !(floating->action == ACT_ADD && may_have_expired(state.expiry, chain.event)))
         return false;
     take_effect(&state, floating);
-    state.landed_hash ^= mix(1, floating->id);
+    if (floating->action != ACT_INCR)
+        chain.step++;
+    else if (search.barriers[index] != UINT32_MAX)
+        chain.least_line = floating->line;
     search.landed[index] = true;
-    bool found =
-        place(state, event) ||
-        place_after_floating(state, event, horizon, floating->action == ACT_INCR ? step : step + 1);
+    bool found = place(state, chain.event) || place_after_floating(state, chain);
     search.landed[index] = false;
     return found;
 }
 
-static bool place_after_floating(struct state state, const struct event *event, uint64_t horizon,
-                                 enum step step)
+static bool is_barred(const struct state *state, uint32_t index)
 {
-    for (; step < STEP_NONE; step++) {
-        bool tried_its_like[HISTORY_LINES + 1] = {0}; /* the last is for those with no barrier */
+    return state->done[search.floating[index]->line] > search.barriers[index];
+}
 
-        for (uint32_t i = 0; i < search.floating_count; i++) {
-            const struct event *floating = search.floating[i];
-            /* Increments are all alike, and so are removals, but for their deadlines. Of one
-             * line's, the first has the earliest. */
-            bool has_likes = floating->action == ACT_INCR ||
-                             (removes(floating) && floating->action != ACT_EVICT);
-            bool is_free = search.barriers[i] == UINT32_MAX;
-            bool *tried = &tried_its_like[is_free ? HISTORY_LINES : floating->line];
+/*
+ * Increments are all alike, and so are removals, but for their barriers. So only the first of each
+ * line is tried, and one with no barrier is kept for later while there is any that has one.
+ */
+static bool land_any(struct state state, struct chain chain)
+{
+    uint32_t tried_lines = 0;
+    uint32_t unbarred = UINT32_MAX;
 
-            if (search.landed[i] || floating->began > horizon ||
-                state.done[floating->line] > search.barriers[i] ||
-                last_chance(floating) < state.latest_began || (has_likes && *tried) ||
-                !helps(step, floating, &state, event))
+    for (uint32_t i = 0; i < search.floating_count; i++) {
+        const struct event *floating = search.floating[i];
+
+        if (search.landed[i] || floating->began > chain.horizon || is_barred(&state, i) ||
+            last_chance(floating) < state.latest_began ||
+            !helps(chain.step, floating, &state, chain.event))
+            continue;
+        if (floating->action == ACT_INCR || (removes(floating) && floating->action != ACT_EVICT)) {
+            if (search.barriers[i] == UINT32_MAX) {
+                unbarred = MIN(unbarred, i);
                 continue;
-            *tried |= has_likes;
-            if (land(state, i, event, horizon, step))
-                return true;
+            }
+            bool is_first = !(tried_lines >> floating->line & 1);
+            tried_lines |= 1U << floating->line;
+            if (!is_first || floating->line < chain.least_line)
+                continue;
         }
+        if (land(state, i, chain))
+            return true;
     }
+    return tried_lines == 0 && unbarred != UINT32_MAX && land(state, unbarred, chain);
+}
+
+static bool place_after_floating(struct state state, struct chain chain)
+{
+    for (; chain.step < STEP_NONE; chain.step++)
+        if (land_any(state, chain))
+            return true;
     return false;
 }
 
@@ -299,7 +322,7 @@ static bool place_somehow(struct state state, const struct event *event, uint64_
         return true;
     /* A touch fits any value, but which one it found decides what expires later. */
     if ((!fits_as_it_is(&state, event) || event->action == ACT_TOUCH) &&
-        place_after_floating(state, event, horizon, STEP_REMOVE))
+        place_after_floating(state, (struct chain){event, horizon, STEP_REMOVE, 0}))
         return true;
     if (!search.history->forgets || state.value == 0 ||
         (fits_as_it_is(&state, event) && event->action != ACT_TOUCH))
@@ -312,8 +335,11 @@ static bool place_somehow(struct state state, const struct event *event, uint64_
 static bool explore(struct state state)
 {
     uint64_t horizon = UINT64_MAX;
-    uint64_t hash = mix(mix(search.salt, state.value), state.landed_hash);
+    uint64_t hash = mix(search.salt, state.value);
 
+    for (uint32_t i = 0; i < search.floating_count; i++)
+        if (search.landed[i] && !is_barred(&state, i))
+            hash = mix(hash, search.floating[i]->id);
     hash = mix(hash, state.expiry ? state.expiry->id + UINT64_C(1) : 0);
     for (int i = 0; i < HISTORY_LINES; i++) {
         horizon = MIN(horizon, search.first_end[i][state.done[i]]);
