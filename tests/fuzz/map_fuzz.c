@@ -11,6 +11,7 @@
 enum { IS_NOTE = 1 << 0, BARE = 1 << 1 };
 
 static uint8_t encoded_map[SLOT_MAP_MOST_BYTES];
+static uint8_t encoded_again[SLOT_MAP_MOST_BYTES];
 
 static void check_slot(const struct slot_map *map, uint32_t number)
 {
@@ -44,7 +45,9 @@ static void read_map(struct bytes bytes)
     size_t size = slot_map_encode(map, encoded_map);
     CHECK(size <= bytes.size);
     CHECK(slot_map_decode(bytes_of(encoded_map, size), &again, &err) == STATUS_OK);
-    CHECK(memcmp(map, again, sizeof *map) == 0);
+    CHECK(memcmp(map->slots, again->slots, map->slot_count * sizeof *map->slots) == 0);
+    CHECK(slot_map_encode(again, encoded_again) == size);
+    CHECK(memcmp(encoded_map, encoded_again, size) == 0);
     free(again);
     free(map);
 }

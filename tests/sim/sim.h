@@ -360,7 +360,7 @@ void host_store_note(struct sim_node *node, uint32_t unused);
 const struct slot_map *host_map(const struct sim_node *node); /* NULL until it has joined */
 
 /* etcd.c */
-void etcd_call(struct sim_node *node, const struct etcd_call *call);
+void etcd_call(struct sim_node *node, const struct etcd_call *request);
 void etcd_give_answer(struct sim_node *node); /* to its agent, if one has come */
 void etcd_forget(const struct sim_node *node);
 uint64_t etcd_next_ns(void);
