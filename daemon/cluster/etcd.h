@@ -1,5 +1,5 @@
 /*
- * The map's key in etcd, through its JSON gateway. Calls block, for HTTP_CALL_MS a request, and go
+ * The map's key in etcd, through its JSON gateway. Calls block, as etcd_http.h says, and go
  * to the server that answered last, then to the others.
  *
  * Threads: one at a time.

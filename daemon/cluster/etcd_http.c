@@ -10,6 +10,7 @@ enum { CANCEL_CHECK_MS = 50 };
 struct http {
     CURLM *multi; /* only so that a call can be given up at once */
     CURL *easy;
+    long patience_ms;
     uint32_t sends;
     uint8_t *body;
     size_t body_size;
@@ -59,8 +60,6 @@ static bool set_options(struct http *http, const struct settings *settings)
     return !curl_easy_setopt(easy, CURLOPT_PROXY, "") &&
            !curl_easy_setopt(easy, CURLOPT_NOSIGNAL, 1L) &&
            !curl_easy_setopt(easy, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1) &&
-           !curl_easy_setopt(easy, CURLOPT_CONNECTTIMEOUT_MS, (long)HTTP_CONNECT_MS) &&
-           !curl_easy_setopt(easy, CURLOPT_TIMEOUT_MS, (long)HTTP_CALL_MS) &&
            !curl_easy_setopt(easy, CURLOPT_ERRORBUFFER, http->error) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEFUNCTION, take_body) &&
            !curl_easy_setopt(easy, CURLOPT_WRITEDATA, http) &&
@@ -81,6 +80,7 @@ enum status http_open(const struct settings *settings, struct http **opened, str
         free(http);
         return FAIL(err, STATUS_NO_MEMORY, "no memory to start libcurl; free some");
     }
+    http->patience_ms = HTTP_LEAST_CALL_MS;
     http->multi = curl_multi_init();
     http->easy = curl_easy_init();
     if (!http->multi || !http->easy || !set_options(http, settings)) {
@@ -165,6 +165,19 @@ static enum status explain(const struct http *http, CURLcode result, struct erro
     }
 }
 
+/* With a fixed timeout, an etcd that is merely slow would never get a call through. */
+static void adapt_patience(struct http *http, CURLcode result)
+{
+    long wanted_ms = http->patience_ms;
+    curl_off_t taken_us = 0;
+
+    if (result == CURLE_OPERATION_TIMEDOUT)
+        wanted_ms *= 2;
+    else if (result == CURLE_OK && !curl_easy_getinfo(http->easy, CURLINFO_TOTAL_TIME_T, &taken_us))
+        wanted_ms = MAX(wanted_ms / 2, 4 * taken_us / 1000);
+    http->patience_ms = MIN(MAX(wanted_ms, (long)HTTP_LEAST_CALL_MS), (long)HTTP_MOST_CALL_MS);
+}
+
 enum status http_post(struct http *http, const char *url, const char *token, const char *body,
                       const struct cancel *cancel, struct http_reply *reply, struct error *err)
 {
@@ -183,9 +196,12 @@ enum status http_post(struct http *http, const char *url, const char *token, con
     http->body_size = 0;
     http->error[0] = '\0';
     if (!curl_easy_setopt(http->easy, CURLOPT_URL, url) &&
+        !curl_easy_setopt(http->easy, CURLOPT_CONNECTTIMEOUT_MS, http->patience_ms / 2) &&
+        !curl_easy_setopt(http->easy, CURLOPT_TIMEOUT_MS, http->patience_ms) &&
         !curl_easy_setopt(http->easy, CURLOPT_HTTPHEADER, headers) &&
         !curl_easy_setopt(http->easy, CURLOPT_POSTFIELDS, body))
         result = perform(http, cancel);
+    adapt_patience(http, result);
 
     *reply =
         (struct http_reply){.sends = http->sends, .body = bytes_of(http->body, http->body_size)};

@@ -4,8 +4,9 @@
 #include "daemon/settings/settings.h"
 
 enum {
-    HTTP_CONNECT_MS = 1000,
-    HTTP_CALL_MS = 2000,
+    /* A call gets the least at first, and more while etcd is slow. Half of it is for connecting. */
+    HTTP_LEAST_CALL_MS = 2000,
+    HTTP_MOST_CALL_MS = 16000,
     HTTP_MOST_REPLY = 4 << 20, /* any value that etcd takes by default fits, in base64 */
     HTTP_TOKEN_SIZE = 4096
 };

@@ -126,6 +126,15 @@ def test_a_swap_that_gets_no_answer_is_unknown(etcd, connect):
     assert caller.swap("second", "first") in [("swapped", ""), ("read", "second")]
 
 
+@pytest.mark.unsanitized
+def test_a_slow_etcd_is_given_more_time(etcd, connect):
+    caller = connect(etcd.settings)
+    etcd.signal(signal.SIGSTOP)
+    fails(caller.read(), "not done", "timed out")
+    threading.Timer(2.2, etcd.signal, [signal.SIGCONT]).start()
+    assert caller.read() == ("read", "")
+
+
 def test_a_swap_that_was_sent_before_a_refused_connection_is_unknown(pretend, connect):
     urls = pretend((200, ABSENT), None), pretend((200, SWAPPED))
     caller = connect({"cluster.etcd": ",".join(urls)})
