@@ -171,6 +171,19 @@ static enum status find_address(struct hosting *own, struct error *err)
     return STATUS_OK;
 }
 
+/* A session between members lasts, so one that fell back to TCP in a bad moment would stay there.
+ */
+static enum transport transport_of(const struct settings *settings)
+{
+    const struct socket_addresses *listen = &settings->listen.resolved;
+
+    for (uint32_t i = 0; i < listen->count && settings->rdma_enable == RDMA_ENABLE_TRUE; i++) {
+        if (!sockaddr_is_loopback(&listen->items[i]))
+            return TRANSPORT_RDMA;
+    }
+    return settings->rdma_enable == RDMA_ENABLE_FALSE ? TRANSPORT_TCP : TRANSPORT_ANY;
+}
+
 static enum status open_agent(struct hosting *own, struct error *err)
 {
     const struct service_host *host = own->host;
@@ -179,7 +192,7 @@ static enum status open_agent(struct hosting *own, struct error *err)
         .host = &own->agent_host,
         .server = host->server,
         .loop = &own->loops[LOOP_AGENT],
-        .credentials.secret = settings->secret,
+        .credentials = {.secret = settings->secret, .transport = transport_of(settings)},
         .zone = settings->cluster_zone,
         .address = own->address,
         .map_name = etcd_map_name(host->membership->etcd),

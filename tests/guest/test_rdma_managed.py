@@ -33,13 +33,12 @@ def test_loss_and_then_a_kill_lose_nothing(rig):
     rig.ctl(address, "cluster wait")
 
     before = nodes[1].stats()["gets"]
-    load = rig.start_bench(address, f"{KEYS} --no-load --reads 50 --depth 8 --duration 20s")
+    load = rig.start_bench(address, f"{KEYS} --no-load --reads 50 --depth 8 --duration 30s")
     wait_until(lambda: nodes[1].stats()["gets"] > before)
     nodes[0].kill()
     report = json.loads(load.wait(300, check=False).stdout)
     print(report)
-    assert report["wrong"] == report["misses"] == 0
-    assert report["errors"] <= 8 and "unknown" in report.get("first_error", "unknown")
+    assert report["wrong"] == report["misses"] == report["errors"] == 0 and report["unknown"] <= 8
 
     rig.verify(address, f"{KEYS} --no-load --reads 100 --dist sequential --ops 300")
     assert nodes[1].stats()["slots_primary"] == 4096
