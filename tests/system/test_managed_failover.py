@@ -150,3 +150,14 @@ def test_the_load_notices_a_lost_write(make_managed):
     cluster["a"].restart()
     with pytest.raises(AssertionError, match="gave None"):
         load.check_all()
+
+
+@unsanitized
+def test_a_whole_zone_dies(make_managed):
+    cluster = make_managed()
+    for name, zone in zip("abcd", ["east", "east", "west", "west"]):
+        cluster.add(name, {"cluster.zone": zone})
+    with Load(cluster.start("abcd"), SMALL) as load:
+        cluster["a"].kill()
+        cluster["b"].kill()
+        load.advance()

@@ -68,6 +68,18 @@ def test_the_nodes_write_the_map_back_into_an_empty_etcd(make_managed, etcd, nod
     load.check_all()
 
 
+@pytest.mark.unsanitized
+def test_the_nodes_replace_an_old_map_that_etcd_was_restored_to(make_managed, etcd):
+    cluster = make_managed().start("ab")
+    old = etcd.get()
+    with Load(cluster) as load:
+        cluster.start("c")
+        etcd.put(old)
+        harness.wait_until(lambda: etcd.get() != old, "the map to return")
+        cluster["a"].kill()
+        load.advance()
+
+
 def test_an_etcd_with_tls_and_users(make_kvd, make_etcd, tmp_path):
     etcd = make_etcd(authority=Authority(tmp_path))
     etcd.require_users()

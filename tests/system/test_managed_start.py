@@ -105,6 +105,13 @@ def test_a_damaged_note_is_refused(stopped):
     refused(stopped, {}, "cluster in storage.dir is damaged", "empty storage.dir")
 
 
+def test_a_salvaged_copy_is_not_trusted_as_complete(stopped):
+    said = harness.run("kvd", *stopped["a"].arguments(), "--salvage").stderr
+    assert b"as after a crash" in said
+    still_serves(stopped)
+    assert "no complete copy" in stopped["a"].log()
+
+
 def test_a_second_node_with_a_running_ones_name_is_refused(stopped, tmp_path):
     shutil.copytree(tmp_path / "a", tmp_path / "copy")
     still_serves(stopped)
