@@ -33,7 +33,7 @@ def test_loss_and_then_a_kill_lose_nothing(rig):
     rig.ctl(address, "cluster wait")
 
     before = nodes[1].stats()["gets"]
-    load = rig.start_bench(address, f"{KEYS} --no-load --reads 50 --depth 8 --duration 30s")
+    load = rig.start_bench(address, f"{KEYS} --no-load --reads 50 --depth 8 --duration 20s")
     wait_until(lambda: nodes[1].stats()["gets"] > before)
     nodes[0].kill()
     report = json.loads(load.wait(300, check=False).stdout)
