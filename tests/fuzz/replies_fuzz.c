@@ -35,6 +35,7 @@ static struct server {
     struct bytes script;
     uint64_t now_ns;
     bool dialled;
+    bool closed;
     uint8_t buffer[WIRE_MAX_CONTROL];
     struct bytes control; /* that waits for the client */
     void *lanes[WIRE_MAX_WORKERS];
@@ -152,6 +153,7 @@ static void close_link(struct link *link, bool forked)
     (void)link;
     CHECK(!forked);
     server.done = NULL;
+    server.closed = true;
     for (size_t i = 0; i < COUNT_OF(server.lanes); i++)
         free(server.lanes[i]);
 }
@@ -185,7 +187,7 @@ static void say_next(struct environment *environment, uint64_t until_ns)
     struct part part;
 
     (void)environment;
-    if (server.control.size > 0)
+    if (server.control.size > 0 && !server.closed)
         return;
     int saying = fuzz_next_part(&server.script, &part) ? part.tag % SAYINGS : SAY_NOTHING;
     if (saying == SAY_NOTHING)
