@@ -343,9 +343,9 @@ void node_stop(struct sim_node *node, bool cleanly)
     sim.running = node;
     wires_cut(node);
     server_end_sessions(node->server);
+    struct bytes note = sim.managed ? host_stop(node) : bytes_of(NULL, 0);
     cleanly &= !disk || (!disk->failing && node->disk_hung_until_ns <= sim.now_ns);
     sim_trace("node %u %s", node_index(node), cleanly ? "stops" : "crashes");
-    struct bytes note = sim.managed ? host_stop(node) : bytes_of(NULL, 0);
     /* A disk that is full stays so: what was accepted must fit all the same. */
     if (cleanly && disk)
         disk->fail_after = 0;
