@@ -193,6 +193,9 @@ static void calm_down(void)
         node_settle(node);
     while (sim.now_ns < sim.troubled_until_ns)
         sim_run(sim.troubled_until_ns, NULL);
+    /* A lease may yet run out whose renewal they have delayed. */
+    if (maps_newest())
+        sim_run(sim.now_ns + 2 * sim.lease_ns, NULL);
     clients_drain();
     healing_await_primaries();
     clients_remove_ballast();
