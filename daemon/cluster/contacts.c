@@ -265,6 +265,7 @@ void contacts_step(struct agent *agent)
     if (!agent->map)
         return;
     agent->group.timeout_ns = MAX(2 * agent_lease_ns(agent), LEAST_TIMEOUT_NS);
+    agent->group.urgency_ns = agent_lease_ns(agent);
     uint32_t epoch = desk_read(&agent->desk, agent->visitors, &at);
     hear_of(agent, epoch, at);
 

@@ -50,6 +50,7 @@ static bool take_orders(struct replicator *replicator)
     replicator->orders = orders;
     if (orders.view != old) {
         replicator->group.timeout_ns = MAX(two_leases_ns(replicator), STREAM_PATIENCE_NS);
+        replicator->group.urgency_ns = two_leases_ns(replicator) / 2;
         holdings_adopt(replicator);
     }
     view_release(old);

@@ -45,11 +45,13 @@ void resend_note_reply(struct client_lane *lane)
 static uint64_t wait_ns(const struct client_lane *lane)
 {
     const struct resend *resend = &lane->resend;
+    const struct session_group *group = lane->session->group;
+    uint64_t within_ns = group->urgency_ns ? group->urgency_ns : group->timeout_ns;
     uint64_t base_ns = resend->typical_ns
                            ? MAX(2 * resend->typical_ns + 4 * resend->spread_ns, LEAST_WAIT_NS)
                            : FIRST_WAIT_NS;
 
-    return MIN(base_ns << resend->backoff, MIN(MOST_WAIT_NS, lane->session->group->timeout_ns / 8));
+    return MIN(base_ns << resend->backoff, MIN(MOST_WAIT_NS, within_ns / 8));
 }
 
 static void send_again(struct client_lane *lane)

@@ -25,6 +25,7 @@
 struct session_group {
     struct environment *environment;
     uint64_t timeout_ns;            /* for a dial, and for a lane to go without progress */
+    uint64_t urgency_ns;            /* if not 0, frames are resent as if this were the timeout */
     struct credentials credentials; /* a dial replaces a refused secret with the one in its file */
     struct buffers *buffers;
 
