@@ -161,10 +161,10 @@ void joining_step(struct agent *agent)
     if (!agent->is_member && agent->self != HEARTBEAT_NO_MEMBER &&
         agent->note.stored_version >= agent->note.entered_version) {
         agent->is_member = true;
-        log_info("%s the cluster as node %s; it has %u member%s, and keeps %u of each key",
+        log_info("%s the cluster as node %s; it has %u member%s, and keeps %u cop%s of each key",
                  agent->map->epoch == 1 ? "founded" : "joined", agent->identity.name,
                  agent->map->member_count, agent->map->member_count == 1 ? "" : "s",
-                 agent->map->replicas);
+                 agent->map->replicas, agent->map->replicas == 1 ? "y" : "ies");
     }
 }
 

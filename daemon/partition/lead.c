@@ -113,7 +113,7 @@ enum status lead_begin(struct partition *partition, enum change_kind kind,
                        const struct lookup *lookup, size_t value_size)
 {
     struct lead *lead = partition->hot.lead;
-    struct item old;
+    struct item old = {0};
     enum status status = enter(partition, lookup, &old);
 
     if (status != STATUS_OK && status != STATUS_NOT_FOUND)

@@ -93,7 +93,7 @@ static void begin(uint32_t members, uint32_t replicas, uint32_t slots)
 }
 
 /* One slot, which A leads, with the others as its backups. */
-static const struct slot *begin_with_one_slot(uint32_t copies)
+static const struct slot *begin_with_one_slot(uint16_t copies)
 {
     begin(copies, copies, 1);
     for (uint16_t member = 0; member < copies; member++)
