@@ -32,7 +32,7 @@ BACKUP = "daemon/replicate/backup.c"
 AGENT = "daemon/cluster/agent.c"
 JOINING = "daemon/cluster/joining.c"
 PLANNER = "daemon/cluster/planner.c"
-ERRANDS = "daemon/cluster/errands.c"
+ERRANDS = "daemon/cluster/calls.c"
 
 BREAKS = [
     Break("1a", "a worker checks its leases by the time at which its turn began", HOLDINGS,

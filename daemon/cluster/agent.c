@@ -85,7 +85,7 @@ void agent_close(struct agent *agent)
         replicator_close(agent->replicators[i]);
     contacts_close(agent);
     proposals_drop(agent);
-    errands_close(agent);
+    calls_close(agent);
     desk_close(&agent->desk);
     buffers_close(agent->group.buffers, false);
     view_release(agent->orders.view);
@@ -248,7 +248,7 @@ uint64_t agent_step(struct agent *agent)
     joining_step(agent);
     proposals_step(agent);
     joining_step(agent);
-    errands_step(agent);
+    calls_step(agent);
     give_orders(agent, all_have_taken);
     contacts_arm(agent);
     return agent->due_ns = MAX(agent->due_ns, now_ns);

@@ -64,7 +64,7 @@ struct proposal {
     uint64_t made_ns;
 };
 
-enum errand { ERRAND_NONE, ERRAND_READ, ERRAND_PROPOSE, ERRAND_WRITE_BACK };
+enum purpose { PURPOSE_NONE, PURPOSE_READ, PURPOSE_PROPOSE, PURPOSE_WRITE_BACK };
 
 struct agent {
     struct agent_config config;
@@ -98,7 +98,7 @@ struct agent {
     } note;
 
     struct {
-        enum errand errand;
+        enum purpose purpose;
         struct etcd_call call; /* its bytes are its own */
         struct bytes stale;    /* what it holds in place of the map, if is_behind */
         bool is_behind;
@@ -185,9 +185,9 @@ void proposals_announce(struct agent *agent);
 /* Only with a map that etcd has too, and than which no member is known to have a newer one. */
 bool proposals_may_go(struct agent *agent);
 
-/* errands.c: the calls to etcd. */
-void errands_step(struct agent *agent);
-void errands_close(struct agent *agent);
+/* calls.c: the calls to etcd. */
+void calls_step(struct agent *agent);
+void calls_close(struct agent *agent);
 
 /* joining.c: the node's way into the map, and its note. */
 enum status joining_read_note(struct agent *agent, struct error *err);

@@ -30,10 +30,10 @@ static void end_call(struct agent *agent)
 {
     free_bytes(&agent->etcd.call.wanted);
     free_bytes(&agent->etcd.call.expected);
-    agent->etcd.errand = ERRAND_NONE;
+    agent->etcd.purpose = PURPOSE_NONE;
 }
 
-void errands_close(struct agent *agent)
+void calls_close(struct agent *agent)
 {
     end_call(agent);
     free_bytes(&agent->etcd.stale);
@@ -45,7 +45,7 @@ static void pause_calls(struct agent *agent)
     agent->etcd.read_ns = agent->now_ns + agent->etcd.pause_ns;
 }
 
-static void start(struct agent *agent, enum errand errand, struct bytes expected,
+static void start(struct agent *agent, enum purpose purpose, struct bytes expected,
                   struct bytes wanted)
 {
     struct etcd_call *call = &agent->etcd.call;
@@ -56,9 +56,9 @@ static void start(struct agent *agent, enum errand errand, struct bytes expected
         agent_is_time(agent, agent->etcd.read_ns);
         return;
     }
-    agent->etcd.errand = errand;
+    agent->etcd.purpose = purpose;
     agent->etcd.called_epoch = agent->map ? agent->map->epoch : 0;
-    if (errand == ERRAND_PROPOSE)
+    if (purpose == PURPOSE_PROPOSE)
         agent->proposal.stage = PROPOSAL_UNRESOLVED;
     agent->config.host->call_etcd(agent->config.host, call);
 }
@@ -74,20 +74,20 @@ static bool may_send_proposal(struct agent *agent)
            (!agent->is_member || agent_is_time(agent, agent->awake_ns + agent_lease_ns(agent) / 2));
 }
 
-void errands_step(struct agent *agent)
+void calls_step(struct agent *agent)
 {
     struct bytes none = bytes_of(NULL, 0);
     bool has_work = agent->etcd.is_behind || may_send_proposal(agent);
 
-    if (agent->etcd.errand != ERRAND_NONE || agent_is_over(agent) ||
+    if (agent->etcd.purpose != PURPOSE_NONE || agent_is_over(agent) ||
         (!(has_work && agent->etcd.pause_ns == 0) && !agent_is_time(agent, agent->etcd.read_ns)))
         return;
     if (agent->etcd.is_behind)
-        start(agent, ERRAND_WRITE_BACK, agent->etcd.stale, agent->sealed);
+        start(agent, PURPOSE_WRITE_BACK, agent->etcd.stale, agent->sealed);
     else if (has_work)
-        start(agent, ERRAND_PROPOSE, agent->sealed, agent->proposal.sealed);
+        start(agent, PURPOSE_PROPOSE, agent->sealed, agent->proposal.sealed);
     else
-        start(agent, ERRAND_READ, none, none);
+        start(agent, PURPOSE_READ, none, none);
 }
 
 static void note_trouble(struct agent *agent, const struct error *why)
@@ -172,12 +172,12 @@ void agent_take_etcd(struct agent *agent, enum etcd_outcome outcome, struct byte
                      const struct error *why)
 {
     struct proposal *proposal = &agent->proposal;
-    bool is_about_proposal = agent->etcd.errand == ERRAND_PROPOSE &&
+    bool is_about_proposal = agent->etcd.purpose == PURPOSE_PROPOSE &&
                              proposal->stage == PROPOSAL_UNRESOLVED &&
                              bytes_equal(agent->etcd.call.wanted, proposal->sealed);
 
     agent->now_ns = agent->server->config.now_ns();
-    if (outcome == ETCD_SWAPPED && agent->etcd.errand == ERRAND_WRITE_BACK)
+    if (outcome == ETCD_SWAPPED && agent->etcd.purpose == PURPOSE_WRITE_BACK)
         log_warning("%s was gone or out of date, as after a restore; wrote this node's map back",
                     agent->config.map_name);
     /* One that has certainly never landed binds this node no longer. */
