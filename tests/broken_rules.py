@@ -32,7 +32,7 @@ BACKUP = "daemon/replicate/backup.c"
 AGENT = "daemon/cluster/agent.c"
 JOINING = "daemon/cluster/joining.c"
 PLANNER = "daemon/cluster/planner.c"
-ERRANDS = "daemon/cluster/calls.c"
+CALLS = "daemon/cluster/calls.c"
 
 BREAKS = [
     Break("1a", "a worker checks its leases by the time at which its turn began", HOLDINGS,
@@ -74,7 +74,7 @@ BREAKS = [
           "        end_older_session(lane);", ""),
     Break("10c", "a backup takes changes from a primary's older session", BACKUP,
           "stamp->session < (*source)->session", "false"),
-    Break("11a", "a node goes back to the map of a restored etcd", ERRANDS,
+    Break("11a", "a node goes back to the map of a restored etcd", CALLS,
           "map ? map->epoch < agent->map->epoch :", "map ? false :"),
     Break("11b", "a node forgets the map on its disk", JOINING,
           "    if (note.tentative)", "    if (true)"),

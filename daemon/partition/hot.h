@@ -66,11 +66,10 @@ STORE_INLINE bool partition_replies_wait(const struct partition *partition)
     return partition_hot(partition)->replies_wait;
 }
 
-STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
-                                        struct item *item)
+STORE_INLINE enum status partition_peek_under(struct partition *partition, const struct lead *lead,
+                                              const struct lookup *lookup, struct item *item)
 {
-    const struct lead *lead = partition_lead(partition);
-    bool is_open = LIKELY(!lead) || lead_is_open(lead, lead_slot_of(lead, lookup->key));
+    bool is_open = !lead || lead_is_open(lead, lead_slot_of(lead, lookup->key));
 
     if (LIKELY(is_open && store_peek(partition_hot(partition)->store, lookup, item)) &&
         LIKELY(!lead || item->expires_at_ms == 0))
@@ -85,6 +84,12 @@ STORE_INLINE enum status partition_peek(struct partition *partition, const struc
     }
     enum status status = partition_allows(partition, lookup->key, KEY_MISSED);
     return status == STATUS_OK ? STATUS_NOT_FOUND : status;
+}
+
+STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
+                                        struct item *item)
+{
+    return partition_peek_under(partition, partition_lead(partition), lookup, item);
 }
 
 STORE_INLINE void partition_note_use(struct partition *partition, const struct item *item)
@@ -115,14 +120,21 @@ STORE_INLINE enum status partition_stored(struct partition *partition, enum stat
     return STATUS_OK;
 }
 
-STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
-                                       struct store_rules rules, struct item *item)
+STORE_INLINE enum status partition_put_under(struct partition *partition, const struct lead *lead,
+                                             const struct lookup *lookup, struct store_rules rules,
+                                             struct item *item)
 {
-    if (UNLIKELY(partition_lead(partition)))
+    if (lead)
         return partition_put_led(partition, lookup, rules, item);
 
     enum status status = partition_prepare(partition, lookup->key, item->size);
     if (LIKELY(status == STATUS_OK))
         status = store_put(partition_hot(partition)->store, lookup, rules, item);
     return partition_stored(partition, status, lookup, item);
+}
+
+STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
+                                       struct store_rules rules, struct item *item)
+{
+    return partition_put_under(partition, partition_lead(partition), lookup, rules, item);
 }

@@ -91,6 +91,13 @@ bool partition_has_expired(const struct partition *partition, const struct item 
 /* The partition's lead, or NULL. */
 STORE_INLINE struct lead *partition_lead(const struct partition *partition);
 
+/* For a loop that has the lead at hand. Where that is a constant NULL, the lead costs nothing. */
+STORE_INLINE enum status partition_peek_under(struct partition *partition, const struct lead *lead,
+                                              const struct lookup *lookup, struct item *item);
+STORE_INLINE enum status partition_put_under(struct partition *partition, const struct lead *lead,
+                                             const struct lookup *lookup, struct store_rules rules,
+                                             struct item *item);
+
 /* Counts a refusal, and passes any status on. Only partition_reserve() leaves that to its caller.
  */
 enum status partition_refused(struct partition *partition, enum status status);

@@ -183,12 +183,15 @@ static inline uint8_t *write_plain_reply(struct packer *replies, enum status sta
     return at + PLAIN_REPLY_SIZE;
 }
 
-__attribute__((always_inline)) static inline bool
-get_plain(struct worker_private *worker, struct lane_private *lane, const struct entry *entry)
+__attribute__((always_inline)) static inline bool get_plain(struct worker_private *worker,
+                                                            const struct lead *lead,
+                                                            struct lane_private *lane,
+                                                            const struct entry *entry)
 {
     struct item item;
 
-    if (UNLIKELY(partition_peek(worker->base.partition, &entry->lookup, &item) != STATUS_OK ||
+    if (UNLIKELY(partition_peek_under(worker->base.partition, lead, &entry->lookup, &item) !=
+                     STATUS_OK ||
                  !has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
         return false;
     copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
@@ -197,16 +200,18 @@ get_plain(struct worker_private *worker, struct lane_private *lane, const struct
     return true;
 }
 
-__attribute__((always_inline)) static inline bool
-put_plain(struct worker_private *worker, struct lane_private *lane, const struct entry *entry)
+__attribute__((always_inline)) static inline bool put_plain(struct worker_private *worker,
+                                                            const struct lead *lead,
+                                                            struct lane_private *lane,
+                                                            const struct entry *entry)
 {
     struct item item = {.value = entry->lookup.key.data + entry->lookup.key.size,
                         .size = load_u16(entry->op + OP_HEAD_SIZE)};
 
     if (UNLIKELY(item.size > WIRE_MAX_INLINE || packer_room(&lane->replies) < PLAIN_REPLY_SIZE))
         return false;
-    enum status status =
-        partition_put(worker->base.partition, &entry->lookup, (struct store_rules){0}, &item);
+    enum status status = partition_put_under(worker->base.partition, lead, &entry->lookup,
+                                             (struct store_rules){0}, &item);
     if (UNLIKELY(status == STATUS_AGAIN))
         return false;
     write_plain_reply(&lane->replies, status, item.version, 0);
@@ -214,16 +219,15 @@ put_plain(struct worker_private *worker, struct lane_private *lane, const struct
 }
 
 /* The two plainest operations, without decoding. False leaves the entry to execute_op(). */
-__attribute__((always_inline)) static inline bool execute_plain(struct worker_private *worker,
-                                                                struct lane_private *lane,
-                                                                const struct entry *entry,
-                                                                uint64_t *hits)
+__attribute__((always_inline)) static inline bool
+execute_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
+              const struct entry *entry, uint64_t *hits)
 {
     uint32_t kind = load_u32(entry->op) & (uint32_t)WITHOUT_KEY_SIZE;
 
     if (UNLIKELY(kind != op_head(OP_GET, 0, 0)))
-        return kind == op_head(OP_PUT, 0, OP_VALUE) && put_plain(worker, lane, entry);
-    if (UNLIKELY(!get_plain(worker, lane, entry)))
+        return kind == op_head(OP_PUT, 0, OP_VALUE) && put_plain(worker, lead, lane, entry);
+    if (UNLIKELY(!get_plain(worker, lead, lane, entry)))
         return false;
     ++*hits;
     return true;
@@ -263,8 +267,9 @@ static void repeat_stage_two(struct pipeline *pipeline, const struct store *stor
  * memory does. Runs a span's entries up to `end`, and returns that, or the entry that stalled,
  * or the one after an entry that was deferred.
  */
-static struct entry *execute_entries(struct worker_private *worker, const struct span *span,
-                                     struct entry *entry, const struct entry *end)
+__attribute__((always_inline)) static inline struct entry *
+execute_under(struct worker_private *worker, const struct lead *lead, const struct span *span,
+              struct entry *entry, const struct entry *end)
 {
     const struct store *store = partition_store(worker->base.partition);
     const struct entry *first = entry;
@@ -280,7 +285,7 @@ static struct entry *execute_entries(struct worker_private *worker, const struct
             repeat_stage_two(pipeline, store);
         stage_two(pipeline, store, stop - entry);
         for (; entry < stop; entry++) {
-            if (LIKELY(execute_plain(worker, lane, entry, &hits)))
+            if (LIKELY(execute_plain(worker, lead, lane, entry, &hits)))
                 continue;
             lane->stall = execute_any(span, entry);
             if (lane->stall != STALL_NONE)
@@ -294,6 +299,23 @@ static struct entry *execute_entries(struct worker_private *worker, const struct
     counter_add(&worker->base.counters.gets, hits);
     counter_add(&worker->base.counters.hits, hits);
     return entry;
+}
+
+/* The loop is compiled twice, so that a node outside a managed cluster pays nothing for one. */
+__attribute__((noinline, nonnull)) static struct entry *
+execute_led(struct worker_private *worker, const struct lead *lead, const struct span *span,
+            struct entry *entry, const struct entry *end)
+{
+    return execute_under(worker, lead, span, entry, end);
+}
+
+static struct entry *execute_entries(struct worker_private *worker, const struct span *span,
+                                     struct entry *entry, const struct entry *end)
+{
+    const struct lead *lead = partition_lead(worker->base.partition);
+
+    return lead ? execute_led(worker, lead, span, entry, end)
+                : execute_under(worker, NULL, span, entry, end);
 }
 
 /* For a lane that never waits, whose every reply may need a note or be deferred. */
