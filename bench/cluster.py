@@ -174,18 +174,32 @@ def _idle_share(rig: Rig, nodes: Sequence[Kvd]) -> Figure:
                   [100 * (nodes[0].cpu_seconds() - before) / seconds], "%", at_most=2)
 
 
+def _get_rates(rig: Rig, nodes: Sequence[Kvd]) -> Iterator[Figure]:
+    """A fixed cluster of two shows what it costs only to share the CPU and to split the load."""
+    cpus = [rig.server_cpu]
+    deep = ("--reads", 100, "--connections", CONNECTIONS, "--depth", 2048)
+    with contextlib.ExitStack() as stack:
+        registry = stack.enter_context(rig.memcached(64)).address.removeprefix("memcached://")
+        single = stack.enter_context(rig.kvd({"listen": endpoint()}, cpus=cpus))
+        fixed = [stack.enter_context(rig.kvd(
+            {"listen": endpoint(), "registry.servers": registry, "cluster.node": name,
+             "cluster.members": "a,b"}, cpus=cpus)) for name in "ab"]
+        rig.load(single.socket)
+        rig.load(fixed[0].tcp, *PIPELINED)
+        ours, alone, sharded = rig.interleave(*(partial(rig.measure, address, *deep) for address
+                                                in (address_of(nodes), single.tcp, fixed[0].tcp)))
+    yield Figure("two copies: GET over TCP, 4 connections of depth 512", mops(ours), "M/s",
+                 "single node", mops(alone), at_least=0.9)
+    yield Figure("  the same, beside two nodes with one copy", mops(ours), "M/s", "fixed cluster",
+                 mops(sharded))
+
+
 def copies(rig: Rig) -> Iterator[Figure]:
     """Both nodes share the one CPU that the single node has to itself."""
     cpus = [rig.server_cpu]
     with managed(rig, 2, {}, cpus) as nodes:
         rig.load(address_of(nodes), *PIPELINED)
-        with rig.kvd({"listen": endpoint()}, cpus=cpus) as single:
-            rig.load(single.socket)
-            deep = ("--reads", 100, "--connections", CONNECTIONS, "--depth", 2048)
-            ours, theirs = rig.interleave(partial(rig.measure, address_of(nodes), *deep),
-                                          partial(rig.measure, single.tcp, *deep))
-        yield Figure("two copies: GET over TCP, 4 connections of depth 512", mops(ours), "M/s",
-                     "single node", mops(theirs), at_least=0.9)
+        yield from _get_rates(rig, nodes)
         yield _put_rates(rig, nodes)
         yield _round_trips(rig, nodes)
         yield _idle_share(rig, nodes)
