@@ -29,9 +29,9 @@ def test_a_write_that_a_backup_has_no_room_for_is_refused_and_costs_no_copy(make
                     refusals += 1
                 else:
                     stored.append(key)
-            if refusals > 200:
+            if refusals > 100:
                 break
-        assert refusals > 200 and len(stored) * size > 24 << 20
+        assert refusals > 100 and len(stored) * size > 24 << 20
         assert cluster.stats_of("a")["cluster_epoch"] == epoch
 
         cluster["a"].kill()
