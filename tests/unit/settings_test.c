@@ -136,7 +136,7 @@ static void only_a_close_name_is_suggested(void **state)
         {"session.max", "sessions.max"},
         {"secretfile", "auth.secret_file"},
         {"memcache.allow_anonymus", "memcached.allow_anonymous"},
-        {"advertise", NULL},
+        {"announce", NULL},
         {"x", NULL},
         {"", NULL},
         {"threads", NULL},
