@@ -84,6 +84,20 @@ static void expect_nothing_left_behind(void)
     await_server_counter("gpu_used", 0);
 }
 
+/* An earlier client's session gives its memory back some time after it has stopped counting. */
+static uint64_t steady_session_bytes(void)
+{
+    enum { MOST_LOOKS = 20, PAUSE_MS = 250 };
+    uint64_t bytes = server_counter("sessions_memory");
+
+    for (uint64_t look = 0, before = 0; bytes != before && look < MOST_LOOKS; look++) {
+        before = bytes;
+        sleep_ms(PAUSE_MS);
+        bytes = server_counter("sessions_memory");
+    }
+    return bytes;
+}
+
 DEFINE(clients_killed_at_any_moment_leave_nothing)
 {
     size_t size = capped(5 * MIB);
@@ -94,7 +108,7 @@ DEFINE(clients_killed_at_any_moment_leave_nothing)
     put_pattern(key, size, 0);
     expect_pattern(key, size, 0);
     await_server_counter("sessions", 1);
-    uint64_t session_bytes = server_counter("sessions_memory");
+    uint64_t session_bytes = steady_session_bytes();
     for (size_t round = 0; round < rounds(16); round++) {
         kill_a_worker_after(random_below(round % 4 ? 40000 : 2000), key, size, round % 2);
         expect_ok(kvd_get(client, KEY(key), value, size, &size));
