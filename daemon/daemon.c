@@ -26,13 +26,13 @@
 #include "proto/base/version.h"
 
 /*
- * Membership may refuse storage.dir, so it comes before persistence, which fills the stores. The
- * agent needs the links, through which other members answer. The publisher is last, because it
- * tells the world about the others.
+ * Metrics is first, to answer probes throughout. Membership may refuse storage.dir, so it comes
+ * before persistence, which fills the stores. The agent needs the links, through which other
+ * members answer. The publisher is last, because it tells the world about the others.
  */
 static const struct service *const services[] = {
-    &membership_service, &persist_service, &shm_service,   &tcp_service,       &verbs_service,
-    &memcached_service,  &metrics_service, &agent_service, &publisher_service, NULL,
+    &metrics_service, &membership_service, &persist_service, &shm_service,       &tcp_service,
+    &verbs_service,   &memcached_service,  &agent_service,   &publisher_service, NULL,
 };
 
 enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
@@ -159,21 +159,31 @@ static void close_host(struct service_host *host)
     server_close(host->server);
 }
 
+static enum status open_service(struct daemon *daemon, size_t index, struct error *err)
+{
+    void *state = NULL;
+    enum status status = services[index]->open(&daemon->host, &state, err);
+
+    if (status == STATUS_OK)
+        daemon->states[index] = state;
+    return status;
+}
+
 static enum status start(struct daemon *daemon, struct error *err)
 {
     struct service_host *host = &daemon->host;
 
     log_start(host);
+    if (open_service(daemon, 0, err))
+        return err->status;
     if (host->settings->prefault && !prefault(host->server))
         return STATUS_CANCELLED;
     if (open_disk(host, err))
         return err->status;
-    for (size_t i = 0; services[i]; i++) {
-        void *state = NULL;
-        enum status status = services[i]->open(host, &state, err);
+    for (size_t i = 1; services[i]; i++) {
+        enum status status = open_service(daemon, i, err);
         if (status != STATUS_OK)
             return status;
-        daemon->states[i] = state;
     }
     if (host->settings->registry_servers.count > 0 &&
         settings_check_published(host->settings, host->presence.rdma.size > 0, err))

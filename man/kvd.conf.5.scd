@@ -198,7 +198,7 @@ Each is shown with its default, if it has one.
 	link. Takes true, false.
 
 *metrics.listen*
-	The addresses for /metrics and /healthz, each as HOST:PORT. Takes up to 8.
+	The addresses for /metrics, /healthz and /readyz, each as HOST:PORT. Takes up to 8.
 
 # RULES
 

@@ -1,5 +1,6 @@
 #include "daemon/base/supervisor.h"
 
+#include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -13,6 +14,54 @@
 
 enum { STATUS_SIZE = 200 };
 
+static struct {
+    pthread_mutex_t lock;
+    enum run_phase phase;
+    char progress[STATUS_SIZE]; /* the latest in this phase, or "" */
+    char held[STATUS_SIZE];     /* why the node is not ready although it serves, or "" */
+} run = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static void set_text(char field[STATUS_SIZE], const char *text)
+{
+    pthread_mutex_lock(&run.lock);
+    snprintf(field, STATUS_SIZE, "%s", text);
+    pthread_mutex_unlock(&run.lock);
+}
+
+static void enter_phase(enum run_phase phase)
+{
+    pthread_mutex_lock(&run.lock);
+    run.phase = phase;
+    run.progress[0] = '\0';
+    pthread_mutex_unlock(&run.lock);
+}
+
+enum run_phase supervisor_phase(void)
+{
+    pthread_mutex_lock(&run.lock);
+    enum run_phase phase = run.phase;
+    pthread_mutex_unlock(&run.lock);
+    return phase;
+}
+
+void supervisor_hold_readiness(const char *reason)
+{
+    set_text(run.held, reason ? reason : "");
+}
+
+bool supervisor_is_ready(char why[SUPERVISOR_TEXT_SIZE])
+{
+    pthread_mutex_lock(&run.lock);
+    if (run.phase == RUN_SERVING)
+        snprintf(why, SUPERVISOR_TEXT_SIZE, "%s", run.held);
+    else
+        snprintf(why, SUPERVISOR_TEXT_SIZE, "%s%s%s",
+                 run.phase == RUN_STARTING ? "starting" : "stopping", run.progress[0] ? ": " : "",
+                 run.progress);
+    pthread_mutex_unlock(&run.lock);
+    return why[0] == '\0';
+}
+
 void supervisor_progress(const char *format, ...)
 {
     char text[STATUS_SIZE];
@@ -21,6 +70,7 @@ void supervisor_progress(const char *format, ...)
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
+    set_text(run.progress, text);
     sd_notifyf(0, EXTEND_TIMEOUT "\nWATCHDOG=1\nSTATUS=%s", ESCAPED(text));
 }
 
@@ -35,6 +85,7 @@ bool supervisor_wants_stop(void)
 
 void supervisor_ready(const char *status)
 {
+    enter_phase(RUN_SERVING);
     sd_notifyf(0, "READY=1\nSTATUS=%s", ESCAPED(status));
 }
 
@@ -45,6 +96,7 @@ void supervisor_reloading(void)
 
 void supervisor_stopping(void)
 {
+    enter_phase(RUN_STOPPING);
     sd_notify(0, "STOPPING=1\n" EXTEND_TIMEOUT "\nSTATUS=stopping");
 }
 

@@ -115,7 +115,7 @@
     X(memcached_allow_anonymous, "memcached.allow_anonymous", flag, "false", "",         FIXED, \
       "Whether the memcached protocol may listen beyond loopback. It opens no other link.") \
     X(metrics_listen,       "metrics.listen",       endpoints, "",        "0",           FIXED, \
-      "The addresses for /metrics and /healthz, each as HOST:PORT.")
+      "The addresses for /metrics, /healthz and /readyz, each as HOST:PORT.")
 /* clang-format on */
 
 /* A choice holds the place of its word in the range. log.level's is an enum log_level. */

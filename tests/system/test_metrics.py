@@ -1,4 +1,4 @@
-"""/metrics, /healthz and the alert rules."""
+"""/metrics, /healthz, /readyz and the alert rules."""
 
 import contextlib
 import http.client
@@ -71,8 +71,21 @@ def test_histograms_add_up(kvd):
 def test_other_requests_get_plain_answers(kvd):
     assert fetch(kvd, "/healthz") == (200, "ok\n")
     assert fetch(kvd, "/healthz", "HEAD") == (200, "")
+    assert fetch(kvd, "/readyz") == (200, "ready\n")
     assert fetch(kvd, "/")[0] == 404
     assert fetch(kvd, "/metrics", "POST")[0] == 405
+
+
+def test_a_node_that_waits_for_etcd_is_healthy_and_says_why_it_is_not_ready(make_kvd):
+    port = harness.free_port()
+    kvd = make_kvd({"metrics.listen": f"127.0.0.1:{port}", "listen": harness.free_endpoint(),
+                    "cluster.etcd": harness.free_endpoint()}, start=False)
+    kvd.metrics_address = ("127.0.0.1", port)
+    kvd.start(wait=False).wait_for_log("waiting to join")
+    assert fetch(kvd, "/healthz") == (200, "ok\n")
+    assert fetch(kvd, "/metrics")[0] == 503
+    status, why = fetch(kvd, "/readyz")
+    assert status == 503 and why.startswith("starting: waiting to join the cluster: ")
 
 
 def test_silent_connections_keep_no_one_else_out(kvd):

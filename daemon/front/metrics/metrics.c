@@ -2,24 +2,18 @@
 
 #include <microhttpd.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/base/supervisor.h"
 #include "daemon/front/metrics/exposition.h"
 #include "daemon/link/listener.h"
 
 /* One peer cannot take every connection from the others. */
 enum { MAX_CONNECTIONS_OF_PEER = 16, IDLE_TIMEOUT_S = 10 };
 
-struct site {
-    int fd; /* until the HTTP library takes it, and then -1 */
-    struct MHD_Daemon *http;
-};
-
 struct metrics {
-    struct service_host *host;
     uint32_t site_count;
-    struct site sites[SETTING_MAX_ADDRESSES];
+    struct MHD_Daemon *sites[SETTING_MAX_ADDRESSES];
 };
 
 static enum MHD_Result respond(struct MHD_Connection *connection, unsigned code, const char *type,
@@ -50,8 +44,12 @@ static enum MHD_Result send_metrics(struct service_host *host, struct MHD_Connec
                                     host->settings->cluster_node, atomic_load(&host->stalled)};
     char *body = NULL;
     size_t size = 0;
-    FILE *out = open_memstream(&body, &size);
 
+    /* The figures of a store that is half loaded would set off alerts. */
+    if (supervisor_phase() == RUN_STARTING)
+        return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "starting\n");
+
+    FILE *out = open_memstream(&body, &size);
     if (!out)
         return MHD_NO;
     server_read_counters(host->server, &counters);
@@ -64,44 +62,71 @@ static enum MHD_Result send_metrics(struct service_host *host, struct MHD_Connec
     return result;
 }
 
+static enum MHD_Result send_readiness(struct MHD_Connection *connection)
+{
+    char why[SUPERVISOR_TEXT_SIZE];
+    char line[SUPERVISOR_TEXT_SIZE + 1];
+
+    if (supervisor_is_ready(why))
+        return say(connection, MHD_HTTP_OK, "ready\n");
+    snprintf(line, sizeof line, "%s\n", why);
+    return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, line);
+}
+
 /* Answering before any body has been read also closes the connection, so none is left idle. */
 static enum MHD_Result answer(void *context, struct MHD_Connection *connection, const char *path,
                               const char *method, const char *version, const char *upload,
                               size_t *upload_size, void **request)
 {
     struct service_host *host = context;
+    bool asks_readiness = strcmp(path, "/readyz") == 0;
 
     (void)version, (void)upload, (void)upload_size, (void)request;
     if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0)
         return say(connection, MHD_HTTP_METHOD_NOT_ALLOWED, "use GET\n");
     if (strcmp(path, "/metrics") == 0)
         return send_metrics(host, connection);
-    if (strcmp(path, "/healthz") != 0)
-        return say(connection, MHD_HTTP_NOT_FOUND, "kvd serves /metrics and /healthz\n");
+    if (!asks_readiness && strcmp(path, "/healthz") != 0)
+        return say(connection, MHD_HTTP_NOT_FOUND, "kvd serves /metrics, /healthz and /readyz\n");
     if (atomic_load(&host->stalled))
         return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "a worker makes no progress\n");
     if (atomic_load(&host->disk_hangs))
         return say(connection, MHD_HTTP_SERVICE_UNAVAILABLE, "the disk does not answer\n");
-    return say(connection, MHD_HTTP_OK, "ok\n");
-}
-
-static void metrics_stop(void *state)
-{
-    struct metrics *metrics = state;
-
-    for (; metrics->site_count > 0; metrics->site_count--) {
-        struct site *site = &metrics->sites[metrics->site_count - 1];
-        if (site->http)
-            MHD_stop_daemon(site->http);
-        if (site->fd >= 0)
-            close(site->fd);
-    }
+    return asks_readiness ? send_readiness(connection) : say(connection, MHD_HTTP_OK, "ok\n");
 }
 
 static enum status metrics_close(void *state, struct error *err)
 {
+    struct metrics *metrics = state;
+
     (void)err;
-    free(state);
+    for (uint32_t i = 0; i < metrics->site_count; i++)
+        MHD_stop_daemon(metrics->sites[i]);
+    free(metrics);
+    return STATUS_OK;
+}
+
+static enum status open_site(struct service_host *host, const struct sockaddr_storage *address,
+                             struct MHD_Daemon **site, struct error *err)
+{
+    char text[ENDPOINT_TEXT_SIZE];
+    int fd;
+
+    if (listener_bind(address, &fd, err))
+        return err->status;
+    sockaddr_format(text, address);
+    /* clang-format off */
+    *site = MHD_start_daemon(
+        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, host,
+        MHD_OPTION_LISTEN_SOCKET, fd,
+        MHD_OPTION_CONNECTION_LIMIT, (unsigned)METRICS_MAX_CONNECTIONS,
+        MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS_OF_PEER,
+        MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
+        MHD_OPTION_END);
+    /* clang-format on */
+    if (!*site)
+        return FAIL(err, STATUS_SYSTEM, "cannot serve HTTP on %s: %m", text);
+    log_info("serving metrics at http://%s/metrics", text);
     return STATUS_OK;
 }
 
@@ -114,12 +139,10 @@ static enum status metrics_open(struct service_host *host, void **state, struct 
     struct metrics *metrics = calloc(1, sizeof *metrics);
     if (!metrics)
         return FAIL(err, STATUS_NO_MEMORY, "metrics.listen: out of memory");
-    metrics->host = host;
     for (uint32_t i = 0; i < addresses->count; i = ++metrics->site_count) {
-        if (listener_bind(&addresses->items[i], &metrics->sites[i].fd, err)) {
+        if (open_site(host, &addresses->items[i], &metrics->sites[i], err)) {
             error_prefix(err, "metrics.listen");
-            metrics_stop(metrics);
-            free(metrics);
+            metrics_close(metrics, err);
             return err->status;
         }
     }
@@ -127,34 +150,8 @@ static enum status metrics_open(struct service_host *host, void **state, struct 
     return STATUS_OK;
 }
 
-static enum status metrics_start(void *state, struct error *err)
-{
-    struct metrics *metrics = state;
-    char address[ENDPOINT_TEXT_SIZE];
-
-    for (uint32_t i = 0; i < metrics->site_count; i++) {
-        struct site *site = &metrics->sites[i];
-        /* clang-format off */
-        site->http = MHD_start_daemon(
-            MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC, 0, NULL, NULL, answer, metrics->host,
-            MHD_OPTION_LISTEN_SOCKET, site->fd,
-            MHD_OPTION_CONNECTION_LIMIT, (unsigned)METRICS_MAX_CONNECTIONS,
-            MHD_OPTION_PER_IP_CONNECTION_LIMIT, (unsigned)MAX_CONNECTIONS_OF_PEER,
-            MHD_OPTION_CONNECTION_TIMEOUT, (unsigned)IDLE_TIMEOUT_S,
-            MHD_OPTION_END);
-        /* clang-format on */
-        site->fd = -1;
-        sockaddr_format(address, &metrics->host->settings->metrics_listen.resolved.items[i]);
-        if (!site->http)
-            return FAIL(err, STATUS_SYSTEM, "metrics.listen: cannot serve HTTP on %s: %m", address);
-        log_info("serving metrics at http://%s/metrics", address);
-    }
-    return STATUS_OK;
-}
-
+/* It answers from open to close, so that no probe takes a long load or save for a hang. */
 const struct service metrics_service = {
     .open = metrics_open,
-    .start = metrics_start,
-    .stop = metrics_stop,
     .close = metrics_close,
 };

@@ -1,4 +1,4 @@
-/* /metrics and /healthz over HTTP, on threads of their own. */
+/* /metrics, /healthz and /readyz over HTTP, on threads of their own. */
 #pragma once
 
 #include "daemon/serve/service.h"
