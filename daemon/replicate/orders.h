@@ -43,12 +43,6 @@ struct orders {
     struct standing members[WIRE_MAX_MEMBERS];
 };
 
-static inline void slot_set_put(struct slot_set *set, uint32_t slot, bool present)
-{
-    set->words[slot / 64] &= ~(UINT64_C(1) << slot % 64);
-    set->words[slot / 64] |= (uint64_t)present << slot % 64;
-}
-
 /* It has no padding, so that two can be compared. */
 struct report {
     uint32_t view_serial; /* the view that it obeys, of which the rest speaks */

@@ -57,9 +57,10 @@ static inline bool slot_set_has(const struct slot_set *set, uint32_t slot)
     return set->words[slot / 64] >> slot % 64 & 1;
 }
 
-static inline void slot_set_add(struct slot_set *set, uint32_t slot)
+static inline void slot_set_put(struct slot_set *set, uint32_t slot, bool present)
 {
-    set->words[slot / 64] |= UINT64_C(1) << slot % 64;
+    set->words[slot / 64] &= ~(UINT64_C(1) << slot % 64);
+    set->words[slot / 64] |= (uint64_t)present << slot % 64;
 }
 
 /* The cluster's id, from the first bytes of what slot_map_encode() made; or 0. */

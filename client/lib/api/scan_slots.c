@@ -47,7 +47,7 @@ static void begin_pass(kvd_scan *scan, const struct slot_map *map, uint32_t memb
     state->in_pass = state->given = (struct slot_set){0};
     for (uint32_t i = 0; i < map->slot_count; i++)
         if (leads(&map->slots[i], member) && !slot_set_has(&state->done, i))
-            slot_set_add(&state->in_pass, i);
+            slot_set_put(&state->in_pass, i, true);
     state->epoch = map->epoch;
     scan->session = router_session(scan->client->router, member).id;
     scan_go_to_node(scan, member);
@@ -89,7 +89,7 @@ static kvd_status check_pass(kvd_scan *scan, const struct slot_map *map)
         if (!slot_set_has(&state->in_pass, i))
             continue;
         if (!broke && leads(slot, scan->node) && slot->term <= state->epoch)
-            slot_set_add(&kept, i);
+            slot_set_put(&kept, i, true);
         else
             spoilt |= slot_set_has(&state->given, i) || (scan->only[0] && scan->has_stepped);
     }
@@ -119,7 +119,7 @@ static kvd_status keep_keys_of_pass(kvd_scan *scan, const struct slot_map *map)
         uint32_t slot = slot_map_slot_of(map, placement_hash(bytes_of(in.rest.data, size)));
         in.rest = bytes_of(in.rest.data + size, in.rest.size - size);
         if (slot_set_has(&scan->slots.in_pass, slot)) {
-            slot_set_add(&scan->slots.given, slot);
+            slot_set_put(&scan->slots.given, slot, true);
             memmove(scan->payload + payload->size, entry, sizeof(uint16_t) + size);
             payload->size += sizeof(uint16_t) + size;
         }

@@ -181,7 +181,7 @@ void repeat_refused(struct node *node, kvd_op *op)
     }
     /* A paused slot has been refused before, or has moved in a map that came before this reply. */
     if (follower->routes[slot] != ROUTE_PAUSED) {
-        slot_set_add(&follower->refused, slot);
+        slot_set_put(&follower->refused, slot, true);
         follower->refused_ns = router_now_ns(node->router);
     }
     keep_again(node, op);
@@ -287,7 +287,7 @@ static void survey_op(void *context, const kvd_op *op)
     uint32_t slot = (uint32_t)hash_of(op) & follower->slot_mask;
     if (follower->routes[slot] != ROUTE_PAUSED)
         return;
-    slot_set_add(survey->busy, slot);
+    slot_set_put(survey->busy, slot, true);
     follower->draining = true;
     survey->deposed |= !(slot_members_in(&follower->map->slots[slot], COPY_IN_SYNC) &
                          member_bit(survey->node->index));
