@@ -441,19 +441,38 @@ void clients_start_on_all(uint32_t index, enum action action)
     kvd_flush(client->handle);
 }
 
+/* Tries each key that is not gone, until one of its slot fails. Returns whether all are gone. */
+static bool delete_ballast(bool gone[BALLAST_KEYS])
+{
+    uint64_t refusing = 0; /* a bit for each slot */
+
+    for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++) {
+        struct bytes bytes = bytes_of(&key, sizeof key);
+        uint64_t slot = UINT64_C(1) << (sim.managed ? key_slot(bytes) : 0);
+
+        if (gone[key] || (refusing & slot) || is_dead(bytes))
+            continue;
+        gone[key] = connect_client(&clients[0]) &&
+                    kvd_delete(clients[0].handle, &key, sizeof key) <= KVD_NOT_FOUND;
+        refusing |= gone[key] ? 0 : slot;
+    }
+    return refusing == 0;
+}
+
+/*
+ * A managed cluster may not have healed yet. A slot that is below min_copies refuses deletes, and
+ * may get its next copy only once deletes in other slots have made room for that.
+ */
 void clients_remove_ballast(void)
 {
-    /* A managed cluster may not have healed yet, and may need the room in order to. */
     uint64_t until_ns = sim.now_ns + (sim.managed ? HEALING_NS : 0);
+    bool gone[BALLAST_KEYS] = {0};
 
-    for (uint32_t key = 0; key < MIN(ballast_count, BALLAST_KEYS); key++)
-        while (!is_dead(bytes_of(&key, sizeof key)) &&
-               (!connect_client(&clients[0]) ||
-                kvd_delete(clients[0].handle, &key, sizeof key) > KVD_NOT_FOUND)) {
-            if (sim.now_ns >= until_ns)
-                sim_fail("a delete failed: %s", kvd_last_error());
-            sim_run(sim.now_ns + sim.lease_ns / 2, NULL);
-        }
+    while (!delete_ballast(gone)) {
+        if (sim.now_ns >= until_ns)
+            sim_fail("a delete failed: %s", kvd_last_error());
+        sim_run(sim.now_ns + sim.lease_ns / 2, NULL);
+    }
     /* The other members learn of the room from heartbeats. */
     if (sim.managed && ballast_count > 0)
         sim_run(sim.now_ns + sim.lease_ns, NULL);
