@@ -3,13 +3,17 @@
 #include "daemon/serve/server.h"
 
 /* Tens of microseconds of cache misses. */
-enum { BUCKETS_AN_OPERATION = 48 };
+enum { BUCKETS_A_STRETCH = 48 };
+
+/* Stretches with no key cost far less, so an operation passes over several. */
+enum { MOST_STRETCHES = 8 };
 
 struct matches {
     const struct partition *partition;
     struct bytes prefix;
     struct encoder *keys;
     bool any_expired;
+    bool any_key; /* matching or not */
 };
 
 static bool add_match(void *context, struct bytes key, const struct item *item)
@@ -17,6 +21,7 @@ static bool add_match(void *context, struct bytes key, const struct item *item)
     struct matches *matches = context;
     struct encoder *keys = matches->keys;
 
+    matches->any_key = true;
     if (!bytes_equal(matches->prefix, bytes_of(key.data, MIN(key.size, matches->prefix.size))))
         return true;
     if (keys->size + sizeof(uint16_t) + key.size > keys->capacity)
@@ -45,22 +50,24 @@ static enum status find_matches(struct partition *partition, enum partition_list
                                 struct wire_reply *reply)
 {
     uint64_t cursor = op->number;
-    bool more;
-    enum status status = partition_scan(partition, listing, &cursor, BUCKETS_AN_OPERATION,
-                                        add_match, matches, &more);
+    bool more = true;
 
-    if (status == STATUS_OK) {
-        reply->fields = REPLY_NUMBER;
-        reply->number = more ? cursor : 0;
+    for (int i = 0; i < MOST_STRETCHES && more && !matches->any_key; i++) {
+        enum status status = partition_scan(partition, listing, &cursor, BUCKETS_A_STRETCH,
+                                            add_match, matches, &more);
+        if (status != STATUS_OK)
+            return status;
     }
-    return status;
+    reply->fields = REPLY_NUMBER;
+    reply->number = more ? cursor : 0;
+    return STATUS_OK;
 }
 
 enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
                          struct encoder *payload, struct wire_reply *reply)
 {
     struct partition *partition = lane->worker->base.partition;
-    struct matches matches = {partition, op->key, payload, false};
+    struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
     enum status status = find_matches(partition, PARTITION_TO_LIST, op, &matches, reply);
     struct lookup lookup;
 
@@ -80,7 +87,7 @@ enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
                           struct encoder *payload, struct wire_reply *reply)
 {
     struct partition *partition = lane->worker->base.partition;
-    struct matches matches = {partition, op->key, payload, false};
+    struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
     enum status status = find_matches(partition, PARTITION_TO_CLEAR, op, &matches, reply);
     struct lookup lookup;
 

@@ -31,21 +31,25 @@ static const struct index_bucket *bucket_at_place(const struct store *store, uin
     return store_bucket_of(&store->hot, reverse_bits(place));
 }
 
-/* Prefetches the records of the next bucket, and the bucket after that. */
-static void look_ahead(const struct store *store, uint64_t next)
+static bool is_empty(const struct index_bucket *bucket)
+{
+    return bucket_match(bucket, 0) == (1U << BUCKET_SLOTS) - 1 && bucket_link(bucket) == 0;
+}
+
+static void prefetch_records(const struct store *store, const struct index_bucket *bucket)
 {
     struct slot_entry entries[CHAIN_MAX_KEYS];
-    uint32_t count = index_list(store, bucket_at_place(store, next), entries);
+    uint32_t count = index_list(store, bucket, entries);
 
     for (uint32_t i = 0; i < count; i++)
         store_prefetch_lines(store_record_at(&store->hot, entries[i].reference));
-    __builtin_prefetch(bucket_at_place(store, next_bucket_place(&store->hot, next)));
 }
 
-static uint32_t sort_bucket(const struct store *store, uint64_t from, struct placed_record *sorted)
+static uint32_t sort_bucket(const struct store *store, const struct index_bucket *bucket,
+                            uint64_t from, struct placed_record *sorted)
 {
     struct slot_entry entries[CHAIN_MAX_KEYS];
-    uint32_t listed = index_list(store, bucket_at_place(store, from), entries);
+    uint32_t listed = index_list(store, bucket, entries);
     uint32_t count = 0;
 
     for (uint32_t i = 0; i < listed; i++) {
@@ -66,12 +70,18 @@ bool store_scan(struct store *store, uint64_t *cursor, uint32_t buckets, store_v
                 void *context)
 {
     struct placed_record sorted[CHAIN_MAX_KEYS];
+    uint64_t next = next_bucket_place(&store->hot, *cursor);
+    const struct index_bucket *bucket = bucket_at_place(store, *cursor);
+    const struct index_bucket *second = bucket_at_place(store, next);
 
     for (; buckets > 0; buckets--) {
-        uint64_t next = next_bucket_place(&store->hot, *cursor);
+        uint64_t after_next = next_bucket_place(&store->hot, next);
+        const struct index_bucket *third = bucket_at_place(store, after_next);
 
-        look_ahead(store, next);
-        uint32_t count = sort_bucket(store, *cursor, sorted);
+        __builtin_prefetch(third);
+        if (!is_empty(second))
+            prefetch_records(store, second);
+        uint32_t count = is_empty(bucket) ? 0 : sort_bucket(store, bucket, *cursor, sorted);
         for (uint32_t i = 0; i < count; i++) {
             struct item item;
 
@@ -84,6 +94,9 @@ bool store_scan(struct store *store, uint64_t *cursor, uint32_t buckets, store_v
         *cursor = next;
         if (next == 0)
             return false;
+        next = after_next;
+        bucket = second;
+        second = third;
     }
     return true;
 }
