@@ -69,7 +69,10 @@ struct slot_map *slot_map_clone(const struct slot_map *map)
 {
     struct slot_map *clone = malloc(sizeof *clone);
 
-    if (clone)
-        memcpy(clone, map, offsetof(struct slot_map, slots) + map->slot_count * sizeof *map->slots);
+    if (!clone)
+        return NULL;
+    memcpy(clone, map,
+           offsetof(struct slot_map, members) + map->member_count * sizeof *map->members);
+    memcpy(clone->slots, map->slots, map->slot_count * sizeof *map->slots);
     return clone;
 }

@@ -50,7 +50,7 @@ struct slot_member {
     uint32_t workers;
 };
 
-/* A member keeps its index in all later maps. */
+/* A member keeps its index in all later maps. Members and slots beyond the counts are not set. */
 struct slot_map {
     uint64_t cluster_id; /* never 0 */
     uint32_t epoch;      /* from 1 */

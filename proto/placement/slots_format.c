@@ -73,6 +73,7 @@ static bool decode_members(struct decoder *in, struct slot_map *map)
     for (uint32_t i = 0; i < map->member_count; i++) {
         struct slot_member *member = &map->members[i];
 
+        *member = (struct slot_member){0};
         decode_text(in, member->name, sizeof member->name);
         decode_text(in, member->zone, sizeof member->zone);
         decode_text(in, member->address, sizeof member->address);
@@ -90,7 +91,7 @@ static bool decode_members(struct decoder *in, struct slot_map *map)
 
 static bool decode_row(struct decoder *in, const struct slot_map *map, struct slot *slot)
 {
-    slot->term = decode_u32(in);
+    *slot = (struct slot){.term = decode_u32(in)};
     slot->count = decode_u8(in);
     if (slot->term > map->epoch || slot->count == 0 || slot->count > SLOT_MOST_COPIES)
         return false;
@@ -109,6 +110,7 @@ static bool decode_row(struct decoder *in, const struct slot_map *map, struct sl
 
 static bool decode_map(struct decoder *in, struct slot_map *map)
 {
+    memset(map, 0, offsetof(struct slot_map, members));
     map->cluster_id = decode_u64(in);
     map->epoch = decode_u32(in);
     map->lease_ms = decode_u32(in);
@@ -149,7 +151,7 @@ enum status slot_map_decode(struct bytes bytes, struct slot_map **result, struct
     if (placement_hash(checked) != load_u64(checked.data + checked.size))
         return FAIL(err, STATUS_INVALID, "it is damaged: its checksum does not match");
 
-    struct slot_map *map = calloc(1, sizeof *map);
+    struct slot_map *map = malloc(sizeof *map);
     if (!map)
         return FAIL(err, STATUS_NO_MEMORY, "there is no memory for it");
     if (format != FORMAT || !decode_map(&in, map)) {

@@ -60,7 +60,10 @@ static enum status decode(size_t size)
     enum status status = slot_map_decode(bytes_of(encoded_map, size), &decoded, &err);
 
     if (status == STATUS_OK) {
-        assert_memory_equal(decoded, &map, sizeof map);
+        assert_memory_equal(decoded, &map,
+                            offsetof(struct slot_map, members) +
+                                map.member_count * sizeof *map.members);
+        assert_memory_equal(decoded->slots, map.slots, map.slot_count * sizeof *map.slots);
         free(decoded);
     }
     return status;
