@@ -3,6 +3,7 @@
 SIMULATOR := $(BUILD)/tests/simulator
 TEST_PROGRAMS += $(SIMULATOR)
 WRAPPED := malloc calloc realloc aligned_alloc free
+REPLACED := mmap munmap madvise log_write readers_add_eviction
 
 # The virtual disk's memory stands for a disk's, and must not fail like the product's.
 $(BUILD)/obj/tests/sim/disk.o: $(call objects,tests/support/virtual_disk.c)
@@ -19,8 +20,8 @@ $(BUILD)/obj/checked.a: $(call objects,$(CHECKED_SOURCES:%=checked/%))
 
 SIMULATOR_PARTS := $(call objects,$(call sources,tests/sim) tests/support/history.c) $(BUILD)/obj/tests/sim/disk.o \
                    $(if $(CHECKED_SOURCES),$(BUILD)/obj/checked.a) $(DAEMON) $(CLIENT) $(PROTO)
-link_simulator = $(LINK) -Wl,--start-group $^ -Wl,--end-group $(WRAPPED:%=-Wl,--wrap=%) \
-                 -Wl,--wrap=readers_add_eviction,--wrap=madvise $(call libs,$(DAEMON_PACKAGES)) -o $@
+link_simulator = $(LINK) -Wl,--start-group $^ -Wl,--end-group \
+                 $(foreach name,$(WRAPPED) $(REPLACED),-Wl,--wrap=$(name)) $(call libs,$(DAEMON_PACKAGES)) -o $@
 
 $(SIMULATOR): $(SIMULATOR_PARTS)
 	@mkdir -p $(@D)

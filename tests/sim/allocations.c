@@ -57,19 +57,9 @@ void __wrap_free(void *memory)
     __real_free(memory);
 }
 
-/* The daemon only gives hints, and touching a store's pages in advance would take half of a seed.
- */
-int __wrap_madvise(void *address, size_t size, int advice)
-{
-    (void)address;
-    (void)size;
-    (void)advice;
-    return 0;
-}
-
 void *sim_alloc(size_t size)
 {
-    void *memory = counted(__real_calloc(1, size));
+    void *memory = counted(__real_malloc(size));
 
     SIM_CHECK(memory);
     return memory;

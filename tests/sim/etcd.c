@@ -129,6 +129,7 @@ void etcd_run_next(void)
         if (call->answer_ns <= sim.now_ns) {
             call->answer_ns = NEVER;
             loop_wake(&call->caller->host.loop);
+            threads_stir(node_index(call->caller));
         }
     }
     tidy();

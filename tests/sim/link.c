@@ -427,6 +427,7 @@ void wire_take_packet(struct packet *packet)
     enum packet_kind kind = packet->kind;
     bool down = packet_goes_down(kind);
 
+    threads_stir(wire->routes[!down].to);
     if (!down && wire->serving)
         arrive_at_server(wire, packet);
     if (down && wire->news) {
@@ -465,10 +466,11 @@ enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller 
                                     .owner = &node->server->control,
                                     .frame_size = sim.frame_size,
                                     .peer = "a client"};
-    wire->next = wires;
+    *wire = (struct wire){.next = wires};
     wires = wire;
     wire->node = sim.running = node;
     wire->kind = kind;
+    threads_stir(node_index(node));
     wire->routes[0] = (struct route){
         .from = node_index(node), .to = caller->party, .blockable = kind != WIRE_SHARED};
     wire->routes[1] = (struct route){

@@ -8,7 +8,6 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
@@ -19,6 +18,7 @@ enum { LONGEST_SEED_S = 120 };
 struct sim sim;
 
 static char replay[160];
+static char last_logged[1024];
 
 uint64_t sim_below(uint64_t limit)
 {
@@ -26,7 +26,7 @@ uint64_t sim_below(uint64_t limit)
 
     x = (x ^ x >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
     x = (x ^ x >> 27) * UINT64_C(0x94d049bb133111eb);
-    return (x ^ x >> 31) % limit;
+    return (uint64_t)((unsigned __int128)(x ^ x >> 31) * limit >> 64);
 }
 
 bool sim_fill(void *out, size_t size)
@@ -61,8 +61,27 @@ void sim_trace(const char *format, ...)
     fputc('\n', stderr);
 }
 
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+/* Faults make the nodes log errors, so only the last is kept: it may be a failed assertion. */
+__attribute__((format(printf, 3, 4))) void
+__wrap_log_write(struct log_site *site, enum log_level level, const char *format, ...)
+{
+    va_list args;
+
+    (void)site;
+    if (!sim.traces && level != LOG_LEVEL_ERROR)
+        return;
+    va_start(args, format);
+    vsnprintf(last_logged, sizeof last_logged, format, args);
+    va_end(args);
+    sim_trace("node %u logs: %s", node_index(sim.running), last_logged);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
 static void name_seed(int signal_number)
 {
+    if (signal_number == SIGABRT && write(STDERR_FILENO, last_logged, strlen(last_logged)) > 0)
+        (void)!write(STDERR_FILENO, "\n", 1);
     if (write(STDOUT_FILENO, replay, strlen(replay)) >= 0)
         signal(signal_number, SIG_DFL);
     raise(signal_number);
@@ -85,6 +104,7 @@ static void run_seed(uint64_t seed)
     snprintf(replay, sizeof replay,
              "seed %lu failed; replay it with: make soak CLUSTER=%s SEED=%lu SEEDS=1\n", seed,
              sim.managed ? "managed" : "fixed", seed);
+    last_logged[0] = '\0';
     alarm(LONGEST_SEED_S);
     sim.seed = sim.random = seed;
     (sim.managed ? managed_play : fixed_play)();
@@ -116,10 +136,7 @@ int main(int argc, char **argv)
     uint64_t until_ns = argc > 4 ? clock_now_ns() + strtoull(argv[4], NULL, 10) * NS_PER_S : NEVER;
 
     sim.traces = getenv("KVD_TEST_LOG") != NULL;
-    log_set_level(sim.traces ? LOG_LEVEL_DEBUG : LOG_LEVEL_ERROR);
-    /* Clearing huge pages would take longer than the rest of a seed. */
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
-    /* So would getting each ring's pages from the kernel anew. */
+    /* Getting each ring's pages from the kernel anew would take longer than the rest of a seed. */
     mallopt(M_MMAP_THRESHOLD, 16 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
     signal(SIGSEGV, name_seed);

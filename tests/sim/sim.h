@@ -108,6 +108,7 @@ struct sim_node {
     struct storage_worker parts[SIM_WORKERS];
     uint32_t last_workers;
     uint64_t turn_ns[SIM_WORKERS];
+    uint32_t idle_turns[SIM_WORKERS]; /* since it last found work */
     uint64_t write_ns[SIM_WORKERS];
     uint64_t paused_until_ns;
     uint64_t workers_paused_until_ns;
@@ -201,7 +202,7 @@ void world_choose(uint32_t nodes);
 void world_cause_trouble(struct sim_node *node);
 void world_check_loss_is_mended(bool crowded);
 
-/* allocations.c. The simulator's own memory never fails, and counts towards leaks like any. */
+/* allocations.c. The simulator's own memory is not cleared, never fails, and counts as a leak. */
 void *sim_alloc(size_t size);
 int64_t sim_live_allocations(void);
 
@@ -240,6 +241,9 @@ void node_check_idle(struct sim_node *node);
 void threads_start(struct sim_node *node);
 void threads_wake_writer(struct sim_node *node, uint32_t worker);
 void threads_poke_worker(struct sim_node *node, uint32_t worker, bool wakes);
+
+/* During sim_run(), whatever touches a node from outside its own threads must say so. */
+void threads_stir(uint32_t party);
 
 /* Runs the nodes and the network until then, or until *interrupt is set. */
 void sim_run(uint64_t until_ns, const bool *interrupt);

@@ -3,6 +3,9 @@
 
 enum { MOST_STEPS = 10000000 };
 
+/* A worker that has polled in vain this often takes longer between turns. Packets hurry it. */
+enum { EAGER_TURNS = 2 };
+
 struct thread {
     struct sim_node *node;
     void (*run)(struct sim_node *node, uint32_t index);
@@ -10,11 +13,21 @@ struct thread {
     uint64_t due_ns;
 };
 
+/* Each node's next thread is looked for again only once the node has been stirred. */
+static struct thread next_threads[SIM_NODES];
+static uint32_t stirred;
+
+void threads_stir(uint32_t party)
+{
+    stirred |= 1U << party;
+}
+
 void threads_start(struct sim_node *node)
 {
     for (int i = 0; i < SIM_WORKERS; i++) {
         node->turn_ns[i] = node->write_ns[i] = sim.now_ns;
         node->stale_ns[i] = 0;
+        node->idle_turns[i] = 0;
     }
 }
 
@@ -44,10 +57,13 @@ static void run_worker(struct sim_node *node, uint32_t index)
     node->stale_ns[index] = 0;
     sim.tallies.stale_clocks += stale;
     worker->loop.woken = false;
-    if (worker_turn(worker, now_ns, unix_ms) || stale)
+    bool worked = worker_turn(worker, now_ns, unix_ms) || stale;
+    uint32_t idle_turns = node->idle_turns[index] = worked ? 0 : node->idle_turns[index] + 1;
+    if (worked)
         *next_ns = sim.now_ns + 1 + sim_below(10 * NS_PER_US);
     else if (worker_is_polling(worker))
-        *next_ns = sim.now_ns + 1 + sim_below(500 * NS_PER_US);
+        *next_ns =
+            sim.now_ns + 1 + sim_below(idle_turns > EAGER_TURNS ? 4 * NS_PER_MS : NS_PER_MS / 2);
     else
         *next_ns =
             MAX(clock_true_ns(&node->clock, worker_next_duty_ns(worker)), sim.now_ns + NS_PER_US);
@@ -122,16 +138,38 @@ static void consider_node(struct thread *soonest, struct sim_node *node)
         consider_host(soonest, node);
 }
 
+static struct thread find_soonest(void)
+{
+    const struct thread *soonest = next_threads;
+
+    for (uint32_t i = 0; i < sim.members.count; i++) {
+        struct sim_node *node = &sim.nodes[i];
+
+        if (stirred >> i & 1) {
+            stirred &= ~(1U << i);
+            next_threads[i].due_ns = NEVER;
+            if (node->server)
+                consider_node(&next_threads[i], node);
+            /* The control thread has no turns of its own, so its timers are checked at each step.
+             */
+            if (node->server &&
+                (node->server->control.inbox || !list_is_empty(&node->server->control.timers)))
+                threads_stir(i);
+        }
+        if (next_threads[i].due_ns < soonest->due_ns)
+            soonest = &next_threads[i];
+    }
+    return *soonest;
+}
+
 void sim_run(uint64_t until_ns, const bool *interrupt)
 {
+    stirred = UINT32_MAX;
     for (uint64_t steps = 0; !interrupt || !*interrupt; steps++) {
-        struct thread soonest = {.due_ns = NEVER};
+        struct thread soonest = find_soonest();
 
         if (steps > MOST_STEPS)
             sim_fail("the nodes never come to rest");
-        EACH_NODE (node)
-            if (node->server)
-                consider_node(&soonest, node);
         uint64_t packet_ns = network_next_ns();
         uint64_t etcd_ns = etcd_next_ns();
         uint64_t next_ns = MIN(MIN(until_ns, etcd_ns), MIN(soonest.due_ns, packet_ns));
@@ -145,6 +183,7 @@ void sim_run(uint64_t until_ns, const bool *interrupt)
         } else {
             sim.running = soonest.node;
             soonest.run(soonest.node, soonest.index);
+            threads_stir(node_index(soonest.node));
         }
     }
 }
