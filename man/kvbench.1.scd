@@ -14,8 +14,8 @@ kvbench - measure and verify a kvd key-value store
 them. Key number _i_, from 0, is _i_ in decimal, padded with zeros to the key
 size. It overwrites whatever those keys held.
 
-Sizes and counts take K, M, G and T, as powers of 1024. Times take ms, s, m, h
-and d. *kvbench --help* gives every default.
+Sizes and counts take K, M, G and T, or Ki, Mi, Gi and Ti, all as powers of 1024.
+Times take ms, s, m, h and d. *kvbench --help* gives every default.
 
 # OPTIONS
 

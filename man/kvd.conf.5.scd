@@ -20,8 +20,9 @@ storage = { dir = "/var/lib/kvd"; sync = "always"; };
 log.level = "debug";
 ```
 
-Sizes and counts take K, M, G and T in any case, with or without a space, B or
-iB, all as powers of 1024. Quotes around a value, and the semicolon after it, may
+Sizes and counts take K, M, G and T in any case, with or without a space, and with
+or without i, B or iB, all as powers of 1024: 4G and 4Gi are the same.
+Quotes around a value, and the semicolon after it, may
 be left out. Words such as *evict* may have any case. A relative path starts from
 the daemon's working directory. *@include* is not supported.
 

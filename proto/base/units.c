@@ -33,6 +33,7 @@ struct decimal {
 /* clang-format off */
 #define BINARY(letter, shift) \
     {letter, UINT64_C(1) << (shift)}, \
+    {letter "i", UINT64_C(1) << (shift)}, \
     {letter "B", UINT64_C(1) << (shift)}, \
     {letter "iB", UINT64_C(1) << (shift)}
 

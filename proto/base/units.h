@@ -9,7 +9,7 @@
 
 enum { UNITS_TEXT_SIZE = 32 };
 
-/* "64", "4G", "4 GiB", "1.5m": powers of 1024. Counts take the same forms. */
+/* "64", "4G", "4Gi", "4 GiB", "1.5m": powers of 1024. Counts take the same forms. */
 enum status units_parse_size(const char *text, uint64_t *size, struct error *err);
 
 /* "250ms", "10s", "5m", "2h", "1d"; a bare number is seconds. */

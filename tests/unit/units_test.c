@@ -18,11 +18,25 @@ struct example {
 static void sizes_take_every_spelling(void **state)
 {
     static const struct example examples[] = {
-        {"0", 0},           {"4096", 4096},          {"010", 10},
-        {"64b", 64},        {"4G", 4 * GIB},         {"4g", 4 * GIB},
-        {"4 GiB", 4 * GIB}, {" 4\tgb ", 4 * GIB},    {"1.5m", 1536 << 10},
-        {".5K", 512},       {"1T", 1024 * GIB},      {"0.1K", 102},
-        {"2.0", 2},         {"4294967296", 4 * GIB}, {"18446744073709551615", UINT64_MAX},
+        {"0", 0},
+        {"4096", 4096},
+        {"010", 10},
+        {"64b", 64},
+        {"4G", 4 * GIB},
+        {"4g", 4 * GIB},
+        {"4 GiB", 4 * GIB},
+        {" 4\tgb ", 4 * GIB},
+        {"1.5m", 1536 << 10},
+        {".5K", 512},
+        {"1T", 1024 * GIB},
+        {"0.1K", 102},
+        {"2.0", 2},
+        {"4294967296", 4 * GIB},
+        {"18446744073709551615", UINT64_MAX},
+        {"2Ki", 2048},
+        {"512Mi", GIB / 2},
+        {"1.5Gi", 3 * GIB / 2},
+        {"1Ti", 1024 * GIB},
     };
     struct error err;
     uint64_t size;
@@ -40,6 +54,7 @@ static void doubtful_sizes_are_refused(void **state)
     static const char *const texts[] = {
         "", " ", "G", "-1", "+1", "1,5G", "1,024", "1 024", "1e9", "1.", ".", "1.5", "4 G B", "4Gx",
         "4P", "0x10", "16777216T", "18446744073709551616", "340282366920938463463374607431768211457",
+        "4i", "4Bi", "4GBi", "4Pi",
     };
     /* clang-format on */
     struct error err;
