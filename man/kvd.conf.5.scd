@@ -55,7 +55,7 @@ Each is shown with its default, if it has one.
 	The CPUs to pin the workers to, such as 0-3,8.
 
 *socket*
-	The path of the Unix socket. By default each user has one.
+	The path of the Unix socket, or the word none. By default each user has one.
 
 *socket_mode* = 0600
 	The permissions of the socket. Whoever may write to it may use the store.
@@ -204,6 +204,8 @@ Each is shown with its default, if it has one.
 # RULES
 
 - *memory* must be at least 1M for each worker.
+- *socket* = none turns shared memory off, and needs *listen*, *memcached.listen*
+  or *registry.servers*.
 - *listen* beyond loopback needs *auth.secret_file* or *auth.allow_anonymous*. So
   does a node that publishes an RDMA device in a registry.
 - *memcached.listen* beyond loopback needs *memcached.allow_anonymous* or

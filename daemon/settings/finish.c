@@ -1,6 +1,7 @@
 /* What the settings mean on this machine, and the rules between them. */
 #include <grp.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "daemon/settings/managed.h"
@@ -19,10 +20,21 @@ static void name_after_host(char node[WIRE_NAME_SIZE])
         snprintf(node, WIRE_NAME_SIZE, "localhost");
 }
 
+static enum status do_without_socket(struct settings *settings, struct error *err)
+{
+    memcpy(settings->socket, SETTING_NO_SOCKET, sizeof SETTING_NO_SOCKET);
+    if (settings->listen.count > 0 || settings->memcached_listen.count > 0 ||
+        settings->registry_servers.count > 0)
+        return STATUS_OK;
+    return REFUSE(settings, socket, err, "with none, no client could reach this node; set listen");
+}
+
 static enum status finish_socket(struct settings *settings, struct error *err)
 {
     const char *name = settings->socket_group;
 
+    if (strcasecmp(settings->socket, SETTING_NO_SOCKET) == 0)
+        return do_without_socket(settings, err);
     if (settings->socket[0] == '\0')
         address_user_socket(settings->socket);
     if (*name == '\0')

@@ -30,7 +30,7 @@
     X(cpus,                 "cpus",                 cpus,      "",        "",            FIXED, \
       "The CPUs to pin the workers to, such as 0-3,8.") \
     X(socket,               "socket",               text,      "",        "107",         FIXED, \
-      "The path of the Unix socket. By default each user has one.") \
+      "The path of the Unix socket, or the word none. By default each user has one.") \
     X(socket_mode,          "socket_mode",          mode,      "0600",    "",            FIXED, \
       "The permissions of the socket. Whoever may write to it may use the store.") \
     X(socket_group,         "socket_group",         text,      "",        "255",         FIXED, \
@@ -228,6 +228,14 @@ enum status settings_check_published(const struct settings *settings, bool with_
 static inline bool settings_allow_network(const struct settings *settings)
 {
     return settings->secret.present || settings->auth_allow_anonymous;
+}
+
+#define SETTING_NO_SOCKET "none"
+
+/* After settings_finish(). */
+static inline bool settings_have_socket(const struct settings *settings)
+{
+    return strcmp(settings->socket, SETTING_NO_SOCKET) != 0;
 }
 
 static inline bool settings_are_managed(const struct settings *settings)

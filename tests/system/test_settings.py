@@ -133,6 +133,7 @@ def test_opening_the_memcached_protocol_opens_no_other_link(make_kvd, secret):
     (["cluster.etcd=http://127.0.0.1/v3"], "write it like http://HOST:2379"),
     (["cluster.replicas=3"], "cluster.replicas: only a managed cluster has this"),
     (["advertise=127.0.0.1"], "set listen"),
+    (["socket=None"], "no client could reach this node"),
     (["listen=127.0.0.1", "advertise=[::]"], "cannot dial the wildcard"),
     (["cluster.name="], "needs a name"),
     (["cpus=1023"], "there is no CPU 1023"),

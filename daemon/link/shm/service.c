@@ -52,7 +52,7 @@ static enum status lock_path(struct shm_service *service, struct error *err)
         if (fd < 0)
             return FAIL(err, STATUS_SYSTEM,
                         "cannot create a file beside it: %m; make its directory, or set `socket` "
-                        "to a path that this user may write");
+                        "to a path that this user may write, or to none");
         if (flock(fd, LOCK_EX | LOCK_NB) != 0) {
             close(fd);
             break;
@@ -126,6 +126,9 @@ static enum status close_service(void *state, struct error *err)
 static enum status open_service(struct service_host *host, void **state, struct error *err)
 {
     const char *path = host->settings->socket;
+
+    if (!settings_have_socket(host->settings))
+        return STATUS_OK;
     struct shm_service *service = calloc(1, sizeof *service);
     if (!service)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for the socket");
