@@ -1,6 +1,7 @@
 #include <getopt.h>
 #include <stdlib.h>
 
+#include "daemon/base/process.h"
 #include "daemon/cluster/membership.h"
 #include "daemon/daemon.h"
 #include "daemon/persist/check.h"
@@ -127,6 +128,7 @@ int main(int argc, char **argv)
     static struct settings settings;
     struct error err;
 
+    process_cope_as_init();
     if (parse_command(&command, argc, argv, &err)) {
         fprintf(stderr, "kvd: %s\nTry kvd --help.\n", err.text);
         return EXIT_USAGE;

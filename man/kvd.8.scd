@@ -57,6 +57,8 @@ waits for until then.
 	Read the settings again. Those that can change while *kvd* runs do so, and the
 	log names the others. After an error the old settings stay.
 
+As a container's PID 1, *kvd* takes these signals as usual, and reaps orphans.
+
 # EXIT STATUS
 
 0 after a clean stop, 2 for wrong usage or wrong settings, and 1 for any other

@@ -14,6 +14,8 @@
 /* For where /proc is not mounted. */
 enum { USUAL_MAPPING_LIMIT = 65530, PROBED_DESCRIPTORS = 4096 };
 
+enum { EXIT_SIGNALLED = 128 }; /* plus the signal's number, as a shell reports it */
+
 static _Atomic uint64_t kept_from_buffers;
 static _Atomic uint64_t kept_from_connections;
 
@@ -48,6 +50,21 @@ static void raise_limit(unsigned resource)
         limit.rlim_cur = limit.rlim_max;
         setrlimit(resource, &limit);
     }
+}
+
+static void end_on_signal(int number)
+{
+    _exit(EXIT_SIGNALLED + number);
+}
+
+/* The handlers serve only until process_prepare() blocks their signals. */
+void process_cope_as_init(void)
+{
+    if (getpid() != 1)
+        return;
+    signal(SIGTERM, end_on_signal);
+    signal(SIGINT, end_on_signal);
+    signal(SIGCHLD, SIG_IGN);
 }
 
 void process_prepare(void)

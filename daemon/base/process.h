@@ -9,6 +9,12 @@
 #define PROCESS_DESCRIPTOR_REMEDY "raise ulimit -Hn or the unit's LimitNOFILE"
 
 /*
+ * First of all. As a container's PID 1, kvd inherits orphans, and gets no signal for which it has
+ * no handler. This makes it behave like any other process.
+ */
+void process_cope_as_init(void);
+
+/*
  * Before any other thread exists: blocks the signals that process_wait_signal() takes, ignores
  * those that only repeat an errno, opens missing standard descriptors, and raises soft limits.
  */
