@@ -37,6 +37,9 @@ static const struct service *const services[] = {
 
 enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
 
+/* What a cgroup should allow beside `memory`: a tenth of its limit, and at least 64 MiB. */
+enum { SPARE_MEMORY_SHARE = 10, LEAST_SPARE_MEMORY = 64 << 20 };
+
 #define HEALTH_INTERVAL_NS NS_PER_S
 #define STALL_NS (5 * NS_PER_S)
 
@@ -71,6 +74,7 @@ static enum status open_server(struct service_host *host, struct error *err)
         .evict = settings->when_full == WHEN_FULL_EVICT,
         .workers = settings->workers == SETTING_AUTO ? 0 : (uint32_t)settings->workers,
         .cpus = settings->cpus,
+        .millicpus = host->limits.millicpus,
         .max_sessions = settings->sessions_max,
         .sessions_memory = settings->sessions_memory,
         .secret = settings->secret,
@@ -97,11 +101,36 @@ static bool file_sets_nothing(const struct settings *settings)
     return settings->file != NULL;
 }
 
+static void warn_of_limits(const struct service_host *host)
+{
+    const struct cgroup_limits *limits = &host->limits;
+    const struct server_config *config = &host->server->config;
+    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    uint64_t spare = MAX(limits->memory / SPARE_MEMORY_SHARE, (uint64_t)LEAST_SPARE_MEMORY);
+    char size[UNITS_TEXT_SIZE];
+    char spare_size[UNITS_TEXT_SIZE];
+
+    if (limits->memory > 0 && limits->memory < machine && config->memory + spare > limits->memory)
+        log_warning("memory does not leave %s for clients and buffers within the %s that kvd's "
+                    "cgroup allows; lower it or raise that limit, or the kernel may end kvd as it "
+                    "fills",
+                    units_format_bytes(spare_size, spare),
+                    units_format_bytes(size, limits->memory));
+    else if (config->memory > machine)
+        log_warning("memory is more than the %s that this machine has; lower it, or the kernel "
+                    "may end kvd as it fills",
+                    units_format_bytes(size, machine));
+    if (limits->millicpus > 0 && (uint64_t)config->workers * MILLICPUS_PER_CPU > limits->millicpus)
+        log_warning("each busy worker takes a whole CPU, and kvd's cgroup allows %g, so the kernel "
+                    "will pause kvd under load; raise that limit%s",
+                    (double)limits->millicpus / MILLICPUS_PER_CPU,
+                    config->workers > 1 ? ", or lower workers" : "");
+}
+
 static void log_start(const struct service_host *host)
 {
     const struct settings *settings = host->settings;
     uint32_t workers = host->server->config.workers;
-    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
     char size[UNITS_TEXT_SIZE];
 
     log_info("kvd %s, pid %d: %s of memory, %u worker%s, %s when full", KVD_VERSION, getpid(),
@@ -109,10 +138,7 @@ static void log_start(const struct service_host *host)
              settings->when_full == WHEN_FULL_EVICT ? "evicts keys" : "rejects writes");
     if (file_sets_nothing(settings))
         log_warning("%s sets nothing, so the defaults apply", ESCAPED(settings->file));
-    if (settings->memory > machine)
-        log_warning("memory is more than the %s that this machine has; lower it, or the kernel "
-                    "may end kvd as it fills",
-                    units_format_bytes(size, machine));
+    warn_of_limits(host);
     if (settings->storage_dir[0] == '\0' && settings->storage_sync != STORAGE_SYNC_SECOND)
         log_warning("storage.sync does nothing without storage.dir");
     if (settings->storage_dir[0] == '\0')
@@ -351,6 +377,7 @@ static enum status open_host(struct service_host *host, const struct settings *s
 
     *host = (struct service_host){
         .settings = settings,
+        .limits = cgroup_read_limits(""),
         .presence = {.lock = PTHREAD_MUTEX_INITIALIZER, .members = settings->cluster_members}};
     process_prepare();
     log_set_level(settings->log_level);

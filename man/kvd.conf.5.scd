@@ -201,6 +201,13 @@ Each is shown with its default, if it has one.
 *metrics.listen*
 	The addresses for /metrics, /healthz and /readyz, each as HOST:PORT. Takes up to 8.
 
+# CGROUPS
+
+With *workers* = auto there is one worker for each of *cpus*, else for half of
+the CPUs that kvd may use. No more CPUs count than its cgroup's quota allows.
+kvd warns if there are more workers than that quota, or if *memory* leaves less
+than a tenth of the cgroup's limit, or less than 64 MiB.
+
 # RULES
 
 - *memory* must be at least 1M for each worker.

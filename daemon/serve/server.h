@@ -15,8 +15,9 @@
 struct server_config {
     size_t memory;
     bool evict;
-    uint32_t workers; /* 0: chosen from the machine, the CPUs and the memory */
-    cpu_set_t cpus;   /* empty: not pinned */
+    uint32_t workers;   /* 0: chosen from the machine, the CPUs and the memory */
+    cpu_set_t cpus;     /* empty: not pinned */
+    uint64_t millicpus; /* the cgroup's quota of CPU time, or 0 */
     uint32_t max_sessions;
     size_t sessions_memory;
 

@@ -15,6 +15,7 @@
  */
 #pragma once
 
+#include "daemon/base/cgroup.h"
 #include "daemon/serve/server.h"
 #include "daemon/settings/settings.h"
 #include "proto/registry/registry.h"
@@ -37,6 +38,7 @@ struct membership;
 struct service_host {
     struct server *server;
     const struct settings *settings; /* as at the start; never changes */
+    struct cgroup_limits limits;     /* as at the start too */
     struct presence presence;
     bool running;           /* from server_start() to server_stop(): the loops have their threads */
     atomic_bool stalled;    /* any thread: some worker has not made a turn for seconds */

@@ -3,6 +3,7 @@
 #include <numa.h>
 #include <numaif.h>
 
+#include "daemon/base/cgroup.h"
 #include "daemon/store/pool.h"
 
 enum { MOST_CHOSEN_WORKERS = 64 };
@@ -22,6 +23,21 @@ static int nth_cpu(const cpu_set_t *cpus, uint32_t n)
     return 0;
 }
 
+uint32_t topology_count_workers(const struct server_config *config, uint32_t cpu_count)
+{
+    if (config->workers > 0)
+        return config->workers;
+    /* Once a quota is spent, the kernel stops every thread for the rest of the period. */
+    if (config->millicpus > 0)
+        cpu_count = (uint32_t)MIN(cpu_count, config->millicpus / MILLICPUS_PER_CPU);
+
+    /* A busy worker spins, so leave half of an unlisted machine to clients and the kernel. */
+    uint32_t wanted = CPU_COUNT(&config->cpus) > 0
+                          ? MIN(cpu_count, (uint32_t)WIRE_MAX_WORKERS)
+                          : MIN(cpu_count / 2, (uint32_t)MOST_CHOSEN_WORKERS);
+    return MAX(1, MIN(wanted, pool_most_partitions(config->memory)));
+}
+
 enum status topology_choose(const struct server_config *config, struct topology *topology,
                             struct error *err)
 {
@@ -33,13 +49,7 @@ enum status topology_choose(const struct server_config *config, struct topology 
     const cpu_set_t *cpus = pinned ? &config->cpus : &allowed;
     uint32_t count = (uint32_t)CPU_COUNT(cpus);
 
-    *topology = (struct topology){.workers = config->workers};
-    if (topology->workers == 0) {
-        /* A busy worker spins, so leave half of an unlisted machine to clients and the kernel. */
-        uint32_t wanted = pinned ? MIN(count, (uint32_t)WIRE_MAX_WORKERS)
-                                 : MIN(count / 2, (uint32_t)MOST_CHOSEN_WORKERS);
-        topology->workers = MAX(1, MIN(wanted, pool_most_partitions(config->memory)));
-    }
+    *topology = (struct topology){.workers = topology_count_workers(config, count)};
     for (uint32_t i = 0; i < topology->workers; i++) {
         int cpu = nth_cpu(cpus, pinned ? i % count : i * count / topology->workers);
         topology->cpus[i] = pinned ? cpu : -1;

@@ -10,6 +10,9 @@ struct topology {
     bool several_nodes;
 };
 
+/* cpu_count is the number of config->cpus, or if there are none, of the CPUs that kvd may use. */
+uint32_t topology_count_workers(const struct server_config *config, uint32_t cpu_count);
+
 enum status topology_choose(const struct server_config *config, struct topology *topology,
                             struct error *err);
 
