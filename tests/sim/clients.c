@@ -388,6 +388,15 @@ void clients_drain(void)
             poll_client(client, -1);
 }
 
+uint64_t clients_clear_all(void)
+{
+    uint64_t deleted;
+
+    if (kvd_clear(clients[0].handle, NULL, 0, &deleted) != KVD_OK)
+        sim_fail("a clear failed: %s", kvd_last_error());
+    return deleted;
+}
+
 /* Returns whether all were answered. */
 static bool do_to_every_key(struct client *client, enum action action)
 {

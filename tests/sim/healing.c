@@ -115,7 +115,9 @@ void healing_compare_copies(uint32_t reader)
 
 struct census {
     struct sim_node *node;
+    uint64_t held;
     uint64_t led;
+    uint64_t lasting; /* of those that it leads, the ones that never expire */
     uint64_t strays;
 };
 
@@ -123,34 +125,82 @@ static bool count_key(void *context, struct bytes key, const struct item *item)
 {
     struct census *census = context;
     const struct slot *slot = &maps_newest()->slots[key_slot(key)];
+    bool is_led = maps_node(slot_primary(slot)) == census->node && has_primary(key_slot(key));
     bool is_held = false;
 
-    (void)item;
     for (uint32_t i = 0; i < slot->count; i++)
         is_held |= maps_node(slot->copies[i].member) == census->node;
-    census->led += maps_node(slot_primary(slot)) == census->node && has_primary(key_slot(key));
+    census->held++;
+    census->led += is_led;
+    census->lasting += is_led && item->expires_at_ms == 0;
     census->strays += !is_held;
     return true;
+}
+
+static struct census take_census(struct sim_node *node)
+{
+    struct census census = {.node = node};
+
+    for (uint32_t i = 0; i < node->server->config.workers; i++)
+        partition_scan_all(node->server->workers[i]->partition, &(uint64_t){0}, UINT32_MAX,
+                           count_key, &census);
+    return census;
+}
+
+/* libkvd sifts what a scan gives it, so only the partition can show that it lists too much. */
+static void check_listing(struct sim_node *node, enum partition_listing listing)
+{
+    struct census census = {.node = node};
+    bool more;
+
+    for (uint32_t i = 0; i < node->server->config.workers; i++) {
+        struct partition *partition = node->server->workers[i]->partition;
+
+        partition_lead(partition)->caller_epoch = maps_newest()->epoch;
+        partition_scan(partition, listing, &(uint64_t){0}, UINT32_MAX, count_key, &census, &more);
+    }
+    if (census.held != census.led)
+        sim_fail("a %s at node %u sees %lu keys that it does not lead",
+                 listing == PARTITION_TO_LIST ? "scan" : "clear", node_index(node),
+                 census.held - census.led);
 }
 
 void healing_count_keys(void)
 {
     sim.tallies.dead_slots += maps_have_dead_slots();
     EACH_NODE (node) {
-        struct census census = {.node = node};
+        struct census census = take_census(node);
         struct counters sum;
 
-        for (uint32_t i = 0; i < node->server->config.workers; i++) {
-            struct partition *partition = node->server->workers[i]->partition;
-
-            partition_publish_stats(partition);
-            for (uint64_t cursor = 0;
-                 partition_scan_all(partition, &cursor, 1024, count_key, &census);)
-                continue;
-        }
+        for (uint32_t i = 0; i < node->server->config.workers; i++)
+            partition_publish_stats(node->server->workers[i]->partition);
         server_read_counters(node->server, &sum);
         if (sum.keys != census.led || census.strays > 0)
             sim_fail("node %u counts %lu keys, leads %lu, and has %lu of slots that it has lost",
                      node_index(node), sum.keys, census.led, census.strays);
+        /* A cache's clear must reach its backups too. */
+        check_listing(node, sim.evict || sim_below(2) ? PARTITION_TO_LIST : PARTITION_TO_CLEAR);
     }
+}
+
+void healing_clear_all(void)
+{
+    uint64_t least = 0;
+    uint64_t most = 0;
+
+    EACH_NODE (node) {
+        struct census census = take_census(node);
+
+        least += sim.evict ? 0 : census.lasting;
+        most += census.led;
+    }
+    uint64_t deleted = clients_clear_all();
+    if (deleted < least || deleted > most)
+        sim_fail("a clear counts %lu keys, where there were %lu to %lu", deleted, least, most);
+    sim.tallies.counted_clears++;
+    /* An expiry or an eviction may be on its way. */
+    sim_run(sim.now_ns + 5 * NS_PER_MS, NULL);
+    EACH_NODE (node)
+        if (take_census(node).held > 0)
+            sim_fail("node %u still has keys after a clear", node_index(node));
 }

@@ -156,6 +156,10 @@ void host_run_agent(struct sim_node *node, uint32_t unused)
     enum status status = agent_status(host->agent, &err);
     if (status == STATUS_OK || status == STATUS_PENDING)
         return;
+    if (host->is_stranger && status == STATUS_WRONG_OWNER) {
+        node_stop(node, true);
+        return;
+    }
     if (!node_disk_is_troubled(node) &&
         (status != STATUS_NO_MEMORY || host->failed_allocations == sim.tallies.failed_allocations))
         sim_fail("node %u gives up: %s", node_index(node), err.text);

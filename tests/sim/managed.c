@@ -229,4 +229,8 @@ void managed_play(void)
     healing_await_targets();
     healing_compare_copies(0);
     healing_count_keys();
+    if (sim.persistent && sim_below(4) == 0)
+        strangers_try_one(any_node());
+    else if (!maps_have_dead_slots())
+        healing_clear_all();
 }

@@ -39,7 +39,7 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
     X(held_frames) X(etcd_outages) X(etcd_lost_answers) X(etcd_late_swaps) X(etcd_restores) \
     X(etcd_write_backs) X(maps) X(failovers) X(hand_overs) X(restarted_leaders) \
     X(lossy_leaders) X(learners) X(dropped_copies) X(doubts) X(dead_slots) X(drills) \
-    X(compared_copies)
+    X(compared_copies) X(counted_clears) X(strangers)
 /* clang-format on */
 
 struct tallies {
@@ -94,6 +94,7 @@ struct sim_host {
     struct bytes note; /* on its way to the disk */
     uint64_t note_ns;
     bool told_of_hang;
+    bool is_stranger;            /* its directory is not this cluster's */
     uint64_t failed_allocations; /* the tally at the start */
 };
 
@@ -341,6 +342,7 @@ void clients_kill_one(void);
 void clients_add_ballast(size_t bytes);
 void clients_remove_ballast(void);
 void clients_drain(void);
+uint64_t clients_clear_all(void); /* must succeed, and returns its count of keys */
 
 /* One client reads or writes each key that is not in a dead slot. The last does not wait. */
 void clients_read_all(uint32_t index);
@@ -391,6 +393,10 @@ void healing_await_primaries(void);
 void healing_await_targets(void);
 void healing_compare_copies(uint32_t reader); /* that client may read all keys meanwhile */
 void healing_count_keys(void);
+void healing_clear_all(void); /* no history records it, so nothing may be read afterwards */
+
+/* strangers.c: the node has a disk, and is running before and after. */
+void strangers_try_one(struct sim_node *node);
 
 /* drills.c: one fault strikes a healthy cluster at the worst moment. */
 void drills_run_one(void);
