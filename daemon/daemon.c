@@ -329,6 +329,7 @@ static void check_health(struct daemon *daemon)
 {
     if (checks_workers(daemon))
         check_workers(daemon);
+    supervisor_check_readiness();
     for (size_t i = 0; services[i]; i++) {
         if (daemon->states[i] && services[i]->check)
             services[i]->check(daemon->states[i]);
@@ -347,6 +348,15 @@ static uint64_t next_check_ns(const struct daemon *daemon)
     return wanted ? clock_now_ns() + HEALTH_INTERVAL_NS : NEVER;
 }
 
+static void hand_over(struct daemon *daemon)
+{
+    supervisor_stopping();
+    for (size_t i = 0; services[i]; i++) {
+        if (daemon->states[i] && services[i]->hand_over)
+            services[i]->hand_over(daemon->states[i]);
+    }
+}
+
 static void serve(struct daemon *daemon)
 {
     static const char status[] = "ready to serve";
@@ -355,7 +365,7 @@ static void serve(struct daemon *daemon)
     daemon->progress_ns = clock_now_ns();
     supervisor_ready(status);
     log_info(status);
-    while (!daemon->host.gave_up) {
+    while (!daemon->host.gave_up && !daemon->host.is_done) {
         int number = process_wait_signal(due_ns);
         if (number == 0) {
             check_health(daemon);
@@ -366,6 +376,7 @@ static void serve(struct daemon *daemon)
             supervisor_ready(status);
         } else {
             log_info("stopping on %s", number == SIGINT ? "SIGINT" : "SIGTERM");
+            hand_over(daemon);
             return;
         }
     }

@@ -31,7 +31,7 @@ HOLDINGS = "daemon/replicate/holdings.c"
 BACKUP = "daemon/replicate/backup.c"
 AGENT = "daemon/cluster/agent.c"
 JOINING = "daemon/cluster/joining.c"
-PLANNER = "daemon/cluster/planner.c"
+MENDING = "daemon/cluster/mending.c"
 CALLS = "daemon/cluster/calls.c"
 
 BREAKS = [
@@ -55,7 +55,7 @@ BREAKS = [
           "status == STATUS_OK ? STATUS_NOT_FOUND : status", "status"),
     Break("3a", "a copy keeps its standing after any crash", JOINING,
           "agent->config.syncs_always ? COPY_RESTARTED : COPY_PARTIAL", "COPY_RESTARTED"),
-    Break("3b", "an incomplete copy leads while a better one is away", PLANNER,
+    Break("3b", "an incomplete copy leads while a better one is away", MENDING,
           "better < state;", "false;"),
     Break("4", "backups remember no doubts", BACKUP, "stamp->doubtful != 0 &&", "false &&"),
     Break("5a", "a primary keeps an expiry to itself", LEAD,
@@ -72,7 +72,7 @@ BREAKS = [
     Break("7b", "the map's floor on versions is ignored", HOLDINGS,
           "partition_skip_versions(replicator->partition, map->version_floor);", ""),
     Break("8", "a node that hears nobody blames the others at once", "daemon/cluster/sight.c",
-          "if (2 * heard >= agent->map->member_count)", "if (true)"),
+          "if (2 * heard >= member_total(&members))", "if (true)"),
     Break("9a", "heartbeats go on while the workers hang", AGENT,
           "is_healthy = workers_run &&", "is_healthy ="),
     Break("9b", "heartbeats go on while the disk hangs", AGENT,

@@ -217,7 +217,7 @@ static int show(const struct request *request, const struct members_view *view)
 /* A number that changes for as long as the cluster gets on. */
 static uint64_t progress_of(const struct members_view *view)
 {
-    return view->map.epoch * WIRE_MAX_MEMBERS + view->up +
+    return view->map.epoch * MOST_MEMBERS + view->up +
            (uint64_t)members_sum(view, "replication_copied_bytes");
 }
 

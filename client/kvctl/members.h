@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/kvctl/nodes.h"
+#include "proto/placement/member_set.h"
 
 struct member {
     struct node_report node;
@@ -18,7 +19,7 @@ struct members_view {
     kvd_cluster_info map; /* if it is managed */
     size_t count;
     size_t up;
-    struct member members[WIRE_MAX_MEMBERS];
+    struct member members[MOST_MEMBERS];
 };
 
 /* Asks every member. The view goes to members_release(). */

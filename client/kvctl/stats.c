@@ -7,6 +7,7 @@
 #include "client/kvctl/request.h"
 #include "proto/base/clock.h"
 #include "proto/base/units.h"
+#include "proto/placement/member_set.h"
 
 enum { DEFAULT_INTERVAL_MS = 1000, LINES_A_HEADING = 20 };
 
@@ -16,7 +17,7 @@ struct sample {
     struct node_choice choice;
     size_t node_count;
     size_t missing;
-    json_t *nodes[WIRE_MAX_MEMBERS];
+    json_t *nodes[MOST_MEMBERS];
 };
 
 /* Makes an empty sample of all the nodes, or of the one that --node names. */

@@ -77,6 +77,7 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(replication_lag_ms, PEAK,  "The age of the oldest change that some copy has not acknowledged.") \
     X(replication_changes, TOTAL, "Changes sent to other copies.") \
     X(replication_copied_bytes, TOTAL, "Bytes of keys and values sent to learners.") \
+    X(replication_keys_to_copy, GAUGE, "Keys that this node has yet to send to learners.") \
     X(etcd_down,          PEAK,  "1 while etcd does not answer, or holds no usable map.") \
     X(etcd_failures,      TOTAL, "Calls to etcd that failed.") \
     X(workers,            GAUGE, "Workers.") \

@@ -19,6 +19,8 @@ static struct {
     enum run_phase phase;
     char progress[STATUS_SIZE]; /* the latest in this phase, or "" */
     char held[STATUS_SIZE];     /* why the node is not ready although it serves, or "" */
+    char status[STATUS_SIZE];   /* for when it is ready */
+    bool was_ready;
 } run = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void set_text(char field[STATUS_SIZE], const char *text)
@@ -44,9 +46,28 @@ enum run_phase supervisor_phase(void)
     return phase;
 }
 
+/* Under the lock, so that systemd gets the messages of two threads in their order. */
+static void tell_readiness(bool always)
+{
+    pthread_mutex_lock(&run.lock);
+    const char *status = run.held[0] ? run.held : run.status;
+
+    if (run.phase == RUN_SERVING && (always || !run.was_ready)) {
+        run.was_ready |= run.held[0] == '\0';
+        sd_notifyf(0, "%s\nSTATUS=%s", run.was_ready ? "READY=1" : EXTEND_TIMEOUT, ESCAPED(status));
+    }
+    pthread_mutex_unlock(&run.lock);
+}
+
 void supervisor_hold_readiness(const char *reason)
 {
     set_text(run.held, reason ? reason : "");
+    tell_readiness(true);
+}
+
+void supervisor_check_readiness(void)
+{
+    tell_readiness(false);
 }
 
 bool supervisor_is_ready(char why[SUPERVISOR_TEXT_SIZE])
@@ -85,13 +106,17 @@ bool supervisor_wants_stop(void)
 
 void supervisor_ready(const char *status)
 {
+    set_text(run.status, status);
     enter_phase(RUN_SERVING);
-    sd_notifyf(0, "READY=1\nSTATUS=%s", ESCAPED(status));
+    tell_readiness(true);
 }
 
 void supervisor_reloading(void)
 {
-    sd_notify(0, "RELOADING=1");
+    pthread_mutex_lock(&run.lock);
+    if (run.was_ready)
+        sd_notify(0, "RELOADING=1");
+    pthread_mutex_unlock(&run.lock);
 }
 
 void supervisor_stopping(void)

@@ -29,9 +29,13 @@ enum run_phase supervisor_phase(void);
 
 /*
  * Keeps a node that serves from counting as ready, until a call with NULL. The reason is copied,
- * and takes the place of an earlier one, so only one service may use this.
+ * and takes the place of an earlier one, so only one service may use this. systemd waits only for
+ * the first time that the node is ready.
  */
 void supervisor_hold_readiness(const char *reason);
+
+/* Call it about once a second. While systemd waits, it shows the reason and extends the timeout. */
+void supervisor_check_readiness(void);
 
 /* Whether the node serves, and nothing holds its readiness back. If not, `why` says why not. */
 bool supervisor_is_ready(char why[SUPERVISOR_TEXT_SIZE]);

@@ -48,7 +48,7 @@ enum status agent_open(const struct agent_config *config, struct agent **opened,
     agent->self = HEARTBEAT_NO_MEMBER;
     agent->is_healthy = true;
     agent->now_ns = agent->awake_ns = agent->probe_ns = server->now_ns();
-    agent->due_ns = agent->lonely_ns = NEVER;
+    agent->due_ns = agent->lonely_ns = agent->phase.finished_ns = NEVER;
     agent->identity.workers = server->workers;
     memcpy(agent->identity.name, server->members.names[server->node], WIRE_NAME_SIZE);
     snprintf(agent->identity.zone, sizeof agent->identity.zone, "%s", config->zone);
@@ -111,7 +111,8 @@ void agent_set_disk_hangs(struct agent *agent, bool hangs)
 bool agent_adopt(struct agent *agent, struct slot_map *map)
 {
     struct bytes sealed = seal_map(&agent->config.credentials.secret, map);
-    struct bytes old = agent->sealed;
+    struct bytes old_sealed = agent->sealed;
+    struct slot_map *old = agent->map;
 
     if (!sealed.data) {
         free(map);
@@ -119,12 +120,20 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
     }
     if (agent->proposal.stage != PROPOSAL_NONE && bytes_equal(sealed, agent->proposal.sealed))
         proposals_announce(agent);
-    free(agent->map);
+    if (agent->is_member)
+        amendments_tell(old, map);
     agent->map = map;
     agent->sealed = sealed;
     joining_take_map(agent);
-    desk_set_map(&agent->desk, map, seal_content(sealed), agent->self);
-    free((void *)old.data);
+    phase_take_map(agent, old);
+    desk_set_map(&agent->desk, map, seal_content(sealed),
+                 agent_is_over(agent) ? HEARTBEAT_NO_MEMBER : agent->self);
+    if (!old || old->lease_ms != map->lease_ms)
+        agent->lease_changed_ns = agent->server->config.lease_ns();
+    if (old && old->lease_ms > map->lease_ms)
+        contacts_forgive_silence(agent);
+    free((void *)old_sealed.data);
+    free(old);
 
     /* Only now that grants name the new map may those that a proposal stopped go on. */
     proposals_drop(agent);
@@ -145,23 +154,24 @@ static void set_intents(struct view *view, const struct slot_map *next)
             continue;
         if (slot_primary(after) != view->self)
             view->intents[number] = INTENT_HAND_OVER;
-        else if (slot_members_in(before, COPY_LEARNING) & slot_members_in(after, COPY_IN_SYNC))
+        else if (slot_count_in(after, COPY_IN_SYNC) > slot_count_in(before, COPY_IN_SYNC))
             view->intents[number] = INTENT_PROMOTE;
+        else if (after->has_witness && !before->has_witness)
+            view->intents[number] = INTENT_WITNESS;
+        view->witnesses[number] = after->witness;
     }
 }
 
 static bool make_view(struct agent *agent)
 {
     struct view *view = view_make(agent->map);
-    uint32_t replicas = agent->map->replicas;
 
     if (!view)
         return false;
     view->serial = ++agent->view_serial;
     view->self = agent->self;
-    view->min_copies =
-        agent->config.min_copies ? MIN(agent->config.min_copies, replicas) : MAX(replicas - 1, 1U);
-    if (agent->proposal.stage != PROPOSAL_NONE)
+    view->min_copies = agent_min_copies(agent);
+    if (agent->proposal.stage != PROPOSAL_NONE && plan_asks_of_workers(&agent->proposal.plan))
         set_intents(view, agent->proposal.map);
     view_release(agent->orders.view);
     agent->orders.view = view;
@@ -174,7 +184,7 @@ static void measure_own_room(struct agent *agent)
 {
     struct standing *own = &agent->orders.members[agent->self];
 
-    desk_measure(&agent->desk, &own->memory_room, &own->disk_room);
+    desk_measure(&agent->desk, own);
     own->room_serial++;
     agent->measured_ns = agent->now_ns;
     agent->orders_changed = agent->orders_urgent = true;

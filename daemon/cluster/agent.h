@@ -8,6 +8,7 @@
  *
  *     server_open, storage_open, agent_open, server_start,
  *     agent_step after anything that the loop has run, and at the time that it last returned,
+ *     for a planned stop: agent_begin_stop, and more steps until agent_phase() allows it,
  *     server_end_sessions, server_stop, agent_last_note, agent_close, storage_stop
  *
  * Threads: that loop's, or any one while neither it nor the workers run.
@@ -57,6 +58,7 @@ struct agent_config {
     const char *map_name; /* for messages: which key of which etcd, already escaped */
     uint32_t min_copies;  /* 0: one fewer than the map's replicas, and at least 1 */
     uint64_t replace_after_ns;
+    uint64_t hand_over_ns; /* the longest that it waits for others to take its slots, at a stop */
 
     /* These count only if this node founds the cluster. */
     uint32_t replicas;
@@ -92,9 +94,22 @@ void agent_set_disk_hangs(struct agent *agent, bool hangs);
 /*
  * STATUS_OK once this node is in the map, and STATUS_PENDING until then, with what it waits for.
  * Any other status is final, at a start or later: the node serves nothing, and kvd must log *err
- * and exit.
+ * and exit. Of those, only STATUS_CANCELLED is no failure: the node has been removed.
  */
 enum status agent_status(const struct agent *agent, struct error *err);
+
+/* Any thread: has the node take on nothing more, and give its slots to the others. */
+void agent_begin_stop(struct agent *agent);
+
+enum agent_phase {
+    AGENT_CATCHES_UP, /* since its start or a failure, it has not had all its copies in sync */
+    AGENT_IN_SYNC,
+    AGENT_HANDS_OVER,
+    AGENT_MAY_STOP
+};
+
+/* *lacking is the number of slots of which it should have a copy in sync, and has none. */
+enum agent_phase agent_phase(const struct agent *agent, uint32_t *lacking);
 
 /* The newest map that it has, or NULL. It lasts until the next call that changes the agent. */
 const struct slot_map *agent_map(const struct agent *agent);
@@ -111,5 +126,6 @@ struct bytes agent_last_note(const struct agent *agent);
  * says that the directory's files hold changes, and not just the headers that a start leaves. The
  * agent makes the same checks again.
  */
-enum status agent_check_start(const struct secret *secret, const char *map_name, struct bytes note,
-                              bool has_files, struct bytes value, struct error *err);
+enum status agent_check_start(const struct secret *secret, const char *map_name, const char *node,
+                              struct bytes note, bool has_files, struct bytes value,
+                              struct error *err);

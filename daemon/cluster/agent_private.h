@@ -5,6 +5,7 @@
 #include "daemon/cluster/desk.h"
 #include "daemon/cluster/note.h"
 #include "daemon/cluster/planner.h"
+#include "daemon/cluster/roster.h"
 #include "daemon/replicate/peer.h"
 #include "daemon/replicate/replicator.h"
 
@@ -13,6 +14,7 @@ struct contact {
     struct peer peer;
     struct agent *agent;
     uint32_t member;
+    uint32_t joined;      /* as the map has it, which tells one member from the next at an index */
     uint64_t incarnation; /* that all of this is about */
 
     struct call beat;
@@ -73,11 +75,13 @@ struct agent {
     uint64_t next_version; /* the highest of the stores', at the start */
     uint64_t now_ns;
     uint64_t lease_now_ns; /* on the lease clock, when it last took its sight */
-    uint64_t due_ns;       /* of the next step, as this one works it out */
-    uint64_t calm_ns;      /* until then it moves no slot, as the last hand-over took too long */
-    uint64_t awake_ns;     /* since when it has been running without a gap */
-    uint64_t lonely_ns;    /* since when it has heard fewer than half the members, or NEVER */
-    struct error end;      /* why it is over, if that is not STATUS_OK */
+    uint64_t
+        lease_changed_ns; /* on that clock, when its grants last began to have another length */
+    uint64_t due_ns;      /* of the next step, as this one works it out */
+    uint64_t calm_ns;     /* until then it moves no slot, as the last hand-over took too long */
+    uint64_t awake_ns;    /* since when it has been running without a gap */
+    uint64_t lonely_ns;   /* since when it has heard fewer than half the members, or NEVER */
+    struct error end;     /* why it is over, if that is not STATUS_OK */
 
     struct slot_map *map;
     struct bytes sealed;
@@ -89,6 +93,7 @@ struct agent {
         bool is_tentative;
         enum copy_state standing; /* of the data that it started with */
         uint32_t starts_before;
+        uint32_t joined;
         bool has_keys;
         uint32_t version, storing_version, stored_version; /* count its changes */
         uint32_t entered_version;                          /* the first as a member */
@@ -110,6 +115,22 @@ struct agent {
         struct error trouble;
     } etcd;
 
+    struct {
+        atomic_bool wants_stop;
+        bool may_stop;
+        bool is_in_sync;
+        uint32_t lacking;
+        uint32_t stopping_epoch; /* of the map when the stop began, */
+        uint64_t stopping_ns;    /* and when that was, or 0 */
+        uint64_t finished_ns;    /* since when it has had nothing more to give away, or NEVER */
+    } phase;
+
+    struct {
+        uint64_t proposed_id; /* of the operator's amendment that it last proposed */
+        uint64_t retry_ns;    /* until then it replaces no member */
+        bool said_no_room;
+    } amendments;
+
     struct proposal proposal;
     struct sight sight; /* that it last planned for, */
     bool is_planned;    /* with this map */
@@ -117,9 +138,9 @@ struct agent {
     bool said_stranded;
 
     struct desk desk;
-    struct visitor visitors[WIRE_MAX_MEMBERS];
+    struct visitor visitors[MOST_MEMBERS];
     struct session_group group;
-    struct contact *contacts[WIRE_MAX_MEMBERS];
+    struct contact *contacts[MOST_MEMBERS];
     struct fetch fetch;
     uint32_t rumoured_epoch; /* that a member has, if it is above the map's */
     uint32_t rumoured_at;
@@ -148,7 +169,19 @@ static inline uint64_t agent_lease_ns(const struct agent *agent)
 /* How long a lease that this node has granted may be in use. The two clocks may differ in speed. */
 static inline uint64_t agent_wait_ns(const struct agent *agent)
 {
-    return agent_lease_ns(agent) + agent_lease_ns(agent) / 10;
+    uint64_t lease_ns = agent->self == HEARTBEAT_NO_MEMBER
+                            ? agent_lease_ns(agent)
+                            : NS_PER_MS * agent->map->members[agent->self].lease_ms;
+
+    return lease_ns + lease_ns / 10;
+}
+
+static inline uint32_t agent_min_copies(const struct agent *agent)
+{
+    uint32_t replicas = agent->map->whole_replicas;
+
+    return agent->config.min_copies ? MIN(agent->config.min_copies, replicas)
+                                    : MAX(replicas - 1, 1U);
 }
 
 /* Whether that time has come. If not, the agent takes a step when it does. */
@@ -170,6 +203,7 @@ bool agent_adopt(struct agent *agent, struct slot_map *map);
 /* contacts.c: heartbeats, and maps from other members. */
 void contacts_step(struct agent *agent);
 void contacts_hurry(struct agent *agent);
+void contacts_forgive_silence(struct agent *agent);
 void contacts_arm(struct agent *agent);
 void contacts_close(struct agent *agent);
 
@@ -184,6 +218,16 @@ void proposals_announce(struct agent *agent);
 
 /* Only with a map that etcd has too, and than which no member is known to have a newer one. */
 bool proposals_may_go(struct agent *agent);
+
+/* amendments.c. Answers the operator, and returns a map to propose if it may and has one. */
+struct slot_map *amendments_step(struct agent *agent, const struct sight *sight, bool may_propose);
+
+/* Logs how the members and the cluster's settings have changed. */
+void amendments_tell(const struct slot_map *old, const struct slot_map *map);
+
+/* phase.c. `old` is the map before, or NULL. */
+void phase_take_map(struct agent *agent, const struct slot_map *old);
+void phase_step(struct agent *agent, const struct sight *sight);
 
 /* calls.c: the calls to etcd. */
 void calls_step(struct agent *agent);

@@ -37,9 +37,18 @@ static void hurry(struct contact *contact)
 
 void contacts_hurry(struct agent *agent)
 {
-    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++)
+    for (uint32_t member = 0; member < MOST_MEMBERS; member++)
         if (agent->contacts[member])
             hurry(agent->contacts[member]);
+}
+
+/* By a lease that has just become shorter, every member's last heartbeat would be overdue. */
+void contacts_forgive_silence(struct agent *agent)
+{
+    agent->awake_ns = agent->now_ns;
+    for (uint32_t member = 0; member < MOST_MEMBERS; member++)
+        if (agent->contacts[member])
+            agent->contacts[member]->known_ns = agent->now_ns;
 }
 
 static void hear_of(struct agent *agent, uint32_t epoch, uint32_t member)
@@ -66,13 +75,15 @@ static void take_standing(struct contact *contact, const struct heartbeat *answe
     standing->doubts_epoch = MAX(standing->doubts_epoch, answer->doubts_epoch);
     standing->memory_room = answer->memory_room;
     standing->disk_room = answer->disk_room;
+    standing->memory_used = answer->memory_used;
     standing->room_serial++;
     if (!answer->grants)
         return;
     if (contact->heard_ns == 0 || agent->now_ns - contact->heard_ns > agent_lease_ns(agent))
         contact->steady_ns = agent->now_ns;
     contact->heard_ns = agent->now_ns;
-    contact->offered_lease_ns = contact->asked_lease_ns + agent_lease_ns(agent);
+    contact->offered_lease_ns = contact->asked_lease_ns +
+                                NS_PER_MS * MIN(answer->lease_ms, (uint32_t)SLOT_MAP_MOST_LEASE_MS);
     contact->offered_epoch = answer->epoch;
 }
 
@@ -157,7 +168,8 @@ static void end_fetch(struct agent *agent)
 static struct contact *contact_for(struct agent *agent, uint32_t member)
 {
     struct contact *contact = agent->contacts[member];
-    uint64_t incarnation = agent->map->members[member].incarnation;
+    const struct slot_member *entry = &agent->map->members[member];
+    uint64_t incarnation = entry->incarnation;
 
     if (contact && contact->incarnation == incarnation)
         return contact;
@@ -171,12 +183,18 @@ static struct contact *contact_for(struct agent *agent, uint32_t member)
         .member = member,
         .incarnation = incarnation,
         .known_ns = agent->now_ns,
-        .is_down = contact->is_down};
+        .joined = entry->joined,
+        .is_down = contact->is_down && contact->joined == entry->joined};
     hurry(contact);
     if (member != agent->self)
         agent->orders.members[member] =
             (struct standing){.room_serial = agent->orders.members[member].room_serial};
     return contact;
+}
+
+static bool is_to_call(const struct agent *agent, uint32_t member)
+{
+    return member != agent->self && agent->map->members[member].status < MEMBER_FORCED;
 }
 
 static void step(struct contact *contact)
@@ -241,7 +259,7 @@ static void fetch_map(struct agent *agent)
             !agent_is_time(agent, agent->rumoured_ns + FETCH_AFTER_NS))
             return;
         fetch->from =
-            agent->rumoured_at < WIRE_MAX_MEMBERS ? agent->contacts[agent->rumoured_at] : NULL;
+            agent->rumoured_at < MOST_MEMBERS ? agent->contacts[agent->rumoured_at] : NULL;
         fetch->bytes = malloc(SLOT_MAP_MOST_BYTES + WIRE_MAX_INLINE);
     }
     if (!fetch->from || !fetch->bytes || !peer_is_open(&fetch->from->peer)) {
@@ -275,7 +293,7 @@ void contacts_step(struct agent *agent)
 
         if (!contact)
             agent_is_time(agent, agent->now_ns + usual_pause_ns(agent));
-        else if (member != agent->self)
+        else if (is_to_call(agent, member))
             step(contact);
     }
     fetch_map(agent);
@@ -296,7 +314,7 @@ void contacts_arm(struct agent *agent)
             agent->due_ns = 0;
         if (contact->has_answer)
             agent->due_ns = 0;
-        if (member != agent->self && !contact->is_beating && agent->is_healthy)
+        if (is_to_call(agent, member) && !contact->is_beating && agent->is_healthy)
             agent->due_ns = MIN(agent->due_ns, contact->beat_ns);
     }
     if (agent->fetch.from && !agent->fetch.is_out)
@@ -305,7 +323,7 @@ void contacts_arm(struct agent *agent)
 
 void contacts_close(struct agent *agent)
 {
-    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++) {
+    for (uint32_t member = 0; member < MOST_MEMBERS; member++) {
         if (agent->contacts[member])
             peer_close(&agent->contacts[member]->peer);
         free(agent->contacts[member]);

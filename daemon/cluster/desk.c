@@ -1,16 +1,19 @@
 #include "daemon/cluster/desk.h"
 
+#include "proto/base/clock.h"
+
 /* Several primaries go by one figure, and may each overshoot their share a little. */
 enum { MEMORY_MARGIN_SHARE = 32, MOST_MEMORY_MARGIN = 1 << 30 };
 
 /* A change takes room in the journal, and up to twice in the reserve. */
 enum { DISK_BYTES_PER_BYTE = 3 };
 
-void desk_measure(const struct desk *desk, uint64_t *memory_room, uint64_t *disk_room)
+void desk_measure(const struct desk *desk, struct standing *own)
 {
     const struct server *server = desk->server;
     uint64_t margin = MIN(server->config.memory / MEMORY_MARGIN_SHARE, (size_t)MOST_MEMORY_MARGIN);
     uint64_t memory = pool_available(server->pool) + server->config.gpu_memory;
+    uint64_t all = server->config.memory + server->config.gpu_memory;
     uint64_t disk = 0;
     bool is_full = false;
 
@@ -21,11 +24,12 @@ void desk_measure(const struct desk *desk, uint64_t *memory_room, uint64_t *disk
         disk += counter_read(&counters->storage_available);
         is_full |= counter_read(&counters->storage_full) != 0;
     }
-    *memory_room = memory - MIN(memory, margin);
-    *disk_room = !desk->has_disk ? UINT64_MAX : is_full ? 0 : disk / DISK_BYTES_PER_BYTE;
+    own->memory_used = all - MIN(all, memory);
+    own->memory_room = memory - MIN(memory, margin);
+    own->disk_room = !desk->has_disk ? UINT64_MAX : is_full ? 0 : disk / DISK_BYTES_PER_BYTE;
     /* A cache's copy makes room by itself, or goes without the key. */
     if (counter_read(&server->workers[0]->counters.evicts_when_full))
-        *memory_room = *disk_room = UINT64_MAX;
+        own->memory_room = own->disk_room = UINT64_MAX;
 }
 
 static enum status give_page(struct desk *desk, const struct wire_op *op, struct encoder *payload,
@@ -53,7 +57,8 @@ static bool greet(struct desk *desk, const struct heartbeat *request, struct hea
                                  .incarnation = desk->incarnation,
                                  .member = desk->self,
                                  .epoch = atomic_load(&desk->base.epoch),
-                                 .healthy = desk->is_healthy};
+                                 .healthy = desk->is_healthy,
+                                 .lease_ms = desk->lease_ms};
     if (request->cluster_id != desk->cluster_id)
         return false;
     if (request->member < desk->member_count) {
@@ -61,7 +66,7 @@ static bool greet(struct desk *desk, const struct heartbeat *request, struct hea
 
         answer->grants = desk->self != HEARTBEAT_NO_MEMBER && desk->is_healthy &&
                          visitor->incarnation == request->incarnation &&
-                         !(desk->refused & member_bit(request->member));
+                         !member_has(&desk->refused, request->member);
         if (answer->grants)
             visitor->granted_ns = desk->server->config.lease_ns();
     }
@@ -78,6 +83,7 @@ static enum status answer_heartbeat(struct desk *desk, const struct wire_op *op,
     struct heartbeat request;
     struct heartbeat answer;
     struct report report;
+    struct standing own;
 
     if (!heartbeat_decode(op->value, &request))
         return STATUS_INVALID;
@@ -89,12 +95,66 @@ static enum status answer_heartbeat(struct desk *desk, const struct wire_op *op,
 
     exchange_read(desk->exchange, &report);
     answer.emptied_epoch = report.emptied_epoch;
-    if (request.member < WIRE_MAX_MEMBERS && !(report.doubted & member_bit(request.member)))
+    if (request.member < MOST_MEMBERS && !member_has(&report.doubted, request.member))
         answer.doubts_epoch = report.epoch;
-    desk_measure(desk, &answer.memory_room, &answer.disk_room);
+    desk_measure(desk, &own);
+    answer.memory_room = own.memory_room;
+    answer.disk_room = own.disk_room;
+    answer.memory_used = own.memory_used;
     heartbeat_encode(payload, &answer);
     reply->payload = encoded(payload);
     return STATUS_OK;
+}
+
+static bool has_asker(const struct desk *desk)
+{
+    return desk->amendment.id != 0 && !desk->is_collected &&
+           desk->server->config.now_ns() < desk->asked_ns + AMENDMENT_PATIENCE_MS * NS_PER_MS;
+}
+
+static enum status take_amendment(struct desk *desk, const struct wire_op *op,
+                                  struct encoder *payload, struct wire_reply *reply)
+{
+    struct error verdict = {STATUS_PENDING, "the node is busy with another client's change"};
+    struct amendment amendment;
+
+    if (!amendment_decode(op->value, &amendment))
+        return STATUS_INVALID;
+    pthread_mutex_lock(&desk->lock);
+    if (amendment.id != desk->amendment.id && !has_asker(desk)) {
+        desk->amendment = amendment;
+        desk->verdict = (struct error){STATUS_PENDING, "the node has yet to join the cluster"};
+    }
+    if (amendment.id == desk->amendment.id) {
+        verdict = desk->verdict;
+        desk->asked_ns = desk->server->config.now_ns();
+        desk->is_collected = verdict.status != STATUS_PENDING;
+    }
+    pthread_mutex_unlock(&desk->lock);
+    loop_wake(desk->agent);
+
+    verdict_encode(payload, &verdict);
+    reply->payload = encoded(payload);
+    return STATUS_OK;
+}
+
+bool desk_read_amendment(struct desk *desk, struct amendment *amendment)
+{
+    pthread_mutex_lock(&desk->lock);
+    bool waits = desk->verdict.status == STATUS_PENDING && has_asker(desk);
+
+    if (waits)
+        *amendment = desk->amendment;
+    pthread_mutex_unlock(&desk->lock);
+    return waits;
+}
+
+void desk_give_verdict(struct desk *desk, uint64_t id, const struct error *verdict)
+{
+    pthread_mutex_lock(&desk->lock);
+    if (id == desk->amendment.id)
+        desk->verdict = *verdict;
+    pthread_mutex_unlock(&desk->lock);
 }
 
 static enum status answer(struct server_desk *base, const struct wire_op *op,
@@ -102,7 +162,9 @@ static enum status answer(struct server_desk *base, const struct wire_op *op,
 {
     struct desk *desk = CONTAINER_OF(base, struct desk, base);
 
-    return (op->code == OP_MAP ? give_page : answer_heartbeat)(desk, op, payload, reply);
+    if (op->code == OP_MAP)
+        return give_page(desk, op, payload, reply);
+    return (op->code == OP_AMEND ? take_amendment : answer_heartbeat)(desk, op, payload, reply);
 }
 
 void desk_open(struct desk *desk)
@@ -113,7 +175,7 @@ void desk_open(struct desk *desk)
     desk->base.answer = answer;
     desk->self = HEARTBEAT_NO_MEMBER;
     desk->is_healthy = true;
-    for (uint32_t i = 0; i < WIRE_MAX_MEMBERS; i++)
+    for (uint32_t i = 0; i < MOST_MEMBERS; i++)
         desk->visitors[i] = (struct visitor){.granted_ns = now_ns, .granted_earlier_ns = now_ns};
     desk->server->desk = &desk->base;
 }
@@ -132,6 +194,7 @@ void desk_set_map(struct desk *desk, const struct slot_map *map, struct bytes by
     desk->cluster_id = map->cluster_id;
     desk->map = bytes;
     desk->member_count = map->member_count;
+    desk->lease_ms = map->lease_ms;
     desk->self = self;
     atomic_store(&desk->base.epoch, map->epoch);
     for (uint32_t i = 0; i < map->member_count; i++) {
@@ -156,15 +219,15 @@ bool desk_refuse(struct desk *desk, member_set members, uint64_t granted_by_ns)
     bool may = true;
 
     pthread_mutex_lock(&desk->lock);
-    for (member_set left = members; left != 0;)
-        may &= desk->visitors[member_pop(&left)].granted_ns <= granted_by_ns;
+    EACH_MEMBER (member, members)
+        may &= desk->visitors[member].granted_ns <= granted_by_ns;
     if (may)
         desk->refused = members;
     pthread_mutex_unlock(&desk->lock);
     return may;
 }
 
-uint32_t desk_read(struct desk *desk, struct visitor visitors[WIRE_MAX_MEMBERS], uint32_t *at)
+uint32_t desk_read(struct desk *desk, struct visitor visitors[MOST_MEMBERS], uint32_t *at)
 {
     pthread_mutex_lock(&desk->lock);
     uint32_t newest = desk->newest_epoch;

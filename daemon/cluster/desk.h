@@ -1,6 +1,6 @@
 /*
- * Where workers answer for the node: they hand out its map, and answer heartbeats with leases. The
- * agent keeps it up to date, and reads from it which leases are out.
+ * Where workers answer for the node: they hand out its map, answer heartbeats with leases, and take
+ * an operator's amendments. The agent keeps it up to date, and reads from it which leases are out.
  *
  * Threads: any. The lock is held only to copy a few words or a page.
  */
@@ -8,6 +8,7 @@
 
 #include "daemon/replicate/orders.h"
 #include "daemon/serve/server.h"
+#include "proto/wire/cluster.h"
 
 /* What the desk has seen of one member. Times are on the lease clock. */
 struct visitor {
@@ -28,12 +29,18 @@ struct desk {
     uint64_t cluster_id;
     struct bytes map; /* the agent's, which lasts until the next desk_set_map() */
     uint32_t member_count;
+    uint32_t lease_ms;
     uint32_t self; /* or HEARTBEAT_NO_MEMBER */
     bool is_healthy;
     member_set refused;
     uint32_t newest_epoch; /* that a visitor has named, */
     uint32_t newest_at;    /* and that visitor */
-    struct visitor visitors[WIRE_MAX_MEMBERS];
+    struct visitor visitors[MOST_MEMBERS];
+
+    struct amendment amendment; /* one at a time */
+    struct error verdict;
+    uint64_t asked_ns; /* when its client last asked for the verdict */
+    bool is_collected; /* that client has had a final one */
 };
 
 /* The first six fields but `base` are set. A node that has just started may have leases out. */
@@ -50,7 +57,11 @@ void desk_set_health(struct desk *desk, bool is_healthy);
 bool desk_refuse(struct desk *desk, member_set members, uint64_t granted_by_ns);
 
 /* Returns the newest epoch that it has heard of, and sets *at to a member that has it. */
-uint32_t desk_read(struct desk *desk, struct visitor visitors[WIRE_MAX_MEMBERS], uint32_t *at);
+uint32_t desk_read(struct desk *desk, struct visitor visitors[MOST_MEMBERS], uint32_t *at);
 
-/* Fills in the room that this node has left. */
-void desk_measure(const struct desk *desk, uint64_t *memory_room, uint64_t *disk_room);
+/* Whether an amendment waits for its verdict, with a client that still asks for it. */
+bool desk_read_amendment(struct desk *desk, struct amendment *amendment);
+void desk_give_verdict(struct desk *desk, uint64_t id, const struct error *verdict);
+
+/* Fills in the memory that this node uses, and the room that it has left. */
+void desk_measure(const struct desk *desk, struct standing *own);

@@ -16,8 +16,30 @@ static enum status refuse_strangers_data(struct error *err)
                 "dump and load");
 }
 
-enum status agent_check_start(const struct secret *secret, const char *map_name, struct bytes note,
-                              bool has_files, struct bytes value, struct error *err)
+/* Whether the directory of the member that joined at that epoch, if any, may serve this node. */
+static enum status check_owner(const struct slot_map *map, uint32_t joined, const char *node,
+                               struct error *err)
+{
+    if (joined == 0 || joined > map->epoch)
+        return STATUS_OK;
+    for (const struct slot_member *at = map->members; at < map->members + map->member_count; at++) {
+        if (at->joined != joined || at->status >= MEMBER_FORCED)
+            continue;
+        if (strcmp(at->name, node) == 0)
+            return STATUS_OK;
+        return FAIL(err, STATUS_WRONG_OWNER,
+                    "storage.dir belongs to node %s, and this is node %s; correct cluster.node or "
+                    "storage.dir",
+                    at->name, node);
+    }
+    return FAIL(err, STATUS_WRONG_OWNER,
+                "storage.dir belongs to a node that has been removed from the cluster; to join as "
+                "a new member, empty it");
+}
+
+enum status agent_check_start(const struct secret *secret, const char *map_name, const char *node,
+                              struct bytes note, bool has_files, struct bytes value,
+                              struct error *err)
 {
     struct note noted = {0};
     struct slot_map *map;
@@ -29,9 +51,11 @@ enum status agent_check_start(const struct secret *secret, const char *map_name,
     if (seal_open(secret, map_name, noted.tentative ? 0 : noted.cluster_id, value, &map, err))
         return err->status;
 
-    bool is_strange = has_files && map->cluster_id != noted.cluster_id;
+    enum status status = has_files && map->cluster_id != noted.cluster_id
+                             ? refuse_strangers_data(err)
+                             : check_owner(map, noted.joined, node, err);
     free(map);
-    return is_strange ? refuse_strangers_data(err) : STATUS_OK;
+    return status;
 }
 
 static bool has_keys(const struct server *server)
@@ -59,6 +83,7 @@ enum status joining_read_note(struct agent *agent, struct error *err)
     agent->note.is_tentative = note.tentative;
     agent->note.standing = note.standing;
     agent->note.starts_before = note.starts;
+    agent->note.joined = note.joined;
     agent->note.has_keys = has_keys(agent->server);
     agent->identity.starts = note.starts + 1;
     if (note.tentative)
@@ -84,6 +109,19 @@ static void take_first_map(struct agent *agent)
     agent->note.is_tentative = false;
 }
 
+static void lose_place(struct agent *agent)
+{
+    const struct slot_member *entry = &agent->map->members[agent->self];
+
+    if (entry->joined == agent->note.joined && entry->status < MEMBER_FORCED)
+        error_set(&agent->end, STATUS_WRONG_OWNER,
+                  "another kvd has joined as node %s while this one did not answer; give each node "
+                  "a cluster.node of its own",
+                  agent->identity.name);
+    else
+        error_set(&agent->end, STATUS_CANCELLED, "this node has been removed from the cluster");
+}
+
 void joining_take_map(struct agent *agent)
 {
     int found = slot_map_find(agent->map, agent->identity.name);
@@ -97,11 +135,9 @@ void joining_take_map(struct agent *agent)
         if (agent->self == HEARTBEAT_NO_MEMBER)
             agent->note.entered_version = agent->note.version;
         agent->self = (uint32_t)found;
+        agent->note.joined = entry->joined;
     } else if (agent->self != HEARTBEAT_NO_MEMBER) {
-        error_set(&agent->end, STATUS_WRONG_OWNER,
-                  "another kvd has joined as node %s while this one did not answer; give each node "
-                  "a cluster.node of its own",
-                  agent->identity.name);
+        lose_place(agent);
     } else if (entry && entry->starts > agent->note.starts_before) {
         /* The node has run with another directory since this one, which may be an old backup. */
         agent->note.standing = MAX(agent->note.standing, COPY_PARTIAL);
@@ -116,6 +152,7 @@ static struct bytes encode_note(const struct agent *agent, enum copy_state as_me
         .cluster_id = agent->note.cluster_id,
         .tentative = agent->note.is_tentative,
         .starts = agent->identity.starts,
+        .joined = agent->note.joined,
         .standing = agent->self == HEARTBEAT_NO_MEMBER ? agent->note.standing : as_member,
         .sealed_map = agent->sealed});
 }
@@ -160,10 +197,12 @@ void joining_step(struct agent *agent)
     }
     if (!agent->is_member && agent->self != HEARTBEAT_NO_MEMBER &&
         agent->note.stored_version >= agent->note.entered_version) {
+        member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
+
         agent->is_member = true;
         log_info("%s the cluster as node %s; it has %u member%s, and keeps %u cop%s of each key",
                  agent->map->epoch == 1 ? "founded" : "joined", agent->identity.name,
-                 agent->map->member_count, agent->map->member_count == 1 ? "" : "s",
+                 member_total(&members), member_total(&members) == 1 ? "" : "s",
                  agent->map->replicas, agent->map->replicas == 1 ? "y" : "ies");
     }
 }
@@ -188,7 +227,7 @@ static struct slot_map *found(struct agent *agent)
         map->replicas = agent->config.replicas;
         map->slot_count = agent->config.slot_count;
         map->version_floor = agent->next_version;
-        planner_found(map, &agent->identity);
+        roster_found(map, &agent->identity);
     }
     return map;
 }
@@ -197,8 +236,9 @@ static struct slot_map *found(struct agent *agent)
 static bool has_asked_everyone(struct agent *agent)
 {
     uint64_t patience_ns = MAX(agent_lease_ns(agent), LEAST_PATIENCE_NS);
+    member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
 
-    for (uint32_t member = 0; member < agent->map->member_count; member++) {
+    EACH_MEMBER (member, members) {
         const struct slot_member *entry = &agent->map->members[member];
         const struct contact *contact = agent->contacts[member];
 
@@ -216,6 +256,31 @@ static bool has_asked_everyone(struct agent *agent)
     return true;
 }
 
+static struct slot_map *enter(struct agent *agent)
+{
+    int namesake = slot_map_find(agent->map, agent->identity.name);
+    struct rooms rooms = {.members = agent->orders.members};
+    struct standing own;
+
+    /* The name of a member that is being forced out is soon free. */
+    if (check_owner(agent->map, agent->note.joined, agent->identity.name, &agent->end) ||
+        (namesake >= 0 && agent->map->members[namesake].status == MEMBER_FORCED))
+        return NULL;
+    for (uint32_t member = 0; member < agent->map->member_count; member++)
+        member_put(&rooms.heard, member, agent->orders.members[member].memory_used > 0);
+    /* The others' figures include what an empty node uses, and a write's margin is not needed. */
+    desk_measure(&agent->desk, &own);
+    own.memory_room =
+        MAX(own.memory_room, agent->server->config.memory + agent->server->config.gpu_memory);
+
+    struct slot_map *map = slot_map_clone(agent->map);
+    if (!map || roster_enter(map, &agent->identity, agent->note.standing, agent->next_version,
+                             &rooms, own.memory_room, &agent->end) == STATUS_OK)
+        return map;
+    free(map);
+    return NULL;
+}
+
 struct slot_map *joining_propose(struct agent *agent)
 {
     if (agent->note.stored_version != agent->note.version ||
@@ -223,18 +288,7 @@ struct slot_map *joining_propose(struct agent *agent)
         return NULL;
 
     agent_is_time(agent, agent->now_ns + RETRY_NS); /* in case there is no memory */
-    if (!agent->map)
-        return found(agent);
-
-    struct slot_map *map = slot_map_clone(agent->map);
-    if (!map || planner_enter(map, &agent->identity, agent->note.standing, agent->next_version))
-        return map;
-    free(map);
-    error_set(&agent->end, STATUS_LIMIT,
-              "the cluster already has %d members, which is the most; reuse the name of one that "
-              "is gone",
-              WIRE_MAX_MEMBERS);
-    return NULL;
+    return agent->map ? enter(agent) : found(agent);
 }
 
 enum status agent_status(const struct agent *agent, struct error *err)

@@ -100,7 +100,8 @@ static enum status check_start(struct membership *membership, struct error *err)
     if (status != STATUS_OK)
         return status;
     return agent_check_start(&membership->host->settings->secret, etcd_map_name(membership->etcd),
-                             membership->note, search.found, value, err);
+                             membership->host->settings->cluster_node, membership->note,
+                             search.found, value, err);
 }
 
 static void destroy(struct membership *membership)

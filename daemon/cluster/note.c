@@ -26,6 +26,7 @@ struct bytes note_encode(const struct note *note)
     encode_u64(&out, note->cluster_id);
     encode_u8(&out, note->tentative);
     encode_u32(&out, note->starts);
+    encode_u32(&out, note->joined);
     encode_u8(&out, (uint8_t)note->standing);
     encode_bytes(&out, note->sealed_map.data, note->sealed_map.size);
     encode_u64(&out, placement_hash(encoded(&out)));
@@ -48,6 +49,7 @@ enum status note_decode(struct bytes bytes, struct note *note, struct error *err
     note->cluster_id = decode_u64(&in);
     note->tentative = decode_u8(&in) != 0;
     note->starts = decode_u32(&in);
+    note->joined = decode_u32(&in);
     note->standing = decode_u8(&in);
     note->sealed_map = in.rest;
     if (in.failed || !is_note || placement_hash(checked) != load_u64(checked.data + checked.size) ||

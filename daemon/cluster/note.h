@@ -17,6 +17,7 @@ struct note {
     uint32_t starts;
     enum copy_state standing; /* what its copies are worth, if this is the last note of its run */
     struct bytes sealed_map;  /* as etcd has it */
+    uint32_t joined;          /* as in its entry in the map, or 0 while it has had none */
 };
 
 /* The caller frees the result's data, which is NULL if there is no memory. */

@@ -1,5 +1,5 @@
 /*
- * What a node should propose next. These are pure functions of the map and of what the node has
+ * What a member should propose next. These are pure functions of the map and of what the node has
  * seen, and every node runs the same ones. docs/replication.md has the rules in a table.
  */
 #pragma once
@@ -21,21 +21,26 @@ struct sight {
     member_set lapsed_before_restart; /* the same for the leases of their earlier incarnations */
 
     struct slot_set learnt;
-    uint32_t doubts_epochs[WIRE_MAX_MEMBERS];
-    uint32_t self;
-    uint16_t is_cache;
-    uint16_t has_emptied; /* all that the map has it empty */
+    uint32_t doubts_epochs[MOST_MEMBERS];
+    uint16_t self;
+    uint16_t min_copies;
+    bool is_cache;
+    bool has_emptied;     /* all that the map has it empty */
+    bool is_stopping;     /* it has been told to */
+    bool old_leases_over; /* none is out that it granted before the lease's length last changed */
 };
 
 struct plan {
     uint32_t taken_over; /* slots, from a primary that has failed */
-    uint32_t resumed;    /* from its own copies, after a restart */
+    uint32_t resumed;    /* from its own copies after a restart, or from nothing */
     uint32_t emptied;    /* of those, with data that may be incomplete or gone */
-    uint32_t dropped;    /* copies of members that have failed */
+    uint32_t dropped;    /* copies and witnesses on members that have failed */
+    uint32_t released;   /* the same on members that stop, or that are not wanted there */
     uint32_t promoted;
-    uint32_t trimmed;
     uint32_t learners;
+    uint32_t witnesses;
     uint32_t handed_over;
+    uint32_t notes;     /* changes to the members' entries, and the like */
     member_set deposed; /* must get no lease until this is resolved */
     member_set blamed;
 
@@ -45,16 +50,18 @@ struct plan {
 
 static inline bool plan_changes_map(const struct plan *plan)
 {
-    return (plan->taken_over | plan->resumed | plan->dropped | plan->promoted | plan->trimmed |
-            plan->learners | plan->handed_over) != 0;
+    return (plan->taken_over | plan->resumed | plan->dropped | plan->released | plan->promoted |
+            plan->learners | plan->witnesses | plan->handed_over | plan->notes) != 0;
+}
+
+/* Whether the workers must obey the next map too before it is proposed. */
+static inline bool plan_asks_of_workers(const struct plan *plan)
+{
+    return (plan->promoted | plan->witnesses | plan->handed_over) != 0;
 }
 
 /* *map is a clone of the current map, and becomes the next. next_version is the node's highest. */
 struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64_t next_version);
 
-/* The same for a node that has just started. False if the cluster has no place for one more. */
-bool planner_enter(struct slot_map *map, const struct slot_member *self, enum copy_state standing,
-                   uint64_t next_version);
-
-/* Fills in the members and slots of a first map, whose other fields are set. */
-void planner_found(struct slot_map *map, const struct slot_member *self);
+/* Whether a node that is stopping could still get rid of a slot by waiting. */
+bool planner_can_give_away(const struct slot_map *map, const struct sight *sight);

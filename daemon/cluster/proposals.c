@@ -10,19 +10,14 @@
 
 enum { MOST_STRIKES = 5 }; /* each doubles the time for which a member is shunned */
 
-static bool asks_of_workers(const struct plan *plan)
-{
-    return plan->promoted > 0 || plan->handed_over > 0;
-}
-
 void proposals_drop(struct agent *agent)
 {
     struct proposal *proposal = &agent->proposal;
 
     if (proposal->stage == PROPOSAL_NONE)
         return;
-    desk_refuse(&agent->desk, 0, 0);
-    agent->needs_view |= asks_of_workers(&proposal->plan);
+    desk_refuse(&agent->desk, NO_MEMBERS, 0);
+    agent->needs_view |= plan_asks_of_workers(&proposal->plan);
     agent->is_planned = false;
     free(proposal->map);
     free((void *)proposal->sealed.data);
@@ -31,14 +26,14 @@ void proposals_drop(struct agent *agent)
 
 static const char *first_name(const struct agent *agent, member_set members)
 {
-    return agent->map->members[member_pop(&members)].name;
+    return agent->map->members[member_next(&members, 0)].name;
 }
 
 /* A member that answers, and yet could not keep up, would only fail again at once. */
 static void shun(struct agent *agent, member_set members)
 {
-    while (members != 0) {
-        struct contact *contact = agent->contacts[member_pop(&members)];
+    EACH_MEMBER (member, members) {
+        struct contact *contact = agent->contacts[member];
 
         if (contact) {
             contact->shunned_ns = agent->now_ns + (LEAST_SHUN_NS << contact->strikes);
@@ -50,7 +45,8 @@ static void shun(struct agent *agent, member_set members)
 void proposals_announce(struct agent *agent)
 {
     const struct plan *plan = &agent->proposal.plan;
-    const char *more = (plan->blamed & (plan->blamed - 1)) != 0 ? " and others" : "";
+    bool blames = member_any(&plan->blamed);
+    const char *more = member_total(&plan->blamed) > 1 ? " and others" : "";
 
     if (plan->taken_over > 0) {
         log_warning("took %u slots over from node %s%s", plan->taken_over,
@@ -59,14 +55,13 @@ void proposals_announce(struct agent *agent)
     }
     if (plan->dropped > 0)
         log_warning("dropped %u copies of this node's slots, since %s%s%s has %s", plan->dropped,
-                    plan->blamed ? "node " : "their node",
-                    plan->blamed ? first_name(agent, plan->blamed) : "", more,
-                    plan->blamed ? "failed" : "restarted");
+                    blames ? "node " : "their node", blames ? first_name(agent, plan->blamed) : "",
+                    more, blames ? "failed" : "restarted");
     if (plan->resumed > plan->emptied)
         log_info("leads %u slots with its own data", plan->resumed - plan->emptied);
     if (plan->emptied > 0)
         log_warning("leads %u slots of which no complete copy is left, so %s", plan->emptied,
-                    agent->sight.is_cache || !agent->desk.has_disk
+                    agent->sight.is_cache || !agent->desk.has_disk || member_any(&plan->deposed)
                         ? "they start empty"
                         : "their last writes may be lost");
     if (plan->learners > 0)
@@ -75,7 +70,7 @@ void proposals_announce(struct agent *agent)
         log_info("%u new copies are in sync", plan->promoted);
     if (plan->handed_over > 0)
         log_info("handed %u slots over", plan->handed_over);
-    shun(agent, plan->blamed & agent->sight.heard);
+    shun(agent, member_common(plan->blamed, agent->sight.heard));
 }
 
 /* Takes over the map. */
@@ -93,12 +88,12 @@ static void begin(struct agent *agent, struct slot_map *map, const struct plan *
         return;
     }
     agent->proposal =
-        (struct proposal){.stage = asks_of_workers(plan) ? PROPOSAL_PREPARING : PROPOSAL_READY,
+        (struct proposal){.stage = plan_asks_of_workers(plan) ? PROPOSAL_PREPARING : PROPOSAL_READY,
                           .map = map,
                           .sealed = sealed,
                           .plan = *plan,
                           .made_ns = agent->now_ns};
-    agent->needs_view |= asks_of_workers(plan);
+    agent->needs_view |= plan_asks_of_workers(plan);
 }
 
 static bool workers_obey(const struct agent *agent)
@@ -120,8 +115,8 @@ static bool all_are_still_learnt(const struct agent *agent)
 static void prepare(struct agent *agent, const struct sight *sight)
 {
     struct proposal *proposal = &agent->proposal;
-    bool is_overtaken =
-        sight->failed != agent->sight.failed || sight->lapsed[0] != agent->sight.lapsed[0];
+    bool is_overtaken = !member_same(&sight->failed, &agent->sight.failed) ||
+                        !member_same(&sight->lapsed[0], &agent->sight.lapsed[0]);
 
     if (is_overtaken || (workers_obey(agent) && !all_are_still_learnt(agent))) {
         proposals_drop(agent);
@@ -189,10 +184,17 @@ void proposals_step(struct agent *agent)
 
     sight_take(agent, &sight);
     if (!agent_is_time(agent, agent->calm_ns))
-        sight.steady = 0;
+        sight.steady = NO_MEMBERS;
     if (agent->proposal.stage == PROPOSAL_PREPARING)
         prepare(agent, &sight);
     /* The reports that it goes by must be about the current map. */
     if (agent->proposal.stage == PROPOSAL_NONE && workers_obey(agent))
         plan_next(agent, &sight);
+
+    bool may_amend =
+        agent->proposal.stage == PROPOSAL_NONE && workers_obey(agent) && proposals_may_go(agent);
+    struct slot_map *amended = amendments_step(agent, &sight, may_amend);
+    if (amended)
+        begin(agent, amended, &(struct plan){0});
+    phase_step(agent, &sight);
 }

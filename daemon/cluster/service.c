@@ -4,12 +4,14 @@
 
 #include "daemon/base/log.h"
 #include "daemon/base/offload.h"
+#include "daemon/base/supervisor.h"
 #include "daemon/cluster/addresses.h"
 #include "daemon/cluster/membership.h"
 #include "daemon/cluster/note.h"
 #include "proto/base/clock.h"
 
 #define JOIN_CHECK_NS (10 * NS_PER_MS)
+#define HAND_OVER_NS (30 * NS_PER_S)
 
 enum { LOOP_AGENT, LOOP_ETCD, LOOP_NOTE, LOOP_COUNT };
 
@@ -42,6 +44,8 @@ struct hosting {
 
     pthread_mutex_t lock;
     struct error status; /* agent_status(), for the main thread */
+    _Atomic enum agent_phase phase;
+    uint32_t lacking;
 };
 
 static bool is_stopping(const struct cancel *cancel)
@@ -112,11 +116,32 @@ static void publish_members(struct hosting *own)
     if (!map || map->epoch == own->published_epoch)
         return;
     own->published_epoch = map->epoch;
+    /* A record lists fewer than a map can hold, and a client needs only one. */
     for (uint32_t i = 0; i < map->member_count; i++)
-        members_add(&members, map->members[i].name, &ignored);
+        if (map->members[i].status <= MEMBER_LEAVING)
+            members_add(&members, map->members[i].name, &ignored);
     pthread_mutex_lock(&presence->lock);
     presence->members = members;
     pthread_mutex_unlock(&presence->lock);
+}
+
+static void publish_phase(struct hosting *own)
+{
+    char reason[SUPERVISOR_TEXT_SIZE];
+    uint32_t lacking;
+    enum agent_phase phase = agent_phase(own->agent, &lacking);
+    enum agent_phase before = atomic_exchange(&own->phase, phase);
+
+    if (phase == AGENT_IN_SYNC && before != phase) {
+        log_info("in sync with the cluster");
+        supervisor_hold_readiness(NULL);
+    } else if (phase == AGENT_CATCHES_UP && (before != phase || lacking != own->lacking)) {
+        snprintf(reason, sizeof reason, "not in sync: its copies of %u slots have yet to be made",
+                 lacking);
+        supervisor_hold_readiness(lacking > 0 ? reason
+                                              : "not in sync: it has no share of the slots yet");
+    }
+    own->lacking = lacking;
 }
 
 static void *run_agent(void *argument)
@@ -130,6 +155,7 @@ static void *run_agent(void *argument)
 
         uint64_t until_ns = agent_step(own->agent);
         publish_members(own);
+        publish_phase(own);
         pthread_mutex_lock(&own->lock);
         own->status.status = agent_status(own->agent, &own->status);
         pthread_mutex_unlock(&own->lock);
@@ -198,6 +224,7 @@ static enum status open_agent(struct hosting *own, struct error *err)
         .map_name = etcd_map_name(host->membership->etcd),
         .min_copies = (uint32_t)MAX(settings->cluster_min_copies, 0),
         .replace_after_ns = settings->cluster_replace_after * NS_PER_MS,
+        .hand_over_ns = HAND_OVER_NS,
         .replicas = settings->cluster_replicas,
         .lease_ms = (uint32_t)settings->cluster_lease,
         .slot_count = SLOT_COUNT,
@@ -253,6 +280,7 @@ static enum status open_service(struct service_host *host, void **state, struct 
         .cancel.wanted = is_stopping,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .status = {STATUS_PENDING, "the agent has not run yet"},
+        .lacking = UINT32_MAX,
     };
 
     enum status status = open_agent(own, err);
@@ -290,10 +318,24 @@ static void check(void *state)
     agent_set_disk_hangs(own->agent,
                          atomic_load(&own->host->disk_hangs) ||
                              (since_ns != 0 && since_ns + DISK_HUNG_NS < clock_now_ns()));
-    if (read_status(own, &err) != STATUS_OK && err.status != STATUS_PENDING) {
+    if (read_status(own, &err) == STATUS_CANCELLED) {
+        log_info("%s", err.text);
+        own->host->is_done = true;
+    } else if (err.status != STATUS_OK && err.status != STATUS_PENDING) {
         log_error("%s", err.text);
         own->host->gave_up = true;
     }
+}
+
+/* A second signal cuts it short. */
+static void hand_over(void *state)
+{
+    struct hosting *own = state;
+
+    supervisor_progress("handing its slots over");
+    agent_begin_stop(own->agent);
+    while (atomic_load(&own->phase) != AGENT_MAY_STOP && !supervisor_wants_stop())
+        nanosleep(&(struct timespec){.tv_nsec = JOIN_CHECK_NS}, NULL);
 }
 
 /* Before the workers stop, so that nothing is posted to a loop that no longer runs. */
@@ -309,6 +351,7 @@ const struct service agent_service = {
     .open = open_service,
     .start = start,
     .check = check,
+    .hand_over = hand_over,
     .stop = stop,
     .close = close_service,
 };

@@ -11,15 +11,16 @@ enum { LEAST_ROOM_SHARE = 64 }; /* of this node's memory, for another to begin a
 static uint64_t may_blame_ns(struct agent *agent)
 {
     uint64_t lease_ns = agent_lease_ns(agent);
+    member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
     uint32_t heard = 1;
 
-    for (uint32_t member = 0; member < agent->map->member_count; member++) {
+    EACH_MEMBER (member, members) {
         const struct contact *contact = agent->contacts[member];
 
         if (contact && member != agent->self && contact->heard_ns != 0)
             heard += !agent_is_time(agent, contact->heard_ns + lease_ns / 8 * 5);
     }
-    if (2 * heard >= agent->map->member_count)
+    if (2 * heard >= member_total(&members))
         agent->lonely_ns = NEVER;
     else
         agent->lonely_ns = MIN(agent->lonely_ns, agent->now_ns);
@@ -37,13 +38,14 @@ static bool has_lapsed(struct agent *agent, uint64_t granted_ns, uint64_t for_ns
 
 static void tell_of(struct contact *contact, bool is_silent, bool is_heard)
 {
-    const char *name = contact->agent->map->members[contact->member].name;
+    const struct slot_member *member = &contact->agent->map->members[contact->member];
 
-    if (is_silent && !contact->is_down)
-        log_warning("node %s does not answer%s%s", name, contact->peer.cause.status ? ": " : "",
+    if (is_silent && !contact->is_down && !member->is_stopping)
+        log_warning("node %s does not answer%s%s", member->name,
+                    contact->peer.cause.status ? ": " : "",
                     contact->peer.cause.status ? contact->peer.cause.text : "");
     else if (is_heard && contact->is_down)
-        log_info("node %s answers again", name);
+        log_info("node %s answers again", member->name);
     contact->is_down = is_silent || (contact->is_down && !is_heard);
     if (is_heard)
         contact->peer.cause.status = STATUS_OK;
@@ -52,49 +54,58 @@ static void tell_of(struct contact *contact, bool is_silent, bool is_heard)
 static void look_at(struct contact *contact, bool may_blame, struct sight *sight)
 {
     struct agent *agent = contact->agent;
-    const struct standing *standing = &agent->orders.members[contact->member];
-    const struct visitor *visitor = &agent->visitors[contact->member];
-    member_set bit = member_bit(contact->member);
+    uint32_t member = contact->member;
+    const struct standing *standing = &agent->orders.members[member];
+    const struct visitor *visitor = &agent->visitors[member];
     uint64_t lease_ns = agent_lease_ns(agent);
     uint64_t silent_ns = MAX(contact->heard_ns, contact->known_ns);
     bool is_silent = agent_is_time(agent, silent_ns + lease_ns);
-    bool is_heard = !is_silent && contact->heard_ns != 0;
+    bool is_heard = !is_silent && contact->heard_ns != 0 &&
+                    !(contact->is_down && contact->heard_ns < contact->known_ns);
 
-    tell_of(contact, is_silent && agent->is_healthy, is_heard);
-    sight->heard |= is_heard ? bit : 0;
-    if (is_heard && agent_is_time(agent, MAX(contact->steady_ns + lease_ns, contact->shunned_ns)))
-        sight->steady |= bit;
-    if (MIN(standing->memory_room, standing->disk_room) >
-        agent->server->config.memory / LEAST_ROOM_SHARE)
-        sight->roomy |= bit;
-    if (is_silent && agent_is_time(agent, silent_ns + agent->config.replace_after_ns))
-        sight->away |= bit;
-    sight->doubts_epochs[contact->member] = standing->doubts_epoch;
+    if (agent->map->members[member].status != MEMBER_FORCED)
+        tell_of(contact, is_silent && agent->is_healthy, is_heard);
+    member_put(&sight->heard, member, is_heard);
+    member_put(&sight->steady, member,
+               is_heard &&
+                   agent_is_time(agent, MAX(contact->steady_ns + lease_ns, contact->shunned_ns)));
+    member_put(&sight->roomy, member,
+               MIN(standing->memory_room, standing->disk_room) >
+                   agent->server->config.memory / LEAST_ROOM_SHARE);
+    sight->doubts_epochs[member] = standing->doubts_epoch;
     if (visitor->incarnation != contact->incarnation)
         return;
-    if (has_lapsed(agent, visitor->granted_earlier_ns, 0))
-        sight->lapsed_before_restart |= bit;
+    member_put(&sight->lapsed_before_restart, member,
+               has_lapsed(agent, visitor->granted_earlier_ns, 0));
     if (!may_blame)
         return;
-    sight->failed |= is_silent ? bit : agent->report.stuck & bit;
+    member_put(&sight->away, member,
+               is_silent && agent_is_time(agent, silent_ns + agent->config.replace_after_ns));
+    member_put(&sight->failed, member, is_silent || member_has(&agent->report.stuck, member));
     for (size_t i = 0; i < COUNT_OF(sight->lapsed); i++)
-        sight->lapsed[i] |= has_lapsed(agent, visitor->granted_ns, i * lease_ns / 2) ? bit : 0;
+        member_put(&sight->lapsed[i], member,
+                   has_lapsed(agent, visitor->granted_ns, i * lease_ns / 2));
 }
 
 void sight_take(struct agent *agent, struct sight *sight)
 {
     bool may_blame = agent_is_time(agent, may_blame_ns(agent));
+    member_set members = slot_map_members(agent->map, MEMBER_FORCED);
     uint64_t down = 0;
 
     agent->lease_now_ns = agent->server->config.lease_ns();
     *sight = (struct sight){
-        .heard = member_bit(agent->self),
         .spoilt = agent->report.spoilt,
         .learnt = agent->report.learnt,
-        .self = agent->self,
+        .self = (uint16_t)agent->self,
+        .min_copies = (uint16_t)agent_min_copies(agent),
         .is_cache = counter_read(&agent->server->workers[0]->counters.evicts_when_full) != 0,
-        .has_emptied = agent->report.emptied_epoch >= agent->map->epoch};
-    for (uint32_t member = 0; member < agent->map->member_count; member++) {
+        .has_emptied = agent->report.emptied_epoch >= agent->map->epoch,
+        .is_stopping = atomic_load(&agent->phase.wants_stop),
+        .old_leases_over = agent->map->members[agent->self].lease_ms > agent->map->lease_ms &&
+                           has_lapsed(agent, agent->lease_changed_ns, 0)};
+    member_add(&sight->heard, agent->self);
+    EACH_MEMBER (member, members) {
         struct contact *contact = agent->contacts[member];
 
         if (member == agent->self || !contact ||
@@ -110,18 +121,25 @@ void sight_count_slots(struct agent *agent, const struct sight *sight)
 {
     const struct slot_map *map = agent->map;
     struct counters *counters = &agent->server->counters;
+    member_set members = slot_map_members(map, MEMBER_AWAY);
+    uint32_t wanted = MIN(map->replicas, member_total(&members));
     uint64_t primary = 0, backup = 0, learning = 0, degraded = 0, leaderless = 0;
 
     for (const struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++) {
-        member_set in_sync = slot_members_in(slot, COPY_IN_SYNC);
-        member_set own = member_bit(agent->self);
-        member_set leader = in_sync & member_bit(slot_primary(slot));
+        const struct slot_copy *own = slot_copy_of(slot, agent->self);
+        uint32_t live = 0;
 
-        primary += leader == own;
-        backup += (in_sync & own) && leader != own;
-        learning += (slot_members_in(slot, COPY_LEARNING) & own) != 0;
-        degraded += (uint32_t)__builtin_popcountll(in_sync & sight->heard) < map->replicas;
-        leaderless += !(leader & sight->heard);
+        for (const struct slot_copy *copy = slot->copies; copy < slot->copies + slot->count;
+             copy++) {
+            bool is_live = copy->state == COPY_IN_SYNC && member_has(&sight->heard, copy->member);
+
+            live += is_live;
+            leaderless += copy == slot->copies && !is_live;
+        }
+        primary += own == slot->copies && own->state == COPY_IN_SYNC;
+        backup += own && own != slot->copies && own->state == COPY_IN_SYNC;
+        learning += own && own->state == COPY_LEARNING;
+        degraded += live < wanted;
     }
     counter_set(&counters->slots_primary, primary);
     counter_set(&counters->slots_backup, backup);

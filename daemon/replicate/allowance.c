@@ -21,21 +21,24 @@ static struct allowance *allowance_of(struct replicator *replicator, uint32_t me
 static enum status check(uint64_t room, uint64_t sharers, uint64_t used, uint64_t size,
                          enum status refusal)
 {
-    if (LIKELY(room / WIRE_MAX_WORKERS / WIRE_MAX_MEMBERS >= used + size) || size == 0)
+    if (LIKELY(room / WIRE_MAX_WORKERS / MOST_MEMBERS >= used + size) || size == 0)
         return STATUS_OK;
     if (size > room)
         return refusal;
     return used == 0 || used + size <= room / sharers ? STATUS_OK : STATUS_AGAIN;
 }
 
-enum status allowance_take(struct replicator *replicator, member_set members,
+enum status allowance_take(struct replicator *replicator, const struct holding *holding,
                            const struct lead_write *write)
 {
     uint64_t sharers =
         (uint64_t)replicator->worker->server->config.workers * map_of(replicator)->member_count;
+    /* Its own room counts too, since it has promised some of that to other primaries. */
+    uint8_t members[SLOT_MOST_COPIES] = {(uint8_t)replicator->orders.view->self};
 
-    for (member_set left = members; left != 0;) {
-        uint32_t member = member_pop(&left);
+    memcpy(members + 1, holding->others, sizeof holding->others);
+    for (uint32_t i = 0; i <= holding->backups; i++) {
+        uint32_t member = members[i];
         const struct standing *standing = &replicator->orders.members[member];
         const struct allowance *used = allowance_of(replicator, member);
         enum status status = check(standing->memory_room, sharers,
@@ -49,8 +52,8 @@ enum status allowance_take(struct replicator *replicator, member_set members,
         if (UNLIKELY(status != STATUS_OK))
             return status;
     }
-    while (members != 0) {
-        struct allowance *used = &replicator->allowances[member_pop(&members)];
+    for (uint32_t i = 0; i <= holding->backups; i++) {
+        struct allowance *used = &replicator->allowances[members[i]];
 
         used->memory += write->growth + (write->growth > 0 ? CHANGE_MAX_OVERHEAD : 0);
         used->disk += write->size + CHANGE_MAX_OVERHEAD;

@@ -123,7 +123,7 @@ enum status backup_take(struct replicator *replicator, const struct wire_op *op,
 
 void backup_close(struct replicator *replicator)
 {
-    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++) {
+    for (uint32_t member = 0; member < MOST_MEMBERS; member++) {
         for (uint32_t i = 0; i < WIRE_MAX_WORKERS && replicator->sources[member]; i++)
             free(replicator->sources[member][i].bytes);
         free(replicator->sources[member]);

@@ -165,7 +165,7 @@ static bool raise_doubt(struct replicator *replicator, struct record *record)
     } else {
         struct entry what = {.code = OP_DOUBT, .slot = record->slot, .key = key_of(record)};
 
-        outbox_add(replicator, &what, member_bit(holding->primary));
+        outbox_add(replicator, &what, &holding->primary, 1);
     }
     return true;
 }
@@ -186,17 +186,17 @@ static bool raise_all(struct replicator *replicator)
 bool doubts_step(struct replicator *replicator)
 {
     uint64_t serial = replicator->outbox.serial;
-    member_set doubted = 0;
+    member_set doubted = NO_MEMBERS;
 
-    if (LIKELY(replicator->report.doubted == 0))
+    if (LIKELY(!member_any(&replicator->report.doubted)))
         return false;
     if (replicator->has_doubts)
         replicator->has_doubts = !raise_all(replicator);
-    for (member_set members = replicator->live_streams; members != 0;) {
-        uint32_t member = member_pop(&members);
-
-        doubted |= replicator->streams[member]->doubts > 0 ? member_bit(member) : 0;
+    EACH_MEMBER (member, replicator->live_streams)
+        member_put(&doubted, member, replicator->streams[member]->doubts > 0);
+    if (!replicator->has_doubts && !member_same(&doubted, &replicator->report.doubted)) {
+        replicator->report.doubted = doubted;
+        replicator->report_changed = true;
     }
-    REPORT(replicator, doubted, replicator->has_doubts ? UINT64_MAX : doubted);
     return replicator->outbox.serial != serial;
 }

@@ -27,7 +27,6 @@ static void adopt_followers(struct replicator *replicator, uint32_t number)
     const struct slot *slot = &view->map->slots[number];
     struct holding *holding = &replicator->holdings[number];
     const struct slot_copy *learner = NULL;
-    uint32_t in_sync = 1;
 
     holding->is_blocked = view->intents[number] == INTENT_HAND_OVER;
     for (const struct slot_copy *copy = slot->copies + 1; copy < slot->copies + slot->count;
@@ -36,12 +35,15 @@ static void adopt_followers(struct replicator *replicator, uint32_t number)
             learner = copy;
             continue;
         }
-        holding->backups |= member_bit(copy->member);
+        holding->others[holding->backups++] = (uint8_t)copy->member;
         holding->is_blocked |= copy->state != COPY_IN_SYNC;
-        in_sync++;
     }
-    holding->is_short = in_sync < view->min_copies;
-    holding->followers = holding->backups;
+    holding->is_short = 1U + holding->backups < view->min_copies;
+    holding->other_count = holding->backups;
+    if (learner)
+        holding->others[holding->other_count++] = (uint8_t)learner->member;
+    holding->has_witness = slot->has_witness || view->intents[number] == INTENT_WITNESS;
+    holding->witness = slot->has_witness ? slot->witness : view->witnesses[number];
 
     enum lesson lesson = holding->lesson;
     if (!learner)
@@ -53,7 +55,7 @@ static void adopt_followers(struct replicator *replicator, uint32_t number)
     holding->learner_since = learner ? learner->since : 0;
     lessons_set(replicator, number, lesson);
     if (lesson == LESSON_LEARNT && view->intents[number] == INTENT_PROMOTE)
-        holding->backups |= member_bit(holding->learner);
+        holding->backups = holding->other_count;
     if (slot->count == 1)
         replicator->lead.has_holes[number] = false;
 }
@@ -90,7 +92,7 @@ static void adopt_slot(struct replicator *replicator, uint32_t number)
     holding->term = slot->term;
     holding->primary = (uint8_t)slot_primary(slot);
     holding->since = own ? own->since : 0;
-    holding->followers = holding->backups = 0;
+    holding->other_count = holding->backups = 0;
     if (role != ROLE_PRIMARY) {
         lessons_set(replicator, number, LESSON_NONE);
         return;
@@ -98,6 +100,14 @@ static void adopt_slot(struct replicator *replicator, uint32_t number)
     lead->led_keys += lead->keys[number];
     replicator->unready += !holding->is_ready;
     adopt_followers(replicator, number);
+}
+
+static bool has_leases(const struct replicator *replicator, const struct holding *holding)
+{
+    for (uint32_t i = 0; i < holding->backups; i++)
+        if (!member_has(&replicator->leases, holding->others[i]))
+            return false;
+    return !holding->has_witness || member_has(&replicator->leases, holding->witness);
 }
 
 static void open_and_close(struct replicator *replicator)
@@ -108,7 +118,7 @@ static void open_and_close(struct replicator *replicator)
     for (uint32_t slot = 0; slot <= lead->slot_mask; slot++) {
         struct holding *holding = &replicator->holdings[slot];
         bool serves = lead->leads[slot] && holding->is_ready && !holding->is_blocked &&
-                      (holding->backups & ~replicator->leases) == 0;
+                      has_leases(replicator, holding);
 
         lead->open_terms[slot] = serves ? holding->term : LEAD_CLOSED;
         holding->closed_ns = serves ? NEVER : MIN(holding->closed_ns, replicator->worker->now_ns);
@@ -131,7 +141,7 @@ void holdings_adopt(struct replicator *replicator)
     lead->epoch = map->epoch;
     lead->led_keys = 0;
     replicator->unready = 0;
-    replicator->report.spoilt = 0;
+    replicator->report.spoilt = NO_MEMBERS;
     partition_skip_versions(replicator->partition, map->version_floor);
     for (uint32_t slot = 0; slot < map->slot_count; slot++)
         adopt_slot(replicator, slot);
@@ -148,19 +158,21 @@ void holdings_adopt(struct replicator *replicator)
     outbox_review(replicator);
     open_and_close(replicator);
 
+    replicator->owes_copies = true;
+    lessons_show_progress(replicator);
     replicator->has_doubts = true;
     replicator->drain_position = replicator->outbox.head;
     replicator->report.view_serial = view->serial;
     replicator->report.epoch = map->epoch;
     replicator->report.drained = 0;
-    replicator->report.doubted = UINT64_MAX;
+    replicator->report.doubted = ALL_MEMBERS;
     replicator->report_changed = true;
 }
 
 void holdings_check_leases(struct replicator *replicator, bool renewed)
 {
     uint64_t now_ns = replicator->worker->server->config.lease_ns();
-    member_set leases = 0;
+    member_set leases = NO_MEMBERS;
 
     if (LIKELY(!renewed && now_ns < replicator->leases_end_ns))
         return;
@@ -169,11 +181,11 @@ void holdings_check_leases(struct replicator *replicator, bool renewed)
         uint64_t end_ns = replicator->orders.members[member].lease_ns;
 
         if (now_ns < end_ns) {
-            leases |= member_bit(member);
+            member_add(&leases, member);
             replicator->leases_end_ns = MIN(replicator->leases_end_ns, end_ns);
         }
     }
-    if (leases != replicator->leases) {
+    if (!member_same(&leases, &replicator->leases)) {
         replicator->leases = leases;
         open_and_close(replicator);
     }
@@ -181,8 +193,8 @@ void holdings_check_leases(struct replicator *replicator, bool renewed)
 
 static bool has_all_doubts(const struct replicator *replicator, const struct holding *holding)
 {
-    for (member_set backups = holding->backups; backups != 0;)
-        if (replicator->orders.members[member_pop(&backups)].doubts_epoch < holding->term)
+    for (uint32_t i = 0; i < holding->backups; i++)
+        if (replicator->orders.members[holding->others[i]].doubts_epoch < holding->term)
             return false;
     return true;
 }

@@ -9,15 +9,12 @@ enum { STEP_BUCKETS = 32, MOST_IN_FLIGHT = 256 << 10 };
 void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson)
 {
     struct holding *holding = &replicator->holdings[slot];
-    member_set learner = member_bit(holding->learner);
 
     holding->lesson = (uint8_t)lesson;
-    if (lesson == LESSON_COPYING || lesson == LESSON_LEARNT)
-        holding->followers |= learner;
-    if (lesson == LESSON_SPOILT) {
-        holding->followers &= ~learner;
-        replicator->report.spoilt |= learner;
-    }
+    holding->followers = lesson == LESSON_COPYING || lesson == LESSON_LEARNT ? holding->other_count
+                                                                             : holding->backups;
+    if (lesson == LESSON_SPOILT)
+        member_add(&replicator->report.spoilt, holding->learner);
     slot_set_put(&replicator->report.learnt, slot, lesson == LESSON_LEARNT);
     replicator->report_changed = true;
 }
@@ -29,7 +26,7 @@ void lessons_give_up(struct replicator *replicator, uint32_t member)
         const struct holding *holding = &replicator->holdings[slot];
 
         if (holding->lesson != LESSON_NONE && holding->learner == member &&
-            !(holding->backups & member_bit(member)))
+            !holding_has_backup(holding, member))
             lessons_set(replicator, slot, LESSON_SPOILT);
     }
     outbox_review(replicator);
@@ -68,7 +65,8 @@ static bool copy_key(void *context, struct bytes key, const struct item *item)
     replicator->pass.is_blocked = !has_room(replicator, item->size);
     if (replicator->pass.is_blocked)
         return false;
-    outbox_add(replicator, &what, member_bit(holding->learner));
+    outbox_add(replicator, &what, &holding->learner, 1);
+    replicator->pass.keys++;
     counter_add(&replicator->worker->counters.replication_copied_bytes, key.size + item->size);
     return true;
 }
@@ -92,11 +90,11 @@ static bool scan(struct replicator *replicator)
 
 static member_set learners_in_pass(const struct replicator *replicator)
 {
-    member_set learners = 0;
+    member_set learners = NO_MEMBERS;
 
     for (uint32_t slot = 0; slot <= replicator->lead.slot_mask; slot++)
         if (replicator->holdings[slot].lesson == LESSON_COPYING)
-            learners |= member_bit(replicator->holdings[slot].learner);
+            member_add(&learners, replicator->holdings[slot].learner);
     return learners;
 }
 
@@ -106,10 +104,9 @@ static bool send_ends(struct replicator *replicator)
     const struct worker *worker = replicator->worker;
     uint32_t ours = worker->server->config.workers;
 
-    replicator->pass.learners &= learners_in_pass(replicator);
-    for (; replicator->pass.learners != 0; replicator->pass.next_worker = 0) {
-        member_set rest = replicator->pass.learners;
-        uint32_t learner = member_pop(&rest);
+    replicator->pass.learners =
+        member_common(replicator->pass.learners, learners_in_pass(replicator));
+    EACH_MEMBER (learner, replicator->pass.learners) {
         uint32_t theirs = map_of(replicator)->members[learner].workers;
         uint32_t *next = &replicator->pass.next_worker;
 
@@ -125,9 +122,10 @@ static bool send_ends(struct replicator *replicator)
 
             if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_NODE, 0))
                 return false;
-            outbox_add(replicator, &what, member_bit(learner));
+            outbox_add(replicator, &what, &(uint8_t){(uint8_t)learner}, 1);
         }
-        replicator->pass.learners = rest;
+        member_put(&replicator->pass.learners, learner, false);
+        *next = 0;
     }
     move_on(replicator, PASS_ENDED);
     return true;
@@ -150,7 +148,7 @@ bool lessons_step(struct replicator *replicator)
         return false;
 
     if (stage == PASS_SCANNED) {
-        replicator->pass.learners = UINT64_MAX;
+        replicator->pass.learners = ALL_MEMBERS;
         move_on(replicator, PASS_ENDING);
         return true;
     }
@@ -158,6 +156,31 @@ bool lessons_step(struct replicator *replicator)
         if (replicator->holdings[slot].lesson == LESSON_COPYING)
             lessons_set(replicator, slot, LESSON_LEARNT);
     replicator->pass.may_begin = true;
+    replicator->pass.keys = 0;
     move_on(replicator, PASS_NONE);
     return true;
+}
+
+void lessons_show_progress(struct replicator *replicator)
+{
+    const struct slot_map *map = map_of(replicator);
+    uint64_t keys = 0;
+
+    if (LIKELY(!replicator->owes_copies))
+        return;
+    replicator->owes_copies = false;
+    for (uint32_t number = 0; number < map->slot_count; number++) {
+        const struct slot *slot = &map->slots[number];
+        const struct holding *holding = &replicator->holdings[number];
+
+        for (uint32_t i = 0; i < slot->target_count && holding->role == ROLE_PRIMARY; i++) {
+            if (slot_is_in_sync(slot, slot->targets[i]))
+                continue;
+            replicator->owes_copies = true;
+            if (holding->lesson != LESSON_LEARNT || holding->learner != slot->targets[i])
+                keys += replicator->lead.keys[number];
+        }
+    }
+    counter_set(&replicator->worker->counters.replication_keys_to_copy,
+                keys - MIN(keys, replicator->pass.keys));
 }

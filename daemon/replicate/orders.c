@@ -52,13 +52,20 @@ void view_release(struct view *view)
     }
 }
 
+void orders_copy(struct orders *to, const struct orders *from)
+{
+    to->view = from->view;
+    if (from->view)
+        memcpy(to->members, from->members, from->view->map->member_count * sizeof *to->members);
+}
+
 uint64_t exchange_give(struct exchange *exchange, const struct orders *orders)
 {
     retain(orders->view);
     pthread_mutex_lock(&exchange->lock);
     struct view *old = exchange->orders.view;
 
-    exchange->orders = *orders;
+    orders_copy(&exchange->orders, orders);
     uint64_t version = atomic_fetch_add(&exchange->version, 1) + 1;
     pthread_mutex_unlock(&exchange->lock);
     view_release(old);
@@ -80,9 +87,9 @@ uint64_t exchange_read(struct exchange *exchange, struct report *all)
         all->emptied_epoch = MIN(all->emptied_epoch, report->emptied_epoch);
         all->drained &= report->drained;
         all->wants_room |= report->wants_room;
-        all->doubted |= report->doubted;
-        all->stuck |= report->stuck;
-        all->spoilt |= report->spoilt;
+        member_add_all(&all->doubted, report->doubted);
+        member_add_all(&all->stuck, report->stuck);
+        member_add_all(&all->spoilt, report->spoilt);
         for (size_t word = 0; word < COUNT_OF(all->learnt.words); word++)
             all->learnt.words[word] &= report->learnt.words[word];
     }
@@ -96,7 +103,7 @@ bool exchange_take(struct exchange *exchange, uint32_t worker, uint64_t *version
     if (atomic_load_explicit(&exchange->version, memory_order_relaxed) == *version ||
         pthread_mutex_trylock(&exchange->lock) != 0)
         return false;
-    *orders = exchange->orders;
+    orders_copy(orders, &exchange->orders);
     retain(orders->view);
     *version = exchange->boxes[worker].version = atomic_load(&exchange->version);
     pthread_mutex_unlock(&exchange->lock);

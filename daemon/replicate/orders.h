@@ -14,8 +14,9 @@
 /* What a proposal that is not resolved yet asks of a slot's primary. */
 enum slot_intent {
     INTENT_NONE,
-    INTENT_PROMOTE,  /* its learner counts as a backup */
-    INTENT_HAND_OVER /* it is not served */
+    INTENT_PROMOTE,   /* its learner counts as a backup */
+    INTENT_HAND_OVER, /* it is not served */
+    INTENT_WITNESS    /* it needs a lease from one more member */
 };
 
 /* It never changes once it is given out. */
@@ -26,6 +27,7 @@ struct view {
     uint32_t min_copies;
     struct slot_map *map;
     uint8_t intents[SLOT_COUNT];
+    uint8_t witnesses[SLOT_COUNT]; /* that member, for INTENT_WITNESS */
 };
 
 /* What a member's last heartbeat said. The node's own entry has only the room. */
@@ -36,11 +38,12 @@ struct standing {
     uint32_t room_serial; /* grows with each new figure for the two below */
     uint64_t memory_room;
     uint64_t disk_room;
+    uint64_t memory_used;
 };
 
 struct orders {
-    struct view *view; /* NULL until the node is in the map */
-    struct standing members[WIRE_MAX_MEMBERS];
+    struct view *view;                     /* NULL until the node is in the map */
+    struct standing members[MOST_MEMBERS]; /* only those of the view's map are passed on */
 };
 
 /* It has no padding, so that two can be compared. */
@@ -84,6 +87,8 @@ uint64_t exchange_give(struct exchange *exchange, const struct orders *orders);
  * the slots that all have taught. Returns the lowest version of the orders that they have taken.
  */
 uint64_t exchange_read(struct exchange *exchange, struct report *all);
+
+void orders_copy(struct orders *to, const struct orders *from);
 
 /* A worker. If there are newer orders, replaces *orders, with a reference to its view. */
 bool exchange_take(struct exchange *exchange, uint32_t worker, uint64_t *version,

@@ -60,11 +60,11 @@ static bool is_lesson(const struct entry *entry)
     return entry->code == OP_COPY_PUT && !entry->holds_replies;
 }
 
-uint64_t outbox_add(struct replicator *replicator, const struct entry *what, member_set to)
+uint64_t outbox_add(struct replicator *replicator, const struct entry *what, const uint8_t *to,
+                    uint8_t count)
 {
     struct outbox *outbox = &replicator->outbox;
     struct entry *entry = entry_at(outbox, outbox->head);
-    uint8_t count = (uint8_t)__builtin_popcountll(to);
     uint8_t *at = (uint8_t *)(entry->sends + count);
 
     ASSERT_CHECKED(outbox->head + 2 * (uint64_t)LARGEST_ENTRY - outbox->tail <= RING_SIZE);
@@ -94,9 +94,9 @@ uint64_t outbox_add(struct replicator *replicator, const struct entry *what, mem
     outbox->lesson_bytes += is_lesson(entry) ? weight_of(entry) : 0;
     outbox->head = past_gap(outbox->head + entry->size);
 
-    for (struct send *send = entry->sends; to != 0; send++) {
+    for (struct send *send = entry->sends; send < entry->sends + count; send++) {
         send->entry = entry;
-        send->member = (uint8_t)member_pop(&to);
+        send->member = *to++;
         stream_add(replicator->streams[send->member], send);
     }
     return entry->serial;
@@ -145,7 +145,8 @@ static bool is_wanted(const struct replicator *replicator, const struct send *se
                 return true;
         return false;
     }
-    return is_still_led(replicator, entry) && (holding->followers & member_bit(send->member)) &&
+    return is_still_led(replicator, entry) &&
+           memchr(holding->others, send->member, holding->followers) &&
            entry->epoch >=
                slot_copy_of(&map_of(replicator)->slots[entry->slot], send->member)->since;
 }

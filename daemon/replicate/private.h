@@ -25,9 +25,13 @@ enum lesson {
 
 /* What this worker has of a slot. */
 struct holding {
-    member_set followers; /* get its changes */
-    member_set backups;   /* must have them, and grant leases */
-    uint64_t closed_ns;   /* since when a primary has not been able to serve it, or NEVER */
+    uint8_t others[SLOT_MOST_COPIES - 1]; /* a primary's backups, and then its learner */
+    uint8_t other_count;
+    uint8_t followers; /* so many of those, from the first on, get its changes */
+    uint8_t backups;   /* so many must have them, and grant leases */
+    bool has_witness;  /* which only grants leases */
+    uint8_t witness;
+    uint64_t closed_ns; /* since when a primary has not been able to serve it, or NEVER */
     uint32_t term;
     uint32_t since;      /* of its own copy */
     uint32_t since_term; /* the term in which that began */
@@ -41,6 +45,11 @@ struct holding {
     bool is_short;   /* of min_copies */
     bool is_blocked; /* it is being handed over, or a backup has restarted */
 };
+
+static inline bool holding_has_backup(const struct holding *holding, uint32_t member)
+{
+    return memchr(holding->others, (int)member, holding->backups) != NULL;
+}
 
 enum send_state { SEND_QUEUED, SEND_OUT, SEND_DONE };
 
@@ -142,20 +151,22 @@ struct replicator {
     uint64_t takeover_mark; /* they also wait for the disk to reach this */
     uint64_t drain_position;
     uint64_t lagged_ns;
+    bool owes_copies; /* some slot that it leads has a target with no copy in sync */
 
     struct outbox outbox;
-    struct stream *streams[WIRE_MAX_MEMBERS];
+    struct stream *streams[MOST_MEMBERS];
     member_set live_streams; /* with a session, or something to send */
-    struct allowance allowances[WIRE_MAX_MEMBERS];
+    struct allowance allowances[MOST_MEMBERS];
 
-    struct source *sources[WIRE_MAX_MEMBERS]; /* each by worker, or NULL */
-    uint64_t incarnations[WIRE_MAX_MEMBERS];
+    struct source *sources[MOST_MEMBERS]; /* each by worker, or NULL */
+    uint64_t incarnations[MOST_MEMBERS];
     bool has_doubts; /* that it may have yet to raise */
 
     struct {
         enum pass_stage stage;
         bool may_begin;
         uint64_t cursor;
+        uint64_t keys;     /* that it has sent */
         uint64_t position; /* that the outbox's tail must pass */
         member_set learners;
         uint32_t learner;     /* the one of them that is getting its OP_COPY_ENDs, */
@@ -199,7 +210,8 @@ void outbox_close(struct replicator *replicator);
 bool outbox_has_room(const struct outbox *outbox, enum outbox_use use, uint64_t value_size);
 
 /* *what gives the entry's code, slot, worker, key, item and holds_replies. Returns its serial. */
-uint64_t outbox_add(struct replicator *replicator, const struct entry *what, member_set to);
+uint64_t outbox_add(struct replicator *replicator, const struct entry *what, const uint8_t *to,
+                    uint8_t count);
 
 /* The first entry from *position on, which then lies after it. NULL at the head. */
 struct entry *outbox_next(const struct outbox *outbox, uint64_t *position);
@@ -219,8 +231,9 @@ bool streams_step(struct replicator *replicator);
 bool streams_arm(struct replicator *replicator);
 uint64_t streams_next_step_ns(const struct replicator *replicator);
 
-/* allowance.c: whether these members have the room for a write, which then counts against it. */
-enum status allowance_take(struct replicator *replicator, member_set members,
+/* allowance.c: whether the slot's copies have the room for a write, which then counts against it.
+ */
+enum status allowance_take(struct replicator *replicator, const struct holding *holding,
                            const struct lead_write *write);
 
 /* backup.c: what comes from other members. */
@@ -239,6 +252,7 @@ bool doubts_step(struct replicator *replicator);
 void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson);
 void lessons_give_up(struct replicator *replicator, uint32_t member);
 bool lessons_step(struct replicator *replicator);
+void lessons_show_progress(struct replicator *replicator);
 
 /* sweep.c: empties the slots that it does not hold, or is to learn. */
 bool sweep_step(struct replicator *replicator);

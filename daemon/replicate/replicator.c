@@ -22,15 +22,16 @@ static uint64_t two_leases_ns(const struct replicator *replicator)
 /* The members that a view has this worker send to. */
 static member_set recipients(const struct view *view)
 {
-    member_set members = 0;
+    member_set members = NO_MEMBERS;
 
     for (uint32_t number = 0; number < view->map->slot_count; number++) {
         const struct slot *slot = &view->map->slots[number];
 
         for (uint32_t i = 0; i < slot->count && slot_copy_of(slot, view->self); i++)
-            members |= member_bit(slot->copies[i].member);
+            member_add(&members, slot->copies[i].member);
     }
-    return members & ~member_bit(view->self);
+    member_put(&members, view->self, false);
+    return members;
 }
 
 /* Leases come with the view that they are good for, so both are taken or neither. */
@@ -47,7 +48,7 @@ static bool take_orders(struct replicator *replicator)
         return false;
     }
     replicator->version = version;
-    replicator->orders = orders;
+    orders_copy(&replicator->orders, &orders);
     if (orders.view != old) {
         replicator->group.timeout_ns = MAX(two_leases_ns(replicator), STREAM_PATIENCE_NS);
         replicator->group.urgency_ns = two_leases_ns(replicator) / 2;
@@ -107,9 +108,7 @@ static enum status admit(struct lead *lead, const struct lead_write *write)
         return STATUS_AGAIN;
     if (write->removes || map_of(replicator)->member_count == 1)
         return STATUS_OK;
-    /* Its own room counts too, since it has promised some of that to other primaries. */
-    return allowance_take(replicator, holding->backups | member_bit(replicator->orders.view->self),
-                          write);
+    return allowance_take(replicator, holding, write);
 }
 
 static bool may_remove(struct lead *lead, uint32_t slot)
@@ -125,9 +124,10 @@ static uint64_t add(struct lead *lead, uint32_t slot, enum change_kind kind, str
 {
     struct replicator *replicator = replicator_of(lead);
     struct partition *partition = replicator->partition;
-    member_set followers = replicator->holdings[slot].followers;
+    const struct holding *holding = &replicator->holdings[slot];
 
-    if (followers == 0 && partition_disk_settled(partition) == partition_disk_mark(partition))
+    if (holding->followers == 0 &&
+        partition_disk_settled(partition) == partition_disk_mark(partition))
         return 0;
 
     uint8_t code = kind == CHANGE_DELETE  ? OP_COPY_DELETE
@@ -135,7 +135,7 @@ static uint64_t add(struct lead *lead, uint32_t slot, enum change_kind kind, str
                                           : OP_COPY_PUT;
     struct entry what = {
         .code = code, .slot = (uint16_t)slot, .key = key, .item = *item, .holds_replies = true};
-    return lead->mark = outbox_add(replicator, &what, followers);
+    return lead->mark = outbox_add(replicator, &what, holding->others, holding->followers);
 }
 
 static enum status take(struct lead *lead, const struct wire_op *op, const struct lookup *lookup,
@@ -174,6 +174,7 @@ static void show_lag(struct replicator *replicator)
     const struct entry *oldest = outbox_next(&replicator->outbox, &position);
 
     replicator->lagged_ns = worker->now_ns;
+    lessons_show_progress(replicator);
     counter_set(&worker->counters.replication_lag_ms,
                 oldest ? (worker->now_ns - oldest->made_ns) / NS_PER_MS : 0);
 }

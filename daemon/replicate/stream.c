@@ -28,7 +28,7 @@ static void take_refusal(struct stream *stream, struct send *send, enum status s
         return;
     if (send->entry->code == OP_COPY_PUT && partition_evicts(replicator->partition))
         send->drops = true;
-    else if (holding->backups & member_bit(stream->member))
+    else if (holding_has_backup(holding, stream->member))
         stream->is_stuck = true;
     else
         stream->spoils_lessons = true;
@@ -53,8 +53,7 @@ static void returned(struct peer *peer, struct call *call, bool answered)
 
 bool streams_open(struct replicator *replicator, member_set members)
 {
-    while (members != 0) {
-        uint32_t member = member_pop(&members);
+    EACH_MEMBER (member, members) {
         struct stream *stream = replicator->streams[member];
 
         if (stream)
@@ -80,7 +79,7 @@ static void hang_up(struct stream *stream)
 
 void streams_close(struct replicator *replicator)
 {
-    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++) {
+    for (uint32_t member = 0; member < MOST_MEMBERS; member++) {
         if (replicator->streams[member])
             hang_up(replicator->streams[member]);
         free(replicator->streams[member]);
@@ -167,7 +166,7 @@ void stream_add(struct stream *stream, struct send *send)
     send->drops = false;
     stream->waiting++;
     stream->doubts += send->entry->code == OP_DOUBT;
-    stream->replicator->live_streams |= member_bit(stream->member);
+    member_add(&stream->replicator->live_streams, stream->member);
     counter_add(&stream->replicator->worker->counters.replication_changes, 1);
     if (LIKELY(takes_sends(stream)))
         submit(stream, send);
@@ -199,7 +198,7 @@ static void take_failure(struct stream *stream)
 {
     struct replicator *replicator = stream->replicator;
     uint64_t now_ns = replicator->worker->now_ns;
-    bool was_stuck = replicator->report.stuck & member_bit(stream->member);
+    bool was_stuck = member_has(&replicator->report.stuck, stream->member);
 
     hang_up(stream);
     if (stream->waiting == 0)
@@ -221,7 +220,6 @@ static void take_failure(struct stream *stream)
 static bool step(struct stream *stream)
 {
     struct replicator *replicator = stream->replicator;
-    member_set bit = member_bit(stream->member);
     bool worked = false;
 
     if (UNLIKELY(!stream->peer.session) && !stream->peer.ended && stream->waiting > 0 &&
@@ -242,9 +240,12 @@ static bool step(struct stream *stream)
         stream->failing_ns = NEVER;
         stream->retry_ns = stream->pause_ns = 0;
         if (!stream->peer.session)
-            replicator->live_streams &= ~bit;
+            member_put(&replicator->live_streams, stream->member, false);
     }
-    REPORT(replicator, stuck, (replicator->report.stuck & ~bit) | (stream->is_stuck ? bit : 0));
+    if (UNLIKELY(member_has(&replicator->report.stuck, stream->member) != stream->is_stuck)) {
+        member_put(&replicator->report.stuck, stream->member, stream->is_stuck);
+        replicator->report_changed = true;
+    }
     return worked;
 }
 
@@ -252,8 +253,8 @@ bool streams_step(struct replicator *replicator)
 {
     bool worked = false;
 
-    for (member_set members = replicator->live_streams; members != 0;)
-        worked |= step(replicator->streams[member_pop(&members)]);
+    EACH_MEMBER (member, replicator->live_streams)
+        worked |= step(replicator->streams[member]);
     return worked;
 }
 
@@ -261,8 +262,8 @@ bool streams_arm(struct replicator *replicator)
 {
     bool may_sleep = true;
 
-    for (member_set members = replicator->live_streams; members != 0;) {
-        struct stream *stream = replicator->streams[member_pop(&members)];
+    EACH_MEMBER (member, replicator->live_streams) {
+        struct stream *stream = replicator->streams[member];
 
         if (takes_sends(stream))
             may_sleep &= peer_arm(&stream->peer);
@@ -274,8 +275,8 @@ uint64_t streams_next_step_ns(const struct replicator *replicator)
 {
     uint64_t next_ns = NEVER;
 
-    for (member_set members = replicator->live_streams; members != 0;) {
-        const struct stream *stream = replicator->streams[member_pop(&members)];
+    EACH_MEMBER (member, replicator->live_streams) {
+        const struct stream *stream = replicator->streams[member];
 
         if (stream->peer.session || stream->peer.ended)
             next_ns = MIN(next_ns, takes_sends(stream) ? stream->peer.due_ns : 0);

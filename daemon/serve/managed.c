@@ -61,9 +61,9 @@ enum status managed_run(struct lane_private *lane, const struct wire_op *op,
     struct server_desk *desk = lane->worker->base.server->desk;
     struct lead *lead = partition_lead(lane->worker->base.partition);
 
-    if (!lead || op->code < OP_MAP || op->code > OP_DOUBT)
+    if (!lead || op->code < OP_MAP || op->code > OP_AMEND)
         return STATUS_UNSUPPORTED;
-    if (op->code == OP_MAP)
+    if (op->code == OP_MAP || op->code == OP_AMEND)
         return desk->answer(desk, op, payload, reply);
     if (op->code == OP_EPOCH)
         return lane->from_member ? STATUS_INVALID : take_epoch(lane, lead, op);

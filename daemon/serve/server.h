@@ -43,7 +43,7 @@ struct server_config {
 
 /* What answers for the node as a whole in a managed cluster. Any worker may call it. */
 struct server_desk {
-    /* OP_MAP or OP_HEARTBEAT. Fills in *reply, whose payload goes into `payload`. */
+    /* OP_MAP, OP_HEARTBEAT or OP_AMEND. Fills in *reply, whose payload goes into `payload`. */
     enum status (*answer)(struct server_desk *desk, const struct wire_op *op,
                           struct encoder *payload, struct wire_reply *reply);
     _Atomic uint32_t epoch;

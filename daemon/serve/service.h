@@ -4,6 +4,7 @@
  *
  *     server_open, open..., server_start, start...,
  *     reload... at each SIGHUP, check... every second,
+ *     hand_over... at SIGTERM or SIGINT,
  *     stop..., server_end_sessions, server_stop, close..., server_close
  *
  * open, start and reload go down the list; stop and close go back up it. After a failure or a
@@ -48,6 +49,7 @@ struct service_host {
     struct membership *membership; /* in a managed cluster, or NULL */
     bool saved;                    /* persistence has closed, with every change on the disk */
     bool gave_up;                  /* a check has logged why kvd must stop, and exit with 1 */
+    bool is_done;                  /* the same, to exit with 0 */
 };
 
 /* Every hook but open may be NULL. */
@@ -67,6 +69,9 @@ struct service {
 
     /* Looks for trouble that the service's own threads could not report. Must not block. */
     void (*check)(void *state);
+
+    /* Gives its work to other nodes, in a bounded time. Clients are still served meanwhile. */
+    void (*hand_over)(void *state);
 
     /* Stops accepting clients. */
     void (*stop)(void *state);

@@ -9,7 +9,7 @@
 
 #include "proto/placement/slots.h"
 
-enum { PLACEMENT_MAP_MOST_NODES = 256 };
+enum { PLACEMENT_MAP_MOST_NODES = MOST_MEMBERS };
 
 struct placement_map;
 

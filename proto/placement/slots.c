@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "proto/placement/private.h"
-
 const struct slot_copy *slot_copy_of(const struct slot *slot, uint32_t member)
 {
     for (uint32_t i = 0; i < slot->count; i++)
@@ -14,65 +12,72 @@ const struct slot_copy *slot_copy_of(const struct slot *slot, uint32_t member)
 
 member_set slot_members_in(const struct slot *slot, enum copy_state state)
 {
-    member_set members = 0;
+    member_set members = NO_MEMBERS;
 
     for (uint32_t i = 0; i < slot->count; i++)
         if (slot->copies[i].state == state)
-            members |= member_bit(slot->copies[i].member);
+            member_add(&members, slot->copies[i].member);
     return members;
+}
+
+uint32_t slot_count_in(const struct slot *slot, enum copy_state state)
+{
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < slot->count; i++)
+        count += slot->copies[i].state == state;
+    return count;
+}
+
+bool slot_has_target(const struct slot *slot, uint32_t member)
+{
+    for (uint32_t i = 0; i < slot->target_count; i++)
+        if (slot->targets[i] == member)
+            return true;
+    return false;
+}
+
+bool slot_is_settled(const struct slot *slot)
+{
+    for (uint32_t i = 0; i < slot->target_count; i++)
+        if (!slot_is_in_sync(slot, slot->targets[i]))
+            return false;
+    return slot->count == slot->target_count && slot_primary(slot) == slot->targets[0];
+}
+
+bool slot_rests_on(const struct slot *slot, uint32_t member)
+{
+    const struct slot_copy *copy = slot_copy_of(slot, member);
+
+    return copy && (copy->state == COPY_IN_SYNC || copy->state == COPY_RESTARTED) &&
+           slot_count_in(slot, COPY_IN_SYNC) + slot_count_in(slot, COPY_RESTARTED) == 1;
 }
 
 int slot_map_find(const struct slot_map *map, const char *name)
 {
     for (uint32_t i = 0; i < map->member_count; i++)
-        if (strcmp(map->members[i].name, name) == 0)
+        if (map->members[i].status != MEMBER_GONE && strcmp(map->members[i].name, name) == 0)
             return (int)i;
     return -1;
 }
 
-static bool shares_zone(const struct slot_map *map, uint32_t member, const uint16_t *chosen,
-                        uint32_t count)
+member_set slot_map_members(const struct slot_map *map, enum member_status up_to)
 {
-    const char *zone = map->members[member].zone;
+    member_set members = NO_MEMBERS;
 
-    for (uint32_t i = 0; i < count && zone[0] != '\0'; i++)
-        if (strcmp(zone, map->members[chosen[i]].zone) == 0)
-            return true;
-    return false;
-}
-
-/* Rendezvous hashing, in which a zone that has no copy yet beats any score. */
-uint32_t slot_map_targets(const struct slot_map *map, uint32_t slot, member_set among,
-                          uint16_t targets[SLOT_MOST_REPLICAS])
-{
-    uint32_t count = 0;
-
-    for (among &= slot_map_everyone(map); among != 0 && count < map->replicas; count++) {
-        uint64_t best = 0;
-
-        for (member_set left = among; left != 0;) {
-            uint32_t member = member_pop(&left);
-            uint64_t score = mix(mix(slot + 1) + member) >> 2 | 1;
-
-            score |= (uint64_t)!shares_zone(map, member, targets, count) << 63;
-            if (score > best) {
-                best = score;
-                targets[count] = (uint16_t)member;
-            }
-        }
-        among &= ~member_bit(targets[count]);
-    }
-    return count;
+    for (uint32_t i = 0; i < map->member_count; i++)
+        member_put(&members, i, map->members[i].status <= up_to);
+    return members;
 }
 
 struct slot_map *slot_map_clone(const struct slot_map *map)
 {
     struct slot_map *clone = malloc(sizeof *clone);
 
-    if (!clone)
-        return NULL;
-    memcpy(clone, map,
-           offsetof(struct slot_map, members) + map->member_count * sizeof *map->members);
-    memcpy(clone->slots, map->slots, map->slot_count * sizeof *map->slots);
+    if (clone) {
+        memcpy(clone, map,
+               offsetof(struct slot_map, members) + map->member_count * sizeof *map->members);
+        memcpy(clone->slots, map->slots, map->slot_count * sizeof *map->slots);
+    }
     return clone;
 }

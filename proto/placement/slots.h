@@ -4,13 +4,14 @@
  */
 #pragma once
 
+#include "proto/placement/member_set.h"
 #include "proto/placement/placement.h"
 
 enum {
     SLOT_COUNT = 4096,
     SLOT_MOST_REPLICAS = 3,
     SLOT_MOST_COPIES = SLOT_MOST_REPLICAS + 1, /* one more while a copy moves */
-    SLOT_MAP_MOST_BYTES = 192 << 10,
+    SLOT_MAP_MOST_BYTES = 384 << 10,
     SLOT_MAP_LEAST_LEASE_MS = 100,
     SLOT_MAP_MOST_LEASE_MS = 60000
 };
@@ -34,11 +35,25 @@ struct slot_copy {
     uint16_t state;
 };
 
-/* copies[0] is the primary, which is never a learner. Unused places are zero. */
+/* It has no padding, and unused places are zero, so that two can be compared. */
 struct slot {
-    uint32_t term; /* the epoch at which it became primary */
-    uint32_t count;
-    struct slot_copy copies[SLOT_MOST_COPIES];
+    uint32_t term; /* the epoch at which copies[0] became primary */
+    uint8_t count;
+    uint8_t target_count;
+    uint8_t targets[SLOT_MOST_COPIES]; /* where its copies belong, the primary's first */
+    /* In a cache with one copy: a member that grants the lease, and may take over with no keys. */
+    bool has_witness;
+    uint8_t witness;
+    struct slot_copy copies[SLOT_MOST_COPIES]; /* the first is the primary, and never a learner */
+};
+
+/* Only an active member is a slot's target. */
+enum member_status {
+    MEMBER_ACTIVE,
+    MEMBER_AWAY,    /* it has been silent for cluster.replace_after */
+    MEMBER_LEAVING, /* it is being removed, and gives its slots away */
+    MEMBER_FORCED,  /* it is being removed as dead, and its copies count as empty */
+    MEMBER_GONE     /* the index is vacant. All else is zero, and no slot names it */
 };
 
 struct slot_member {
@@ -48,44 +63,25 @@ struct slot_member {
     uint64_t incarnation;            /* drawn anew at each start */
     uint32_t starts;                 /* as its storage.dir counts them */
     uint32_t workers;
+    uint32_t joined;   /* the epoch at which it first entered the map */
+    uint32_t lease_ms; /* of the longest lease that it may have out; at least the map's */
+    uint8_t status;
+    bool is_stopping; /* this incarnation takes on nothing more */
 };
 
-/* A member keeps its index in all later maps. Members and slots beyond the counts are not set. */
+/* A member keeps its index until it is gone. Members and slots beyond the counts are not set. */
 struct slot_map {
     uint64_t cluster_id; /* never 0 */
     uint32_t epoch;      /* from 1 */
     uint32_t lease_ms;
     uint32_t replicas;
-    uint32_t slot_count;    /* SLOT_COUNT, or a lower power of two in the simulator */
-    uint64_t version_floor; /* no primary gives a value a lower version */
-    uint32_t member_count;
-    struct slot_member members[WIRE_MAX_MEMBERS];
+    uint32_t whole_replicas; /* after `replicas` is raised, its old value until all slots follow */
+    uint32_t slot_count;     /* SLOT_COUNT, or a lower power of two in the simulator */
+    uint32_t member_count;   /* with those that are gone, so it never falls */
+    uint64_t version_floor;  /* no primary gives a value a lower version */
+    struct slot_member members[MOST_MEMBERS];
     struct slot slots[SLOT_COUNT];
 };
-
-/* A set of members, with a bit for each index. */
-typedef uint64_t member_set;
-
-_Static_assert(WIRE_MAX_MEMBERS <= 64, "a member_set has a bit for each member");
-
-static inline member_set member_bit(uint32_t member)
-{
-    return UINT64_C(1) << member;
-}
-
-/* Takes the lowest member out of a set that is not empty. */
-static inline uint32_t member_pop(member_set *set)
-{
-    uint32_t member = (uint32_t)__builtin_ctzll(*set);
-
-    *set &= *set - 1;
-    return member;
-}
-
-static inline member_set slot_map_everyone(const struct slot_map *map)
-{
-    return map->member_count == 64 ? UINT64_MAX : member_bit(map->member_count) - 1;
-}
 
 /* The slot of the key with this placement_hash(). */
 static inline uint32_t slot_map_slot_of(const struct slot_map *map, uint64_t hash)
@@ -107,13 +103,24 @@ member_set slot_members_in(const struct slot *slot, enum copy_state state);
 /* The index of the member with this name, or -1. */
 int slot_map_find(const struct slot_map *map, const char *name);
 
-/*
- * Where a slot belongs among some members: its primary first, then its backups, in different zones
- * as far as there are any. Returns how many, which is at most `replicas`. A member that comes or
- * goes changes only the slots that it gets or had.
- */
-uint32_t slot_map_targets(const struct slot_map *map, uint32_t slot, member_set among,
-                          uint16_t targets[SLOT_MOST_REPLICAS]);
+/* The members whose status is this one or an earlier. */
+member_set slot_map_members(const struct slot_map *map, enum member_status up_to);
+
+static inline bool slot_is_in_sync(const struct slot *slot, uint32_t member)
+{
+    const struct slot_copy *copy = slot_copy_of(slot, member);
+
+    return copy && copy->state == COPY_IN_SYNC;
+}
+
+uint32_t slot_count_in(const struct slot *slot, enum copy_state state);
+bool slot_has_target(const struct slot *slot, uint32_t member);
+
+/* Whether its targets have copies in sync, nobody else has any, and the first target leads. */
+bool slot_is_settled(const struct slot *slot);
+
+/* Whether the member has the only copy that is known to hold every write. */
+bool slot_rests_on(const struct slot *slot, uint32_t member);
 
 /* Maps are large, so they live on the heap, and free() ends one. NULL if there is no memory. */
 struct slot_map *slot_map_clone(const struct slot_map *map);

@@ -10,20 +10,29 @@ enum { FORMAT = 1, ROW_BUCKETS = 2 * SLOT_COUNT, CHECKSUM_SIZE = 8 };
 
 static void encode_member(struct encoder *out, const struct slot_member *member)
 {
+    encode_u8(out, member->status);
+    if (member->status == MEMBER_GONE)
+        return;
     encode_text(out, member->name);
     encode_text(out, member->zone);
     encode_text(out, member->address);
     encode_u64(out, member->incarnation);
     encode_u32(out, member->starts);
     encode_u16(out, (uint16_t)member->workers);
+    encode_u32(out, member->joined);
+    encode_u32(out, member->lease_ms);
+    encode_u8(out, member->is_stopping);
 }
 
 static void encode_row(struct encoder *out, const struct slot *slot)
 {
     encode_u32(out, slot->term);
-    encode_u8(out, (uint8_t)slot->count);
+    encode_u8(out, (uint8_t)(slot->count | slot->target_count << 4 | slot->has_witness << 7));
+    encode_bytes(out, slot->targets, slot->target_count);
+    if (slot->has_witness)
+        encode_u8(out, slot->witness);
     for (uint32_t i = 0; i < slot->count; i++) {
-        encode_u16(out, slot->copies[i].member);
+        encode_u8(out, (uint8_t)slot->copies[i].member);
         encode_u8(out, (uint8_t)slot->copies[i].state);
         encode_u32(out, slot->copies[i].since);
     }
@@ -58,6 +67,7 @@ size_t slot_map_encode(const struct slot_map *map, uint8_t out[SLOT_MAP_MOST_BYT
     encode_u32(&encoder, map->epoch);
     encode_u32(&encoder, map->lease_ms);
     encode_u8(&encoder, (uint8_t)map->replicas);
+    encode_u8(&encoder, (uint8_t)map->whole_replicas);
     encode_u16(&encoder, (uint16_t)map->slot_count);
     encode_u64(&encoder, map->version_floor);
     encode_u16(&encoder, (uint16_t)map->member_count);
@@ -73,15 +83,21 @@ static bool decode_members(struct decoder *in, struct slot_map *map)
     for (uint32_t i = 0; i < map->member_count; i++) {
         struct slot_member *member = &map->members[i];
 
-        *member = (struct slot_member){0};
+        *member = (struct slot_member){.status = decode_u8(in)};
+        if (member->status == MEMBER_GONE)
+            continue;
         decode_text(in, member->name, sizeof member->name);
         decode_text(in, member->zone, sizeof member->zone);
         decode_text(in, member->address, sizeof member->address);
         member->incarnation = decode_u64(in);
         member->starts = decode_u32(in);
         member->workers = decode_u16(in);
-        if (in->failed || !placement_name_is_valid(member->name) ||
-            slot_map_find(map, member->name) != (int)i ||
+        member->joined = decode_u32(in);
+        member->lease_ms = decode_u32(in);
+        member->is_stopping = decode_u8(in) != 0;
+        if (in->failed || member->status > MEMBER_GONE || member->joined - 1 >= map->epoch ||
+            member->lease_ms < map->lease_ms || member->lease_ms > SLOT_MAP_MOST_LEASE_MS ||
+            !placement_name_is_valid(member->name) || slot_map_find(map, member->name) != (int)i ||
             (member->zone[0] != '\0' && !placement_name_is_valid(member->zone)) ||
             member->workers == 0 || member->workers > WIRE_MAX_WORKERS)
             return false;
@@ -89,23 +105,44 @@ static bool decode_members(struct decoder *in, struct slot_map *map)
     return true;
 }
 
+static bool is_member(const struct slot_map *map, uint32_t index, enum member_status up_to)
+{
+    return index < map->member_count && map->members[index].status <= up_to;
+}
+
 static bool decode_row(struct decoder *in, const struct slot_map *map, struct slot *slot)
 {
     *slot = (struct slot){.term = decode_u32(in)};
-    slot->count = decode_u8(in);
-    if (slot->term > map->epoch || slot->count == 0 || slot->count > SLOT_MOST_COPIES)
+
+    uint8_t counts = decode_u8(in);
+    uint32_t target_count = counts >> 4 & 7;
+    slot->count = counts & 15;
+    slot->has_witness = counts >> 7;
+    if (slot->term > map->epoch || slot->count == 0 || slot->count > SLOT_MOST_COPIES ||
+        target_count - 1 >= map->replicas)
+        return false;
+    while (slot->target_count < target_count) {
+        uint8_t target = decode_u8(in);
+
+        if (!is_member(map, target, MEMBER_ACTIVE) || slot_has_target(slot, target))
+            return false;
+        slot->targets[slot->target_count++] = target;
+    }
+    if (slot->has_witness && !is_member(map, slot->witness = decode_u8(in), MEMBER_FORCED))
         return false;
     for (uint32_t i = 0; i < slot->count; i++) {
         struct slot_copy *copy = &slot->copies[i];
 
-        copy->member = decode_u16(in);
+        copy->member = decode_u8(in);
         copy->state = decode_u8(in);
         copy->since = decode_u32(in);
-        if (copy->member >= map->member_count || slot_copy_of(slot, copy->member) != copy ||
-            copy->state > COPY_LOST || copy->since == 0 || copy->since > map->epoch)
+        if (!is_member(map, copy->member, MEMBER_FORCED) ||
+            slot_copy_of(slot, copy->member) != copy || copy->state > COPY_LOST ||
+            copy->since == 0 || copy->since > map->epoch)
             return false;
     }
-    return slot->copies[0].state != COPY_LEARNING;
+    return slot->copies[0].state != COPY_LEARNING &&
+           !(slot->has_witness && slot->witness == slot_primary(slot));
 }
 
 static bool decode_map(struct decoder *in, struct slot_map *map)
@@ -115,6 +152,7 @@ static bool decode_map(struct decoder *in, struct slot_map *map)
     map->epoch = decode_u32(in);
     map->lease_ms = decode_u32(in);
     map->replicas = decode_u8(in);
+    map->whole_replicas = decode_u8(in);
     map->slot_count = decode_u16(in);
     map->version_floor = decode_u64(in);
     map->member_count = decode_u16(in);
@@ -122,7 +160,8 @@ static bool decode_map(struct decoder *in, struct slot_map *map)
         map->lease_ms < SLOT_MAP_LEAST_LEASE_MS || map->lease_ms > SLOT_MAP_MOST_LEASE_MS ||
         map->replicas - 1 >= SLOT_MOST_REPLICAS || map->slot_count - 1 >= SLOT_COUNT ||
         (map->slot_count & (map->slot_count - 1)) != 0 || map->version_floor > INT64_MAX ||
-        map->member_count - 1 >= WIRE_MAX_MEMBERS || !decode_members(in, map))
+        map->whole_replicas - 1 >= map->replicas || map->member_count - 1 >= MOST_MEMBERS ||
+        !decode_members(in, map))
         return false;
 
     for (uint32_t number = 0; number < map->slot_count; number++) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "proto/base/codec.h"
+#include "proto/base/error.h"
 #include "proto/wire/op.h"
 
 enum {
@@ -40,7 +41,14 @@ enum cluster_op_code {
     OP_COPY_TOUCH = 18,
     OP_COPY_DELETE = 19,
     OP_COPY_END = 20, /* answered once all before it is on disk; IF_VERSION bounds all versions */
-    OP_DOUBT = 21     /* from a backup: send your state of this key to all the slot's copies */
+    OP_DOUBT = 21,    /* from a backup: send your state of this key to all the slot's copies */
+
+    /*
+     * From a client. VALUE is an amendment, which the node proposes. The reply's payload is a
+     * verdict. While that is STATUS_PENDING, the client sends the same again: the node forgets an
+     * amendment that nobody has asked about for AMENDMENT_PATIENCE_MS. Any worker answers.
+     */
+    OP_AMEND = 22
 };
 
 enum {
@@ -92,9 +100,36 @@ struct heartbeat {
     uint32_t doubts_epoch;  /* the asker has had all its doubts about the terms up to this */
     uint64_t memory_room;   /* the bytes that it could still take */
     uint64_t disk_room;
+    uint64_t memory_used; /* by the keys of all its copies */
+    uint32_t lease_ms;    /* of the lease that it grants */
 };
 
-enum { HEARTBEAT_SIZE = 50, HEARTBEAT_NO_MEMBER = 0xffff };
+enum { HEARTBEAT_SIZE = 62, HEARTBEAT_NO_MEMBER = 0xffff };
 
 void heartbeat_encode(struct encoder *out, const struct heartbeat *heartbeat);
 bool heartbeat_decode(struct bytes bytes, struct heartbeat *heartbeat);
+
+enum amendment_kind {
+    AMEND_REMOVE = 1, /* the member of that name, which must be up */
+    AMEND_FORCE,      /* one that must be down, and on which at most `number` slots rest */
+    AMEND_REPLICAS,
+    AMEND_LEASE, /* in milliseconds */
+    AMEND_AWAY   /* a member that has been silent for cluster.replace_after; never on the wire */
+};
+
+/* What an operator asks of a cluster. It is granted once the map has it; slots then move. */
+struct amendment {
+    uint64_t id; /* drawn by the client, and not 0 */
+    enum amendment_kind kind;
+    uint32_t number;
+    char name[WIRE_NAME_SIZE];
+};
+
+enum { AMENDMENT_MOST_BYTES = 16 + WIRE_NAME_SIZE, AMENDMENT_PATIENCE_MS = 2000 };
+
+void amendment_encode(struct encoder *out, const struct amendment *amendment);
+bool amendment_decode(struct bytes bytes, struct amendment *amendment);
+
+/* STATUS_OK, STATUS_PENDING with what the node waits for, or a refusal with cause and remedy. */
+void verdict_encode(struct encoder *out, const struct error *verdict);
+bool verdict_decode(struct bytes bytes, struct error *verdict);

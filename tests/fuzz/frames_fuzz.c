@@ -358,6 +358,9 @@ static void seed_member(void)
                                                .member = STILL_PEER,
                                                .epoch = STILL_EPOCH});
     seed_op((struct wire_op){OP_HEARTBEAT, OP_VALUE, .value = encoded(&out)});
+    out.size = 0;
+    amendment_encode(&out, &(struct amendment){1, AMEND_REMOVE, 0, "node"});
+    seed_op((struct wire_op){OP_AMEND, OP_VALUE, .value = encoded(&out)});
     seed_op((struct wire_op){OP_MAP, .options = OP_NUMBER | OP_IF_VERSION});
     for (uint32_t slot = 0; slot < STILL_SLOTS; slot++) {
         uint8_t key = 0;

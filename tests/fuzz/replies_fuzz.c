@@ -348,10 +348,15 @@ static void seed_map(void)
         .epoch = 1,
         .lease_ms = SLOT_MAP_LEAST_LEASE_MS,
         .replicas = 1,
+        .whole_replicas = 1,
         .slot_count = 1,
         .member_count = 1,
-        .members = {{.name = "node", .address = "node", .workers = 1}},
-        .slots = {{.term = 1, .count = 1, .copies = {{.since = 1}}}}};
+        .members = {{.name = "node",
+                     .address = "node",
+                     .workers = 1,
+                     .joined = 1,
+                     .lease_ms = SLOT_MAP_LEAST_LEASE_MS}},
+        .slots = {{.term = 1, .count = 1, .target_count = 1, .copies = {{.since = 1}}}}};
     size_t size = slot_map_encode(&map, bytes);
     struct wire_reply page = {
         .fields = REPLY_VERSION | REPLY_SIZE, .version = map.epoch, .size = (uint32_t)size};

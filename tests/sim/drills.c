@@ -47,8 +47,8 @@ static bool is_in_sync_anywhere(const struct sim_node *node)
     const struct slot_map *map = maps_newest();
 
     for (uint32_t slot = 0; slot < map->slot_count; slot++)
-        for (member_set left = slot_members_in(&map->slots[slot], COPY_IN_SYNC); left != 0;)
-            if (maps_node(member_pop(&left)) == node)
+        for (uint32_t member = 0; member < map->member_count; member++)
+            if (slot_is_in_sync(&map->slots[slot], member) && maps_node(member) == node)
                 return true;
     return false;
 }

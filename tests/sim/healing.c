@@ -19,15 +19,11 @@ static bool has_primary(uint32_t number)
 static bool is_at_targets(uint32_t number)
 {
     const struct slot_map *map = maps_newest();
-    const struct slot *slot = &map->slots[number];
-    uint16_t targets[SLOT_MOST_REPLICAS];
-    uint32_t count = slot_map_targets(map, number, slot_map_everyone(map), targets);
-    member_set wanted = 0;
 
-    for (uint32_t i = 0; i < count; i++)
-        wanted |= member_bit(targets[i]);
-    return slot->count == count && slot_primary(slot) == targets[0] &&
-           slot_members_in(slot, COPY_IN_SYNC) == wanted;
+    for (uint32_t member = 0; member < map->member_count; member++)
+        if (map->members[member].status != MEMBER_ACTIVE)
+            return false;
+    return slot_is_settled(&map->slots[number]);
 }
 
 static void await_all_slots(bool (*is_well)(uint32_t slot), const char *goal)
@@ -85,9 +81,10 @@ static struct sim_node *find_odd_copy(struct bytes key)
     struct item first;
     struct item item;
     bool present = peek(maps_node(slot_primary(slot)), key, &first);
+    member_set in_sync = slot_members_in(slot, COPY_IN_SYNC);
 
-    for (member_set left = slot_members_in(slot, COPY_IN_SYNC); left != 0;) {
-        struct sim_node *node = maps_node(member_pop(&left));
+    EACH_MEMBER (member, in_sync) {
+        struct sim_node *node = maps_node(member);
         bool has = peek(node, key, &item);
 
         sim.tallies.compared_copies += has;

@@ -94,6 +94,7 @@ enum status host_start(struct sim_node *node, struct bytes note, struct error *e
                                   .map_name = "the simulated map",
                                   .min_copies = sim.min_copies,
                                   .replace_after_ns = sim.replace_after_ns,
+                                  .hand_over_ns = 20 * sim.lease_ns,
                                   .replicas = sim.replicas,
                                   .lease_ms = (uint32_t)(sim.lease_ns / NS_PER_MS),
                                   .slot_count = sim.slot_count,

@@ -88,6 +88,11 @@ static void judge_new_primary(uint32_t number, const struct slot *before, const 
 {
     const struct slot_copy *heir = slot_copy_of(before, slot_primary(after));
 
+    if (!heir && sim.evict && before->has_witness && before->witness == slot_primary(after)) {
+        sim.tallies.lossy_leaders++;
+        events_befall_slot(number, ACT_WIPE);
+        return;
+    }
     if (!heir || heir->state == COPY_LEARNING)
         refuse(number, "a member leads that had no whole copy");
     if (heir->state == COPY_IN_SYNC) {
@@ -121,7 +126,7 @@ static void judge_row(uint32_t number, const struct slot *before, const struct s
 
         if (copy->state > COPY_RESTARTED && copy->state > maps_node(copy->member)->worst_standing)
             refuse(number, "a copy is worth less than its node's stops have left it");
-        if (copy->state != COPY_LEARNING && !old)
+        if (copy->state != COPY_LEARNING && !old && copy != after->copies)
             refuse(number, "a member has a copy that it has never learnt");
         sim.tallies.learners += old && old->state == COPY_LEARNING && copy->state == COPY_IN_SYNC;
     }

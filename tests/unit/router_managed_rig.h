@@ -27,16 +27,22 @@ static inline void make_first_map(struct slot_map *first, uint64_t cluster_id, u
                                .epoch = epoch,
                                .lease_ms = LEASE_MS,
                                .replicas = 2,
+                               .whole_replicas = 2,
                                .slot_count = SLOTS,
                                .member_count = PLAYED_NODES};
     for (int i = 0; i < PLAYED_NODES; i++)
-        first->members[i] = (struct slot_member){
-            .name = {(char)('a' + i)}, .address = {(char)('a' + i)}, .workers = PLAYED_WORKERS};
+        first->members[i] = (struct slot_member){.name = {(char)('a' + i)},
+                                                 .address = {(char)('a' + i)},
+                                                 .workers = PLAYED_WORKERS,
+                                                 .joined = 1,
+                                                 .lease_ms = LEASE_MS};
     for (uint16_t i = 0; i < (uint16_t)SLOTS; i++)
-        first->slots[i] =
-            (struct slot){.term = 1,
-                          .count = 2,
-                          .copies = {{1, i % PLAYED_NODES, 0}, {1, (i + 1) % PLAYED_NODES, 0}}};
+        first->slots[i] = (struct slot){
+            .term = 1,
+            .count = 2,
+            .target_count = 2,
+            .targets = {(uint8_t)(i % PLAYED_NODES), (uint8_t)((i + 1) % PLAYED_NODES)},
+            .copies = {{1, i % PLAYED_NODES, 0}, {1, (i + 1) % PLAYED_NODES, 0}}};
 }
 
 static inline kvd_status connect_handle(void)

@@ -305,13 +305,17 @@ static void a_member_that_joins_is_reached(void **state)
 {
     (void)state;
     move_slots_from(C, false);
+    for (struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++) {
+        slot->target_count = 1;
+        slot->targets[0] = (uint8_t)slot_primary(slot);
+    }
     map->member_count = 2;
     assert_int_equal(connect_handle(), KVD_OK);
     assert_int_equal(kvd_node_count(client), 2);
     expect_every_key_at_its_primary();
     next_map();
     map->member_count = 3;
-    map->slots[0] = (struct slot){map->epoch, 1, {{map->epoch, C, COPY_IN_SYNC}}};
+    map->slots[0] = (struct slot){map->epoch, 1, 1, {C}, .copies = {{map->epoch, C, COPY_IN_SYNC}}};
     played_world_manage(&world, map);
     expect_every_key_at_its_primary();
     assert_int_equal(kvd_node_count(client), 3);

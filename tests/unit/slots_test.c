@@ -1,4 +1,4 @@
-/* A managed cluster's map: its bytes, and where it puts slots. */
+/* A managed cluster's map as bytes. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -24,17 +24,19 @@ static void make_map(uint32_t members, uint32_t replicas, uint32_t zones, uint32
     memset(&map, 0, sizeof map);
     map.cluster_id = map.epoch = 1;
     map.lease_ms = 1000;
-    map.replicas = replicas;
+    map.replicas = map.whole_replicas = replicas;
     map.slot_count = slot_count;
     map.member_count = members;
     for (uint32_t i = 0; i < members; i++) {
-        map.members[i].workers = 1;
+        map.members[i].workers = map.members[i].joined = 1;
+        map.members[i].lease_ms = map.lease_ms;
         snprintf(map.members[i].name, sizeof map.members[i].name, "node%u", i);
         if (zones > 0)
             snprintf(map.members[i].zone, sizeof map.members[i].zone, "zone%u", i % zones);
     }
     for (uint32_t slot = 0; slot < slot_count; slot++)
-        map.slots[slot] = (struct slot){.term = 1, .count = 1, .copies = {{.since = 1}}};
+        map.slots[slot] =
+            (struct slot){.term = 1, .count = 1, .target_count = 1, .copies = {{.since = 1}}};
 }
 
 static void scramble_slots(uint32_t least_copies)
@@ -44,7 +46,13 @@ static void scramble_slots(uint32_t least_copies)
         uint32_t first = below(map.member_count);
         uint32_t count = least_copies + below(SLOT_MOST_COPIES + 1 - least_copies);
 
-        *slot = (struct slot){.term = 1 + below(map.epoch), .count = MIN(count, map.member_count)};
+        *slot = (struct slot){.term = 1 + below(map.epoch),
+                              .count = (uint8_t)MIN(count, map.member_count),
+                              .target_count = (uint8_t)MIN(map.replicas, map.member_count),
+                              .has_witness = map.member_count > 1,
+                              .witness = (uint8_t)((first + 1) % map.member_count)};
+        for (uint32_t i = 0; i < slot->target_count; i++)
+            slot->targets[i] = (uint8_t)((first + i) % map.member_count);
         for (uint32_t i = 0; i < slot->count; i++) {
             slot->copies[i].since = 1 + below(map.epoch);
             slot->copies[i].member = (uint16_t)((first + i) % map.member_count);
@@ -60,9 +68,7 @@ static enum status decode(size_t size)
     enum status status = slot_map_decode(bytes_of(encoded_map, size), &decoded, &err);
 
     if (status == STATUS_OK) {
-        assert_memory_equal(decoded, &map,
-                            offsetof(struct slot_map, members) +
-                                map.member_count * sizeof *map.members);
+        assert_memory_equal(decoded, &map, offsetof(struct slot_map, members[map.member_count]));
         assert_memory_equal(decoded->slots, map.slots, map.slot_count * sizeof *map.slots);
         free(decoded);
     }
@@ -79,7 +85,7 @@ static void a_map_survives_its_bytes(void **state)
     (void)state;
     random_state = rig_seed();
     for (int i = 0; i < 50; i++) {
-        uint32_t members = 1 + below(WIRE_MAX_MEMBERS);
+        uint32_t members = 1 + below(MOST_MEMBERS);
 
         make_map(members, 1 + members % SLOT_MOST_REPLICAS, members % 4, 1U << below(13));
         scramble_slots(1);
@@ -91,7 +97,7 @@ static void the_largest_map_fits(void **state)
 {
     (void)state;
     random_state = rig_seed();
-    make_map(WIRE_MAX_MEMBERS, SLOT_MOST_REPLICAS, 0, SLOT_COUNT);
+    make_map(MOST_MEMBERS, SLOT_MOST_REPLICAS, 0, SLOT_COUNT);
     scramble_slots(SLOT_MOST_COPIES);
     for (struct slot_member *member = map.members; member < map.members + map.member_count;
          member++) {
@@ -135,83 +141,19 @@ static void a_map_that_makes_no_sense_is_refused(void **state)
     ASSERT_REFUSED(map.slot_count = 12);
     ASSERT_REFUSED(map.members[1].workers = 0);
     ASSERT_REFUSED(map.members[1] = map.members[0]);
+    ASSERT_REFUSED(map.whole_replicas = 3);
+    ASSERT_REFUSED(map.members[1].lease_ms = 999);
+    ASSERT_REFUSED(map.members[0].status = MEMBER_LEAVING);
+    ASSERT_REFUSED((map.members[1].status = MEMBER_GONE, map.slots[5].copies[0].member = 1));
+    ASSERT_REFUSED(map.slots[5].target_count = 0);
+    ASSERT_REFUSED(map.slots[5].target_count = 2);
+    ASSERT_REFUSED(map.slots[5].targets[0] = 3);
+    ASSERT_REFUSED(map.slots[5].has_witness = true);
     ASSERT_REFUSED(map.slots[5].term = 2);
     ASSERT_REFUSED(map.slots[5].count = 0);
     ASSERT_REFUSED(map.slots[5].copies[0].member = 3);
     ASSERT_REFUSED(map.slots[5].copies[0].state = COPY_LEARNING);
     ASSERT_REFUSED(map.slots[5].copies[map.slots[5].count++] = map.slots[0].copies[0]);
-}
-
-static member_set targets_of(uint32_t slot, member_set among, uint32_t *primary)
-{
-    uint16_t targets[SLOT_MOST_REPLICAS];
-    uint32_t count = slot_map_targets(&map, slot, among, targets);
-    member_set set = 0;
-
-    for (uint32_t i = 0; i < count; i++)
-        set |= member_bit(targets[i]);
-    assert_int_equal(__builtin_popcountll(set),
-                     MIN(map.replicas, (uint32_t)__builtin_popcountll(among)));
-    assert_int_equal(set & ~among, 0);
-    *primary = targets[0];
-    return set;
-}
-
-static void members_get_even_shares(void **state)
-{
-    (void)state;
-    for (uint32_t members = 2; members <= 12; members++) {
-        uint32_t primaries[WIRE_MAX_MEMBERS] = {0};
-        uint32_t copies[WIRE_MAX_MEMBERS] = {0};
-        uint32_t share = SLOT_COUNT / members;
-
-        make_map(members, 2, 0, SLOT_COUNT);
-        for (uint32_t slot = 0, primary; slot < SLOT_COUNT; slot++) {
-            for (member_set left = targets_of(slot, slot_map_everyone(&map), &primary); left != 0;)
-                copies[member_pop(&left)]++;
-            primaries[primary]++;
-        }
-        for (uint32_t i = 0; i < members; i++) {
-            assert_in_range(primaries[i], share * 85 / 100, share * 115 / 100);
-            assert_in_range(copies[i], 2 * share * 85 / 100, 2 * share * 115 / 100);
-        }
-    }
-}
-
-static void copies_lie_in_as_many_zones_as_they_can(void **state)
-{
-    (void)state;
-    for (uint32_t zones = 1; zones <= 4; zones++) {
-        make_map(7, 3, zones, SLOT_COUNT);
-        for (uint32_t slot = 0, primary; slot < SLOT_COUNT; slot++) {
-            uint32_t used = 0;
-
-            for (member_set left = targets_of(slot, slot_map_everyone(&map), &primary); left != 0;)
-                used |= 1U << member_pop(&left) % zones;
-            assert_int_equal(__builtin_popcount(used), MIN(zones, 3U));
-        }
-    }
-}
-
-static void a_member_that_goes_moves_only_its_own_copies(void **state)
-{
-    (void)state;
-    random_state = rig_seed();
-    for (int i = 0; i < 40; i++) {
-        uint32_t members = 2 + below(9);
-        uint32_t zones = below(4);
-        uint32_t gone = below(members);
-
-        make_map(members, 1 + below(SLOT_MOST_REPLICAS), zones, 512);
-        member_set all = slot_map_everyone(&map);
-        for (uint32_t slot = 0, led_by, leads; slot < map.slot_count; slot++) {
-            member_set before = targets_of(slot, all, &led_by);
-            member_set after = targets_of(slot, all & ~member_bit(gone), &leads);
-
-            assert_int_equal(before & ~after & ~member_bit(gone), 0);
-            assert_true(leads == led_by || led_by == gone);
-        }
-    }
 }
 
 int main(void)
@@ -221,9 +163,6 @@ int main(void)
         cmocka_unit_test(the_largest_map_fits),
         cmocka_unit_test(any_flipped_bit_or_lost_end_is_refused),
         cmocka_unit_test(a_map_that_makes_no_sense_is_refused),
-        cmocka_unit_test(members_get_even_shares),
-        cmocka_unit_test(copies_lie_in_as_many_zones_as_they_can),
-        cmocka_unit_test(a_member_that_goes_moves_only_its_own_copies),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

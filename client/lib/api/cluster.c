@@ -1,28 +1,10 @@
 /* The call that tells how a managed cluster stands. */
 #include "client/lib/api/private.h"
 
-static uint32_t count_of(member_set members)
-{
-    return (uint32_t)__builtin_popcountll(members);
-}
-
-/* Whether the slot is where the planners would put it among the members that are up. */
-static bool is_settled(const struct slot_map *map, uint32_t number, member_set up)
-{
-    const struct slot *slot = &map->slots[number];
-    uint16_t targets[SLOT_MOST_REPLICAS];
-    uint32_t count = slot_map_targets(map, number, up, targets);
-    member_set in_sync = slot_members_in(slot, COPY_IN_SYNC);
-
-    for (uint32_t i = 0; i < count; i++)
-        if (!(in_sync & member_bit(targets[i])))
-            return false;
-    return count > 0 && targets[0] == slot_primary(slot) && count_of(in_sync) == slot->count;
-}
-
 static void count_slots(const struct slot_map *map, member_set up, kvd_cluster_info *info)
 {
-    uint32_t wanted = MIN(map->replicas, map->member_count);
+    member_set members = slot_map_members(map, MEMBER_AWAY);
+    uint32_t wanted = MIN(map->replicas, member_total(&members));
 
     info->epoch = map->epoch;
     info->lease_ms = map->lease_ms;
@@ -30,12 +12,12 @@ static void count_slots(const struct slot_map *map, member_set up, kvd_cluster_i
     info->slots = map->slot_count;
     for (uint32_t i = 0; i < map->slot_count; i++) {
         const struct slot *slot = &map->slots[i];
-        member_set live = slot_members_in(slot, COPY_IN_SYNC) & up;
+        member_set live = member_common(slot_members_in(slot, COPY_IN_SYNC), up);
 
-        info->slots_leaderless += !(live & member_bit(slot_primary(slot)));
-        info->slots_degraded += count_of(live) < wanted;
-        info->slots_learning += slot_members_in(slot, COPY_LEARNING) != 0;
-        info->slots_misplaced += !is_settled(map, i, up);
+        info->slots_leaderless += !member_has(&live, slot_primary(slot));
+        info->slots_degraded += member_total(&live) < wanted;
+        info->slots_learning += slot_count_in(slot, COPY_LEARNING) != 0;
+        info->slots_misplaced += !slot_is_settled(slot);
     }
 }
 
@@ -67,7 +49,7 @@ static void visit_members(const struct router *router, member_set up, kvd_member
                                 .address = "",
                                 .error = why.text};
 
-        if (!(up & member_bit(i)))
+        if (!member_has(&up, i))
             router_explain_absence(router, i, &why);
         info.status = (kvd_status)why.status;
         if (map)

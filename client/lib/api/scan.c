@@ -164,9 +164,8 @@ static void pass_over_node(kvd_scan *scan)
         return;
     }
     /* A failure that comes again is not the node's. */
-    slots->complete =
-        !router_slots(scan->client->router) || (slots->failed & member_bit(scan->node));
-    slots->failed |= member_bit(scan->node);
+    slots->complete = !router_slots(scan->client->router) || member_has(&slots->failed, scan->node);
+    member_add(&slots->failed, scan->node);
     slots->epoch = 0;
 }
 

@@ -11,33 +11,32 @@ static bool leads(const struct slot *slot, uint32_t member)
     return slot_primary(slot) == member && slot->copies[0].state == COPY_IN_SYNC;
 }
 
-static member_set holders_of(const struct slot *slot)
-{
-    return slot_members_in(slot, COPY_IN_SYNC) | slot_members_in(slot, COPY_LEARNING);
-}
-
 /* The members that need a pass, and in *serving those of them that could have one now. */
 static member_set members_left(const kvd_scan *scan, const struct slot_map *map,
                                member_set *serving)
 {
     const struct slot_scan *state = &scan->slots;
     int only = slot_map_find(map, scan->only);
-    member_set left = 0;
+    member_set left = NO_MEMBERS;
 
-    *serving = 0;
+    *serving = NO_MEMBERS;
     for (uint32_t i = 0; i < map->slot_count; i++) {
         const struct slot *slot = &map->slots[i];
         uint32_t primary = slot_primary(slot);
         if (!slot_set_has(&state->done, i) && (!scan->only[0] || (int)primary == only)) {
-            left |= member_bit(primary);
-            *serving |= leads(slot, primary) ? member_bit(primary) : 0;
+            member_add(&left, primary);
+            if (leads(slot, primary))
+                member_add(serving, primary);
         }
         /* A cache's backup may hold keys that their primary has dropped. */
-        if (is_clear(scan))
-            *serving |= holders_of(slot) & ~state->passed;
+        for (uint32_t j = 0; j < slot->count && is_clear(scan); j++)
+            if (slot->copies[j].state <= COPY_LEARNING &&
+                !member_has(&state->passed, slot->copies[j].member))
+                member_add(serving, slot->copies[j].member);
     }
-    *serving &= ~state->failed;
-    return (left | *serving) & ~state->failed;
+    *serving = member_except(*serving, state->failed);
+    member_add_all(&left, *serving);
+    return member_except(left, state->failed);
 }
 
 static void begin_pass(kvd_scan *scan, const struct slot_map *map, uint32_t member)
@@ -60,11 +59,10 @@ static void choose_pass(kvd_scan *scan, const struct slot_map *map)
     member_set serving;
     member_set left = members_left(scan, map, &serving);
 
-    scan->slots.complete = left == 0;
-    if (left != 0)
-        scan->node = member_pop(&left);
-    while (serving != 0) {
-        uint32_t member = member_pop(&serving);
+    scan->slots.complete = !member_any(&left);
+    if (member_any(&left))
+        scan->node = member_next(&left, 0);
+    EACH_MEMBER (member, serving) {
         if (router_reach(scan->client->router, member)) {
             begin_pass(scan, map, member);
             return;
@@ -139,7 +137,7 @@ static void advance(kvd_scan *scan)
         return;
     for (size_t i = 0; i < COUNT_OF(state->done.words); i++)
         state->done.words[i] |= state->in_pass.words[i];
-    state->passed |= member_bit(scan->node);
+    member_add(&state->passed, scan->node);
     state->epoch = 0;
 }
 
@@ -217,7 +215,8 @@ kvd_status scan_step_by_slots(kvd_scan *scan)
     /* A node that leads nothing is not asked, so nobody would tell us that our map is old. */
     if (status == KVD_OK && scan->only[0] && !scan->has_stepped && router_slots(router)) {
         member_set serving;
-        if (members_left(scan, router_slots(router), &serving) == 0)
+        member_set left = members_left(scan, router_slots(router), &serving);
+        if (!member_any(&left))
             router_survey(router);
     }
     while (status == KVD_OK && !scan_members_changed(scan) &&

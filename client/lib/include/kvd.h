@@ -388,7 +388,7 @@ typedef struct kvd_cluster_info {
     uint32_t slots_leaderless; /* whose primary is not up, or has restarted */
     uint32_t slots_degraded;   /* with fewer copies up and in sync than replicas, or than members */
     uint32_t slots_learning;   /* of which a member is taking a copy */
-    uint32_t slots_misplaced; /* that are not yet where they belong among the members that are up */
+    uint32_t slots_misplaced;  /* whose copies or primary are not yet where they belong */
     uint32_t reserved;
 } kvd_cluster_info;
 

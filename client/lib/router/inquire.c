@@ -257,8 +257,8 @@ static uint64_t trouble_ns(const struct router *router, uint64_t now_ns)
 
     if (follower->waiting.head || follower->draining || now_ns < follower->curious_until_ns)
         return now_ns;
-    for (member_set left = follower->holders; left != 0;) {
-        uint64_t silent_ns = router->nodes[member_pop(&left)]->standing.silent_ns;
+    EACH_MEMBER (member, follower->holders) {
+        uint64_t silent_ns = router->nodes[member]->standing.silent_ns;
         if (silent_ns != NEVER)
             at_ns = MIN(at_ns, silent_ns + overdue_ns(follower));
     }

@@ -20,7 +20,7 @@ struct follower *follower_create(struct environment *environment)
         return NULL;
     }
     *id += *id == 0;
-    memset(follower->routes, ROUTE_PAUSED, sizeof follower->routes);
+    memset(follower->routes, (uint8_t)ROUTE_PAUSED, sizeof follower->routes);
     op_queue_init(&follower->waiting);
     op_queue_init(&follower->lost_reads);
     op_queue_init(&follower->lost_writes);
@@ -149,7 +149,7 @@ void follower_adopt(struct router *router, struct slot_map *map)
 {
     struct follower *follower = router->follower;
     struct slot_map *old = follower->map;
-    struct node *nodes[WIRE_MAX_MEMBERS];
+    struct node *nodes[MOST_MEMBERS];
     struct placement_map *names = NULL;
 
     /* Without memory the old map stays, and the nodes are asked again. */
@@ -166,11 +166,12 @@ void follower_adopt(struct router *router, struct slot_map *map)
     follower->map = map;
     follower->slot_mask = map->slot_count - 1;
     follower->refused = (struct slot_set){0};
-    follower->holders = follower->awaited = 0;
+    follower->holders = follower->awaited = NO_MEMBERS;
     for (uint32_t i = 0; i < map->slot_count; i++) {
         const struct slot *slot = &map->slots[i];
-        follower->holders |= member_bit(slot_primary(slot)) | slot_members_in(slot, COPY_IN_SYNC) |
-                             slot_members_in(slot, COPY_LEARNING);
+        for (uint32_t j = 0; j < slot->count; j++)
+            if (j == 0 || slot->copies[j].state <= COPY_LEARNING)
+                member_add(&follower->holders, slot->copies[j].member);
         if (!old || slot->term != old->slots[i].term || slot_primary(slot) != follower->routes[i] ||
             slot->copies[0].state != COPY_IN_SYNC)
             follower->routes[i] = ROUTE_PAUSED;
@@ -331,7 +332,7 @@ static bool look_at_sessions(struct router *router)
 
 static bool has_work_for_pass(const struct follower *follower, uint64_t now_ns)
 {
-    return follower->waiting.head || follower->draining || follower->awaited != 0 ||
+    return follower->waiting.head || follower->draining || member_any(&follower->awaited) ||
            now_ns < follower->curious_until_ns;
 }
 

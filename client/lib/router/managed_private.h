@@ -17,7 +17,7 @@
 #define NO_MAP_FORMAT                                                                              \
     "node %s does not have the cluster's map yet; see its log, and check that it reaches etcd"
 
-enum { ROUTE_PAUSED = UINT8_MAX };
+enum { ROUTE_PAUSED = UINT16_MAX };
 
 /* In place of a node's index: a session with whichever node answers at the router's address. */
 #define NODE_AT_ORIGIN UINT32_MAX
@@ -25,7 +25,7 @@ enum { ROUTE_PAUSED = UINT8_MAX };
 struct follower {
     uint64_t serial; /* of the newest operation */
     uint32_t slot_mask;
-    uint8_t routes[SLOT_COUNT];        /* each slot's primary, or ROUTE_PAUSED */
+    uint16_t routes[SLOT_COUNT];       /* each slot's primary, or ROUTE_PAUSED */
     uint32_t last_started[SLOT_COUNT]; /* the low bits of a serial */
 
     struct slot_map *map; /* NULL until a node has given one */

@@ -7,7 +7,7 @@
 enum node_state { NODE_DOWN, NODE_DIALLING, NODE_UP };
 
 /* The members, a spare session with each, and one with the router's address. */
-enum { MOST_DRIVEN = 2 * WIRE_MAX_MEMBERS + 1 };
+enum { MOST_DRIVEN = 2 * MOST_MEMBERS + 1 };
 
 /* What is known of an open session with a managed cluster's node. */
 struct standing {

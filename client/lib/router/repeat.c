@@ -99,7 +99,7 @@ static inline void start(struct follower *follower, const struct node *node, kvd
 static bool try_to_start(struct router *router, kvd_op *op, uint64_t hash)
 {
     struct follower *follower = router->follower;
-    uint8_t route = follower->routes[hash & follower->slot_mask];
+    uint16_t route = follower->routes[hash & follower->slot_mask];
     if (route == ROUTE_PAUSED)
         return false;
 
@@ -139,8 +139,8 @@ __attribute__((noinline)) static void start_slowly(struct router *router, kvd_op
         return;
     struct node *node = primary_of(router, (uint32_t)hash & follower->slot_mask);
     uint64_t now_ns = router_now_ns(router);
-    router->stirred |= !(follower->awaited & member_bit(node->index));
-    follower->awaited |= member_bit(node->index);
+    router->stirred |= !member_has(&follower->awaited, node->index);
+    member_add(&follower->awaited, node->index);
     if (is_hopeless(node, now_ns))
         give_up(node, op, now_ns);
     else
@@ -156,7 +156,7 @@ void router_start_by_slot(struct router *router, kvd_op *const *ops, size_t coun
         op->reserved[1] = ++follower->serial & SERIAL_MASK;
         if (LIKELY(request_has_key(op))) {
             uint64_t hash = hash_of(op);
-            uint8_t route = follower->routes[hash & follower->slot_mask];
+            uint16_t route = follower->routes[hash & follower->slot_mask];
             if (LIKELY(route != ROUTE_PAUSED)) {
                 const struct node *node = router->nodes[route];
                 if (LIKELY(node->standing.told[placement_worker(hash, node->standing.workers)])) {
@@ -277,8 +277,8 @@ static void survey_op(void *context, const kvd_op *op)
     struct survey *survey = context;
     struct follower *follower = survey->node->router->follower;
     if (call_of(op)) {
-        bool deposed = call_covers_slots(call_of(op)) &&
-                       !(follower->holders & member_bit(survey->node->index));
+        bool deposed =
+            call_covers_slots(call_of(op)) && !member_has(&follower->holders, survey->node->index);
         survey->deposed |= deposed;
         follower->draining |= deposed;
         return;
@@ -289,8 +289,7 @@ static void survey_op(void *context, const kvd_op *op)
         return;
     slot_set_put(survey->busy, slot, true);
     follower->draining = true;
-    survey->deposed |= !(slot_members_in(&follower->map->slots[slot], COPY_IN_SYNC) &
-                         member_bit(survey->node->index));
+    survey->deposed |= !slot_is_in_sync(&follower->map->slots[slot], survey->node->index);
 }
 
 /*
@@ -334,7 +333,7 @@ static bool resume_slots(struct router *router, uint64_t now_ns)
          */
         if (follower->routes[i] == ROUTE_PAUSED && !slot_set_has(&busy, i) &&
             !slot_set_has(&follower->refused, i) && slot->copies[0].state == COPY_IN_SYNC)
-            follower->routes[i] = (uint8_t)slot_primary(slot);
+            follower->routes[i] = (uint16_t)slot_primary(slot);
     }
     return left;
 }
@@ -348,7 +347,7 @@ bool repeat_pass(struct router *router, uint64_t now_ns)
 
     op_queue_init(&ops);
     repeat_take_waiting(follower, &ops);
-    follower->awaited = 0;
+    follower->awaited = NO_MEMBERS;
     for (kvd_op *op; (op = op_queue_pop(&ops));) {
         uint64_t hash = hash_of(op);
         struct node *node = primary_of(router, (uint32_t)hash & follower->slot_mask);
@@ -358,12 +357,12 @@ bool repeat_pass(struct router *router, uint64_t now_ns)
         } else if (try_to_start(router, op, hash)) {
             acted = true;
         } else {
-            follower->awaited |= member_bit(node->index);
+            member_add(&follower->awaited, node->index);
             keep(router, op, now_ns);
         }
     }
-    for (member_set left = follower->awaited; left != 0;)
-        acted |= member_dial(router->nodes[member_pop(&left)], now_ns);
+    EACH_MEMBER (member, follower->awaited)
+        acted |= member_dial(router->nodes[member], now_ns);
     follower->next_pass_ns = now_ns + (follower->draining ? DRAIN_EVERY_NS : ASK_EVERY_NS);
     return acted;
 }

@@ -90,20 +90,20 @@ member_set router_survey(struct router *router)
     uint32_t survey = ++router->surveys;
 
     while (router->follower) {
-        member_set up = 0;
+        member_set up = NO_MEMBERS;
         bool waits = false;
 
         ask_members(router, survey);
         for (uint32_t i = 0; i < router->node_count; i++) {
             const struct standing *standing = &router->nodes[i]->standing;
             waits |= is_awaited(router->nodes[i], began_ns);
-            up |= standing->has_answered && standing->trusted ? member_bit(i) : 0;
+            member_put(&up, i, standing->has_answered && standing->trusted);
         }
         if (!waits || router_is_past(router, deadline_ns))
             return up;
         router_sleep(router, deadline_ns);
     }
-    return 0;
+    return NO_MEMBERS;
 }
 
 void router_explain_absence(const struct router *router, uint32_t member, struct error *err)

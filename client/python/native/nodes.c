@@ -2,7 +2,7 @@
 #include "handle.h"
 
 enum { MAX_COUNTERS = 256, COUNTER_NAME_SIZE = 64, NODE_TEXTS = 5, NODE_TEXT_SIZE = 1024 };
-enum { MAX_MEMBERS = 64, MEMBER_TEXTS = 4 };
+enum { MAX_MEMBERS = 256, MEMBER_TEXTS = 4 };
 
 /* What the library reports is copied here, since no Python object can be made under the lock. */
 struct description {
