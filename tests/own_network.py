@@ -11,7 +11,8 @@ import pytest
 import harness
 
 INSIDE = "KVD_TEST_OWN_NETWORK"
-UNSHARE = ["unshare", "--map-root-user", "--net"]
+# A user namespace has only one user, and an image needs its own beside root.
+UNSHARE = ["unshare", *([] if os.environ.get("KVD_IMAGE") else ["--map-root-user"]), "--net"]
 HUB = "192.0.2.254"
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
