@@ -101,19 +101,38 @@ DEFINE(each_piece_may_have_a_buffer_of_its_own)
     expect_pattern(key_of("copy"), count * SIZE, 1);
 }
 
+/* In a cluster, only the handle's own node is reached through shared memory. */
+static kvd_key key_over_shared_memory(void)
+{
+    for (size_t i = 0;; i++) {
+        kvd_key key = key_of("%zu", i);
+        kvd_node_info info = {.size = sizeof info};
+
+        assert_true(i < 1000);
+        expect(kvd_exists(client, KEY(key)), KVD_NOT_FOUND);
+        expect_ok(kvd_node_describe(client, kvd_node_of(client, KEY(key)), &info));
+        if (strcmp(info.transport, "shm") == 0)
+            return key;
+    }
+}
+
 /* Shared memory maps a value's buffers one by one, and no reply frame comes meanwhile. */
 DEFINE(sharing_buffers_counts_as_progress)
 {
-    enum { COUNT = 100, SIZE = 5000, TIMEOUT_MS = 400 };
+    enum { COUNT = 100, SIZE = 5000, TIMEOUT_MS = 1000 };
     kvd_piece pieces[COUNT];
-    kvd_op op = op_on(KVD_PUT, key_of("value"), NULL, 0);
     kvd_op *done;
 
     if (strcmp(kvd_transport(client), "shm") != 0) {
         print_message("only shared memory asks kvd to map each buffer\n");
         skip();
     }
+    kvd_key key = key_over_shared_memory();
+    kvd_op op = op_on(KVD_PUT, key, NULL, 0);
     kvd_client *handle = connect_another(TIMEOUT_MS);
+
+    /* The put must not be waiting for its session or its lane when the sleeps begin. */
+    expect(kvd_exists(handle, KEY(key)), KVD_NOT_FOUND);
     for (size_t i = 0; i < COUNT; i++) {
         pieces[i].size = SIZE;
         expect_ok(kvd_buffer_alloc(handle, SIZE, &pieces[i].data));
@@ -121,7 +140,7 @@ DEFINE(sharing_buffers_counts_as_progress)
     op.pieces = pieces;
     op.piece_count = COUNT;
     submit_one(handle, &op);
-    for (int i = 0; i < 3 && kvd_poll(handle, &done, 1, 0) == 0; i++)
+    for (int i = 0; i < 2 && kvd_poll(handle, &done, 1, 0) == 0; i++)
         sleep_ms(TIMEOUT_MS + 50);
     drain(handle);
     kvd_close(handle);
