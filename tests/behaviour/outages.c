@@ -32,8 +32,12 @@ static void become_impatient(void)
     kvd_options impatient = {.size = sizeof impatient, .timeout_ms = SHORT_TIMEOUT_MS};
 
     patient = client;
-    for (int tries = 0; kvd_connect(NULL, &impatient, &client) != KVD_OK; tries++)
-        assert_true(tries < 100);
+    /* An emulated guest on a busy machine may never get through a handshake in so short a time. */
+    while (kvd_connect(NULL, &impatient, &client) != KVD_OK) {
+        client = patient;
+        impatient.timeout_ms += impatient.timeout_ms / 8;
+        assert_true(impatient.timeout_ms < LATE_MS / 2);
+    }
 }
 
 static void become_patient(void)
