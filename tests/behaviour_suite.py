@@ -34,6 +34,14 @@ def pause(daemon):
     harness.wait_until(lambda: states() == {"T"}, "the daemon to stop")
 
 
+def failures_in(output):
+    """The seed, and the name and the output of each test that neither passed nor was skipped."""
+    start, *tests = output.split("[ RUN      ] ")
+    failed = [test.partition("[  FAILED  ]")[0] for test in tests
+              if "[       OK ]" not in test and "[  SKIPPED ]" not in test.partition("[====")[0]]
+    return start.partition("[====")[0] + ("".join(failed) or output[-1000:])
+
+
 def run(daemon, link, groups, *arguments, env=None, program=PROGRAM):
     """link is "shm" or "tcp". Returns what the suite printed."""
     actions = {"pause": lambda: pause(daemon), "resume": lambda: daemon.signal(signal.SIGCONT),
@@ -58,6 +66,6 @@ def run(daemon, link, groups, *arguments, env=None, program=PROGRAM):
             suite.kill()
     output = "".join(lines)
     print(output)
-    assert suite.returncode == 0, f"the suite failed over {link}; its output is below"
+    assert suite.returncode == 0, f"the suite failed over {link}:\n{failures_in(output)}"
     assert "[       OK ]" in output
     return output

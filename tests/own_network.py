@@ -40,7 +40,8 @@ def in_own_network(test):
         print(inner.stdout, inner.stderr)
         if inner.returncode == 0 and "1 skipped" in inner.stdout:
             pytest.skip(inner.stdout.splitlines()[-2])
-        assert inner.returncode == 0 and "1 passed" in inner.stdout
+        errors = [line for line in inner.stdout.splitlines() if line.startswith(("E ", "tests/"))]
+        assert inner.returncode == 0 and "1 passed" in inner.stdout, "\n".join(errors)
 
     return outer
 

@@ -5,7 +5,8 @@
 KIND is a directory in tests/, and BUILD one such as build/asan. Each cmocka program and
 each pytest file is a job, whose output is shown only if it fails. $TESTS, a regular expression,
 picks jobs by name, and $TEST_JOBS says how many run at a time. They start in the order given, so
-name the slowest suite first.
+name the slowest suite first. Before the last line come the failed tests, each with a few lines that
+say why, because often only the end of a log is kept.
 
 $TEST_REQUIRED lists the kinds whose tests must run, such as "guest". A skip there is a failure,
 unless the test runs only on request or needs GPU support that the build lacks.
@@ -30,6 +31,15 @@ NO_TESTS_COLLECTED = 5
 REQUIRED_KINDS = os.environ.get("TEST_REQUIRED", "").split()
 EXCUSED_SKIP = re.compile(r"set KVD_\w+=|GPU support")
 
+# The account of the failures must fit in the last 100 lines of the output.
+MOST_LINES, MOST_LINES_EACH, MOST_COLUMNS = 90, 15, 240
+COMPLAINT = re.compile(r"\dZ (warning|error): |(ERROR|WARNING|SUMMARY): \w+Sanitizer|runtime error")
+EXPECTED_COMPLAINT = "this is a new, empty store"
+
+
+def lines_of(text):
+    return [line.rstrip() for line in (text or "").splitlines() if line.strip()]
+
 
 class Job:
     def __init__(self, source, build):
@@ -37,6 +47,7 @@ class Job:
         self.name = f"{source} ({Path(build).name})" if build != "build" else str(source)
         self.counts = collections.Counter()
         self.skip_reasons = set()
+        self.failures = []  # Each is a name, and lines that say why, the most telling first.
         self.process = None
 
     def execute(self, command):
@@ -66,17 +77,21 @@ class Job:
     def run(self):
         started = time.monotonic()
         if not self.run_tests() and not self.counts["failed"]:
-            self.counts["failed"] += 1
+            self.count_failure("", lines_of(self.output)[1 - MOST_LINES_EACH:])
         self.seconds = time.monotonic() - started
         return self
 
-    def count_skip(self, reason):
+    def count_failure(self, test, why):
+        self.counts["failed"] += 1
+        self.failures.append((f"{self.name}: {test}" if test else self.name, why))
+
+    def count_skip(self, test, reason):
         if self.source.parent.name in REQUIRED_KINDS and not EXCUSED_SKIP.search(reason):
-            self.counts["failed"] += 1
-            self.skip_reasons.add(f"{reason} (a failure, since TEST_REQUIRED names this kind)")
+            reason += " (a failure, since TEST_REQUIRED names this kind)"
+            self.count_failure(test, [f"skipped: {reason}"])
         else:
             self.counts["skipped"] += 1
-            self.skip_reasons.add(reason)
+        self.skip_reasons.add(reason)
 
 
 class CmockaJob(Job):
@@ -86,12 +101,23 @@ class CmockaJob(Job):
         for test in re.split(r"\[ RUN      \]", self.output)[1:]:
             verdict = re.search(r"\[ +(OK|SKIPPED|FAILED) +\] (\S+)", test)
             word = verdict[1] if verdict else "FAILED"
+            name, *said = lines_of(test[:verdict.start()] if verdict else test) or [""]
+            name = name.strip()
             if word == "SKIPPED":
-                said = test[:verdict.start()].strip().splitlines()
-                self.count_skip(said[-1].strip() if len(said) > 1 else verdict[2])
+                self.count_skip(name, said[-1].strip() if said else name)
+            elif word == "FAILED":
+                self.count_failure(name, self.why(said, status, ended=not verdict))
             else:
-                self.counts["passed" if word == "OK" else "failed"] += 1
+                self.counts["passed"] += 1
         return status == 0 and bool(self.counts)
+
+    @staticmethod
+    def why(said, status, ended):
+        """A sanitizer says the most at the start of its report, and a test at its end."""
+        for place, line in enumerate(said):
+            if harness.SANITIZER_REPORT.search(line.encode()):
+                return said[place:]
+        return said[-6:] + [f"the program ended with status {status}"] * ended
 
 
 class PytestJob(Job):
@@ -99,8 +125,8 @@ class PytestJob(Job):
         selection = ["-m", "not unsanitized"] if Path(self.build).name in harness.SANITIZERS else []
         with tempfile.TemporaryDirectory(prefix="kvd-pytest-") as scratch:
             report = Path(scratch, "report.xml")
-            status = self.execute([sys.executable, "-m", "pytest", "-q",
-                                   f"--junitxml={report}", *selection, self.source])
+            status = self.execute([sys.executable, "-m", "pytest", "-q", f"--junitxml={report}",
+                                   "-o", "junit_logging=system-out", *selection, self.source])
             if report.exists():
                 for case in ElementTree.parse(report).iter("testcase"):
                     self.count(case)
@@ -108,12 +134,24 @@ class PytestJob(Job):
 
     def count(self, case):
         skipped = case.find("skipped")
-        if case.find("failure") is not None or case.find("error") is not None:
-            self.counts["failed"] += 1
+        if faults := case.findall("failure") + case.findall("error"):
+            self.count_failure(case.get("name"), self.why(faults[0], case))
         elif skipped is not None:
-            self.count_skip(skipped.get("message"))
+            self.count_skip(case.get("name"), skipped.get("message"))
         else:
             self.counts["passed"] += 1
+
+    @staticmethod
+    def why(fault, case):
+        """The exception, the places that led to it, and the last complaints in daemons' logs."""
+        trace = lines_of(fault.text)
+        errors = [line[1:].strip() for line in trace if line.startswith("E ")]
+        errors = list(filter(None, errors)) or lines_of(fault.get("message"))
+        places = [line.split(": ")[0] for line in trace if re.match(r"tests/\S+:\d+: ?", line)]
+        complaints = [line for output in case.iter("system-out") for line in lines_of(output.text)
+                      if COMPLAINT.search(line) and EXPECTED_COMPLAINT not in line]
+        where = ["at " + ", ".join(place.rstrip(":") for place in places)] if places else []
+        return errors[:1] + where + errors[1:9] + complaints[-4:]
 
 
 def find_jobs(suite):
@@ -139,6 +177,16 @@ def report(job):
     sys.stdout.flush()
 
 
+def report_failures(failures):
+    shown = failures[:MOST_LINES // 3]
+    for name, why in shown:
+        print(f"failed: {name}")
+        for line in why[:min(MOST_LINES // len(shown), MOST_LINES_EACH) - 1]:
+            print(f"    {line[:MOST_COLUMNS]}")
+    if len(failures) > len(shown):
+        print(f"{len(failures) - len(shown)} more failures are shown only above.")
+
+
 def run_jobs(jobs, at_a_time):
     pool = concurrent.futures.ThreadPoolExecutor(at_a_time)
     try:
@@ -157,9 +205,7 @@ def main(suites):
     run_jobs(jobs, int(os.environ.get("TEST_JOBS", min(len(os.sched_getaffinity(0)), 4))))
 
     total = sum((job.counts for job in jobs), collections.Counter())
-    for job in jobs:
-        if job.counts["failed"]:
-            print(f"failed: {job.name}")
+    report_failures([failure for job in jobs for failure in job.failures])
     print(summary(total))
     return 1 if total["failed"] or not total else 0
 

@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+from behaviour_suite import failures_in
 from guests import BUILD, ROOT, Guests, as_plain_user, why_not
 
 LONG = bool(os.environ.get("KVD_LONG"))
@@ -238,7 +239,10 @@ class Rig:
             if line.startswith("@daemon "):
                 actions[line.split()[1]]()
                 suite.say("done")
-        assert "[       OK ]" in suite.job.wait().stdout
+        result = suite.job.wait(check=False)
+        print(result.stdout, result.stderr)
+        assert result.returncode == 0, failures_in(result.stdout)
+        assert "[       OK ]" in result.stdout
 
 
 def clean_report(job):
