@@ -11,6 +11,7 @@ HEADER = struct.Struct("<IIIHBBQ")  # checksum, seq, ack, size, kind, worker, se
 WHOLE, CONTROL = 1, 5
 HELLO, CHALLENGE, PROOF, WELCOME, REFUSAL, OPEN_LANE, LANE = range(1, 8)
 DENIED, LIMIT, PROTOCOL = 13, 14, 17
+FEATURE_MANAGED = 1
 MAGIC = b"kvd\0"
 
 
@@ -18,8 +19,8 @@ def frame(payload, kind=CONTROL, seq=0, ack=0, session=0):
     return HEADER.pack(0, seq, ack, HEADER.size + len(payload), kind, 0, session) + payload
 
 
-def hello(least=1, most=1):
-    return bytes([HELLO]) + MAGIC + struct.pack("<HHQ", least, most, 0) + os.urandom(32)
+def hello(least=1, most=1, features=0):
+    return bytes([HELLO]) + MAGIC + struct.pack("<HHQ", least, most, features) + os.urandom(32)
 
 
 def signature(secret, purpose, hello_sent, challenge):

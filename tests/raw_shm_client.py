@@ -42,11 +42,11 @@ def move(offset, length, address, size, key):
 class RawShmClient:
     """Has a lane at worker 0."""
 
-    def __init__(self, kvd):
+    def __init__(self, kvd, features=0):
         self.link = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self.link.settimeout(harness.TIMEOUT)
         self.link.connect(kvd.socket)
-        self.ask(raw_client.hello())
+        self.ask(raw_client.hello(features=features))
         welcome = self.ask(bytes([raw_client.PROOF, 0]) + bytes(32))
         (self.session,) = struct.unpack_from("<Q", welcome, 34)
         self.link.send(bytes([RINGS]))

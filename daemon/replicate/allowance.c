@@ -1,20 +1,30 @@
 /*
  * A write that a backup could not store would cost the slot that copy, so it is refused first. Each
  * member says in its heartbeats how much room it has, and every worker that may write to it takes
- * an equal share of that until it has a newer figure.
+ * an equal share of that until it has a figure that shows what it has used.
  */
 #include "daemon/replicate/private.h"
 
-static struct allowance *allowance_of(struct replicator *replicator, uint32_t member)
-{
-    struct allowance *allowance = &replicator->allowances[member];
-    uint32_t serial = replicator->orders.members[member].room_serial;
+/* The next figure may have been asked for already, so only the one after it is sure to be newer. */
+enum { FIGURES_UNTIL_SHOWN = 2 };
 
-    if (UNLIKELY(allowance->room_serial != serial))
-        *allowance = (struct allowance){.room_serial = serial,
-                                        .memory_before = allowance->memory,
-                                        .disk_before = allowance->disk};
-    return allowance;
+/* A slow member answers heartbeats while changes are still on their way to its store. */
+static void follow(struct allowance *allowance, const struct lead *lead, uint32_t room_serial)
+{
+    if (allowance->has_settled && room_serial - allowance->room_serial >= FIGURES_UNTIL_SHOWN)
+        *allowance = (struct allowance){
+            .memory_before = allowance->memory, .disk_before = allowance->disk, .mark = lead->mark};
+    if (!allowance->has_settled && lead->settled >= allowance->mark) {
+        allowance->has_settled = true;
+        allowance->room_serial = room_serial;
+    }
+}
+
+void allowances_follow(struct replicator *replicator)
+{
+    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++)
+        follow(&replicator->allowances[member], &replicator->lead,
+               replicator->orders.members[member].room_serial);
 }
 
 /* One write may go beyond the share, or no value could be larger than that. */
@@ -40,7 +50,7 @@ enum status allowance_take(struct replicator *replicator, const struct holding *
     for (uint32_t i = 0; i <= holding->backups; i++) {
         uint32_t member = members[i];
         const struct standing *standing = &replicator->orders.members[member];
-        const struct allowance *used = allowance_of(replicator, member);
+        const struct allowance *used = &replicator->allowances[member];
         enum status status = check(standing->memory_room, sharers,
                                    used->memory + used->memory_before, write->growth, STATUS_FULL);
 

@@ -95,11 +95,13 @@ struct outbox {
     bool is_answering;
 };
 
-/* How much of a member's room this worker may use. */
+/* What this worker has used of a member's room, and the member's figures may not show yet. */
 struct allowance {
-    uint32_t room_serial;
-    uint64_t memory, disk;               /* used since those figures came */
-    uint64_t memory_before, disk_before; /* and since the ones before, which they may not show */
+    uint64_t memory, disk;               /* by the changes after `mark` */
+    uint64_t memory_before, disk_before; /* by those up to it */
+    uint64_t mark;
+    bool has_settled;     /* the mark has, so the member has stored those changes */
+    uint32_t room_serial; /* of the figures that came next */
 };
 
 struct stream {
@@ -235,6 +237,9 @@ uint64_t streams_next_step_ns(const struct replicator *replicator);
  */
 enum status allowance_take(struct replicator *replicator, const struct holding *holding,
                            const struct lead_write *write);
+
+/* Forgets the writes that the figures now show. Call it as soon as new orders have been taken. */
+void allowances_follow(struct replicator *replicator);
 
 /* backup.c: what comes from other members. */
 enum status backup_take(struct replicator *replicator, const struct wire_op *op,

@@ -18,6 +18,20 @@ static void finish(struct stream *stream, struct send *send)
     stream->waiting--;
 }
 
+/*
+ * Clients' uploads take a backup's memory before their puts are judged, and give it back when those
+ * are refused. So a backup that is full gets a lease to take the change, before it loses its
+ * copies.
+ */
+static bool may_find_room(const struct stream *stream, enum status status)
+{
+    const struct replicator *replicator = stream->replicator;
+    uint64_t now_ns = replicator->worker->now_ns;
+
+    return status == STATUS_FULL &&
+           now_ns - MIN(now_ns, stream->failing_ns) < NS_PER_MS * map_of(replicator)->lease_ms;
+}
+
 static void take_refusal(struct stream *stream, struct send *send, enum status status)
 {
     struct replicator *replicator = stream->replicator;
@@ -29,7 +43,7 @@ static void take_refusal(struct stream *stream, struct send *send, enum status s
     if (send->entry->code == OP_COPY_PUT && partition_evicts(replicator->partition))
         send->drops = true;
     else if (holding_has_backup(holding, stream->member))
-        stream->is_stuck = true;
+        stream->is_stuck |= !may_find_room(stream, status);
     else
         stream->spoils_lessons = true;
 }
