@@ -5,8 +5,9 @@
 
 /*
  * The directory's constant, in docs/storage.md: SHARED_ROOM, and ROOM_PER_WORKER for each worker.
- * Credit, which is at most a buffer's size, comes out of it: in the journal and twice in the
- * reserve.
+ * Credit, which is at most a buffer's size and one value, comes out of it. When a compaction
+ * begins, a worker's credit has room in its old journal, in its new one and in the reserve. The
+ * reserve also counts one worker's credit in the next snapshot.
  */
 enum { SHARED_ROOM = 128 << 20, ROOM_PER_WORKER = 4 << 20, COPIES_OF_CREDIT = 3 };
 
@@ -65,8 +66,8 @@ static void choose_sizes(struct storage_config *config)
             config->buffer_size /= 2;
     }
     if (config->slack == 0)
-        config->slack = SHARED_ROOM / config->worker_count + ROOM_PER_WORKER / 8 * 7 -
-                        COPIES_OF_CREDIT * config->buffer_size;
+        config->slack = (SHARED_ROOM - config->buffer_size) / config->worker_count +
+                        ROOM_PER_WORKER / 8 * 7 - COPIES_OF_CREDIT * config->buffer_size;
 }
 
 static enum status open_worker(struct storage *storage, uint32_t worker, struct error *err)

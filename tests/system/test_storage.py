@@ -1,5 +1,6 @@
 """storage.dir with the real daemon on a real file system."""
 
+import contextlib
 import json
 import os
 import random
@@ -194,13 +195,14 @@ def test_failed_sync_stops_the_daemon_and_answers_no_write(stored):
 
 
 def space_taken(directory):
-    total = 0
-    for entry in os.scandir(directory):
-        try:
-            total += 512 * entry.stat().st_blocks
-        except FileNotFoundError:
-            pass
-    return total
+    """Room moves from file to file, so a figure counts only if a second look finds the same."""
+    def look():
+        with contextlib.suppress(FileNotFoundError):
+            return {entry.name: entry.stat().st_blocks for entry in os.scandir(directory)}
+
+    while not (blocks := look()) or blocks != look():
+        pass
+    return 512 * sum(blocks.values())
 
 
 def overwrite(kvd, keys, size, total):
@@ -210,17 +212,18 @@ def overwrite(kvd, keys, size, total):
 
 
 @pytest.mark.unsanitized
-def test_directory_stays_within_its_bound(stored, data):
-    keys, size = 16000, 1000
-    kvd = stored({"storage.sync": "second"})
-    load = overwrite(kvd, keys, size, 600 * MIB)
+@pytest.mark.parametrize("workers, keys, size", [(1, 16000, 1000), (2, 16000, 1000), (1, 16, MIB)])
+def test_directory_stays_within_its_bound(stored, data, workers, keys, size):
+    kvd = stored({"storage.sync": "second", "workers": workers, "memory": "128M"})
+    load = overwrite(kvd, keys, size, 300 * MIB)
     peak = 0
     while not load.done():
         peak = max(peak, space_taken(data))
         wait([load], 0.005)
     load.result()
-    assert kvd.stats()["compactions"] >= 6
-    assert peak <= 3 * keys * (16 + size + BYTES_PER_KEY) + 128 * MIB + 2 * (4 * MIB + size)
+    assert kvd.stats()["compactions"] >= 2 * workers
+    live = keys * (16 + size + BYTES_PER_KEY)
+    assert peak <= 3 * live + 128 * MIB + workers * (4 * MIB + 4 * size)
 
 
 @pytest.mark.unsanitized

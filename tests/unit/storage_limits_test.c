@@ -226,7 +226,8 @@ static void full_disk_refuses_writes_until_there_is_room(void **state)
     while (put(rig, key, 1000) == STATUS_OK)
         key++;
     assert_in_range(key, 750, 1050); /* the other half is kept for a compaction */
-    assert_int_equal(put(rig, 0, 1000), STATUS_STORAGE);
+    /* An overwrite is refused too. It must be no smaller than the last put, whose key is longer. */
+    assert_int_equal(put(rig, 0, 1000 + RIG_KEY_SIZE), STATUS_STORAGE);
     assert_int_equal(RIG_COUNT(rig, storage_full), 1);
 
     rig->disk->capacity = 0;

@@ -48,16 +48,24 @@ static uint64_t allowance(const struct compaction *compaction, uint64_t live)
     return MIN(journal_room(compaction, live) / 8, credit + shared_spare(shared) / 8);
 }
 
+/* Until the writer is told the size again, it keeps room as if every put had been of a new key. */
+static void show_size(struct compaction *compaction)
+{
+    struct journal_shared *shared = compaction->shared;
+
+    compaction->check_bytes =
+        change_queue_bytes(shared->changes) +
+        MIN(compaction->slack / CHECKS_PER_SLACK, 1 + shared_spare(shared) / 16);
+    credit_show_size(shared);
+}
+
 static void check(struct compaction *compaction, uint64_t now_ns)
 {
     struct journal_shared *shared = compaction->shared;
     uint64_t live = scan_estimate(shared->changes);
 
     compaction->check_ns = now_ns + CHECK_NS;
-    compaction->check_bytes =
-        change_queue_bytes(shared->changes) +
-        MIN(compaction->slack / CHECKS_PER_SLACK, 1 + shared_spare(shared) / 16);
-    credit_show_size(shared);
+    show_size(compaction);
     if (!SHARED_GET(shared, must_compact) &&
         (now_ns < compaction->retry_ns || !is_due(compaction, live)))
         return;
@@ -132,6 +140,8 @@ bool compaction_step(struct compaction *compaction, uint64_t now_ns)
     enum compaction_phase phase = SHARED_GET(shared, phase);
     bool more = change_queue_drop_pins(&shared->snapshot);
 
+    if (change_queue_bytes(shared->changes) >= compaction->check_bytes)
+        show_size(compaction);
     if (compaction->wanted_ns != NEVER)
         more |= follow_wait(compaction, phase, now_ns);
     if (phase == COMPACTION_SCANNING)

@@ -188,16 +188,32 @@ static enum status grant_puts(struct journal_writer *writer, uint64_t needed, ui
     return status == STATUS_STORAGE ? STATUS_OK : status;
 }
 
+/*
+ * Credit that has not been written yet takes its room several times over, so the directory's bound
+ * needs a limit on it. No more is given while the changes that wait reach beyond this.
+ */
+static uint64_t backlog_limit(const struct journal_writer *writer)
+{
+    const struct journal_shared *shared = writer->shared;
+
+    return shared->at_stop ? UINT64_MAX : shared->changes_feed.taken_bytes + writer->most_ahead;
+}
+
 static enum status serve_puts(struct journal_writer *writer, struct error *err)
 {
     struct journal_shared *shared = writer->shared;
+
+    if (change_queue_shown_bytes(shared->changes) > backlog_limit(writer))
+        return STATUS_OK;
+
     uint64_t wanted = atomic_exchange(&shared->puts.wanted, 0);
     uint64_t shown = change_queue_shown_bytes(shared->changes);
     uint64_t credit = SHARED_GET(&shared->puts, granted);
 
     /* The more that has been written, the further ahead: an idle store holds little room. */
-    uint64_t ahead = MIN(MAX(shown, (uint64_t)LEAST_AHEAD), writer->most_ahead);
-    uint64_t liked = shown + MIN(ahead, shared_spare(shared) / 16);
+    uint64_t ahead =
+        MIN(MIN(MAX(shown, (uint64_t)LEAST_AHEAD), writer->most_ahead), shared_spare(shared) / 16);
+    uint64_t liked = MIN(shown + ahead, backlog_limit(writer));
 
     if (wanted > credit)
         return grant_puts(writer, wanted, liked, err);
@@ -208,7 +224,7 @@ static enum status serve_puts(struct journal_writer *writer, struct error *err)
     uint64_t least = shown + READER_EVICTION_ROOM + CHANGE_MAX_SIZE;
     if (credit < least && SHARED_GET(&shared->puts, refused) > least)
         return grant_puts(writer, least, liked, err);
-    if (credit < least || credit >= shown + (liked - shown) / 4 * 3)
+    if (credit < least || credit + ahead / 4 >= liked)
         return STATUS_OK;
     return grant_puts(writer, 0, liked, err);
 }
