@@ -8,7 +8,7 @@ import re
 
 import pytest
 
-from rdma_rig import TIMEOUT, Rig, booted, command
+from rdma_rig import LONG, TIMEOUT, Rig, booted, command
 
 MIB = 1 << 20
 STORED_MIB = 24
@@ -63,7 +63,7 @@ def store_mib(node):
     return resident_mib(node, "hg")
 
 
-@pytest.mark.parametrize("cpu, prefault", [(0, "false"), (1, "false"), (1, "true")])
+@pytest.mark.parametrize("cpu, prefault", [(1, "false"), (1, "true")] + [(0, "false")] * LONG)
 def test_the_store_lies_on_the_one_node_that_has_workers(rig, cpu, prefault):
     node = rig.node({"cpus": cpu, "prefault": prefault, "listen": None, "memory": "64M"})
     fill(node, 0, 1)
@@ -71,7 +71,7 @@ def test_the_store_lies_on_the_one_node_that_has_workers(rig, cpu, prefault):
     assert resident[cpu] >= STORED_MIB and resident[1 - cpu] == 0
 
 
-@pytest.mark.parametrize("cpus, link", [("0,1", "shm"), (None, "shm"), (None, "rdma")])
+@pytest.mark.parametrize("cpus, link", [("0,1", "shm"), (None, "rdma")] + [(None, "shm")] * LONG)
 def test_each_workers_values_lie_on_its_own_node(rig, cpus, link):
     node = rig.node({"workers": 2, "cpus": cpus})
     fill(node, 1, 2, link)

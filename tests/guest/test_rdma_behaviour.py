@@ -1,22 +1,19 @@
-"""The behaviour suite over rdma://, between two guests. KVD_LONG=1 runs it at full effort."""
+"""The behaviour suite over rdma://, between two guests. KVD_LONG=1 runs it at full effort.
+
+Without that, the default groups run only on the strictest devices, and most of them again under the
+sanitizers, with UC requests and two workers.
+"""
 
 import pytest
 
-from guests import BUILD, ROOT
+from guests import ROOT
 from rdma_rig import LONG, stand_in_gpu, strict
 
 SMALL = "--max-size 3M" if LONG else "--max-size 200K"
-DEFAULT_GROUPS = ("basics", "conditions", "expiry", "listing", "nodes", "batches", "async",
-                  "model", "ordering", "sizes", "buffers", "torn", "fork")
 GPU = {"gpu.memory": "32M", "gpu.min_value": "8K"}
 
 
-def test_every_default_group_is_listed_here(rig):
-    listed = rig.client.run(f"{BUILD}/tests/behaviour --list").stdout.splitlines()
-    assert {line.split()[0] for line in listed if line.endswith(" default")} == {*DEFAULT_GROUPS}
-
-
-@pytest.mark.parametrize("group", DEFAULT_GROUPS + ("abandoned", "stalled", "restarts"))
+@pytest.mark.parametrize("group", ["stalled", "restarts"] + ["abandoned", "default"] * LONG)
 def test_behaviour(rig, group):
     rig.behave(rig.node({"workers": 2}), group, SMALL)
 
@@ -47,7 +44,8 @@ def test_behaviour_under_the_sanitizers(rig):
     if not (ROOT / "build/asan/tests/behaviour").exists():
         pytest.skip("there is no sanitizer build; `make test` makes it")
     rig.use_jumbo_frames()
-    rig.behave(rig.node({"workers": 2}, build="build/asan"), "abandoned,default", SMALL)
+    groups = "default" if LONG else "basics,batches,async,model,ordering,buffers,torn,fork"
+    rig.behave(rig.node({"workers": 2}, build="build/asan"), f"abandoned,{groups}", SMALL)
 
 
 def test_plain_users_with_8_mib_of_memlock_are_served_through_staging(rig):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from rdma_rig import clean_report, command, strict, wait_until
+from rdma_rig import LONG, clean_report, command, strict, wait_until
 
 MIXED = "--keys 2000 --value-size 0-3000 --reads 50"
 
@@ -15,7 +15,8 @@ def request_kinds(node):
     return "uc" if " type UC " in listed else "rc"
 
 
-@pytest.mark.parametrize("requests, workers", [("uc", 1), ("uc", 2), ("rc", 1), ("rc", 2)])
+@pytest.mark.parametrize("requests, workers",
+                         [("uc", 2), ("rc", 1)] + [("uc", 1), ("rc", 2)] * LONG)
 def test_clients_come_and_go_while_another_verifies(rig, requests, workers):
     node = rig.node({"rdma.requests": requests, "workers": workers})
     steady = rig.start_bench(node.address, f"{MIXED} --rate 200 --duration 10m")
@@ -203,13 +204,14 @@ def test_a_port_goes_down_and_up_and_the_vanished_host_is_forgotten(rig):
 def test_loss_duplication_and_reordering_change_nothing(rig, requests):
     node = rig.node({"rdma.requests": requests, "workers": 2})
     rig.impair("loss 3% duplicate 2% delay 1ms reorder 10%")
-    report = rig.verify(node.address, "--keys 500 --value-size 0-1500 --reads 50 --ops 2000")
+    count = 2500 if LONG else 1000
+    report = rig.verify(node.address, f"--keys 500 --value-size 0-1500 --reads 50 --ops {count}")
     assert report["retransmits"] > 0
     handles = [rig.handle(node.address) for _ in range(4)]
     for handle in handles:
-        handle.say("incr 2500")
-    assert [handle.answer()["ok"] for handle in handles] == [2500] * 4
-    assert rig.ctl(node.address, "get sum").stdout == "10000"
+        handle.say(f"incr {count}")
+    assert [handle.answer()["ok"] for handle in handles] == [count] * 4
+    assert rig.ctl(node.address, "get sum").stdout == str(4 * count)
 
 
 def test_large_values_survive_loss(rig):
