@@ -26,11 +26,15 @@ test-tsan: ## Run the unit and system tests under ThreadSanitizer
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT=tsan test-programs
 	@$(run_tests) system:build/tsan unit:build/tsan
 
-# These tests have the most threads at work. The setups with one worker would add little.
-THREADED_TESTS := /test_(behaviour|cluster|daemon|memcached|metrics|outages|storage)\.py|/(copy|gpu|log|store_pool)_test
+# These tests have the most threads at work. Those with one worker or one client would add little.
+THREADED_UNITS := copy|gpu|log|store_pool
+THREADED_TESTS := /test_(behaviour|cluster|daemon|memcached|metrics|outages|storage)\.py|/($(THREADED_UNITS))_test
+NOT_THREADED := shm-1 or tcp-1 or too_large_for_memory or comes_back_whole[reject] or after_2038
+test-tsan-short: TESTS = $(THREADED_TESTS)
 test-tsan-short: ## Run about two minutes of those, with the most concurrency
-	@PYTEST_ADDOPTS='-k "not shm-1- and not tcp-1-"' \
-	    $(MAKE) $(SUBMAKE_FLAGS) test-tsan TESTS='$(THREADED_TESTS)'
+	@$(DEPS) --check build install test
+	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT=tsan threaded-test-programs
+	@PYTEST_ADDOPTS='-k "not ($(NOT_THREADED))"' $(run_tests) system:build/tsan unit:build/tsan
 
 $(call objects,tests/unit/sharing_test.c): KVD_CPPFLAGS += $(if $(VARIANT),-DINSTRUMENTED=1)
 
@@ -48,6 +52,11 @@ test-package: deb ## Build the Debian packages, and check them
 # TEST_PROGRAMS is expanded late, because files that are read after this one add to it too.
 .SECONDEXPANSION:
 test-programs: all man $(UNIT_TESTS) $$(TEST_PROGRAMS)
+	@:
+
+.PHONY: threaded-test-programs
+threaded-test-programs: all $(foreach name,$(subst |, ,$(THREADED_UNITS)),$(BUILD)/tests/$(name)_test) \
+                        $$(filter-out $$(SIMULATOR) $$(FUZZERS) $$(BENCH_TOOLS),$$(TEST_PROGRAMS))
 	@:
 
 # Each guest writes its counts into a tree of its own, which needs the compiler's notes beside them.

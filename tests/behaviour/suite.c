@@ -119,7 +119,7 @@ static uint64_t pattern_word(uint64_t seed, size_t offset)
 }
 
 /* The sanitizers check the library's accesses; here they would only take most of the time. */
-#define UNCHECKED __attribute__((no_sanitize("address", "undefined")))
+#define UNCHECKED __attribute__((no_sanitize("address", "undefined", "thread")))
 typedef uint64_t loose_word __attribute__((aligned(1), may_alias));
 
 UNCHECKED void fill_pattern(void *data, size_t size, uint64_t seed)

@@ -8,7 +8,9 @@ import behaviour_suite
 import harness
 from harness import LONG
 
-EFFORT = 500 if LONG else 30 if harness.SANITIZED else 100
+EFFORT = 500 if LONG else {"asan": 30, "tsan": 10}.get(harness.BUILD.name, 100)
+# ThreadSanitizer pays dearly for each byte, and values of two moves already take every path.
+SIZES = ("--max-size", "2100K") if harness.BUILD.name == "tsan" and not LONG else ()
 LINKS = ("shm", "tcp")
 
 # Each pair of link, workers and GPU comes once in the short list.
@@ -30,7 +32,7 @@ def test_behaviour(start, link, workers, gpu):
     settings = {"gpu.memory": "32M", "gpu.min_value": "8K"} if gpu else {}
     daemon = start(env, memory="256M", workers=workers, **settings)
     groups = "abandoned,default,gpu" if gpu else "abandoned,default"
-    behaviour_suite.run(daemon, link, groups, "--effort", EFFORT, env=env)
+    behaviour_suite.run(daemon, link, groups, "--effort", EFFORT, *SIZES, env=env)
     harness.wait_until(lambda: daemon.stats()["pins"] == 0, "all pins to go")
 
 
@@ -54,4 +56,4 @@ def test_a_full_store(start, link, workers):
 def test_a_managed_cluster(make_managed, copies):
     cluster = make_managed(settings={"memory": "256M", "cluster.replicas": copies}).start()
     behaviour_suite.run(cluster["a"], "tcp" if copies == 2 else "shm", "default", "--effort",
-                        100 if LONG else 10, env={"KVD_SECRET_FILE": cluster.secret})
+                        100 if LONG else 10, *SIZES, env={"KVD_SECRET_FILE": cluster.secret})

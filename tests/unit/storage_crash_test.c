@@ -11,6 +11,7 @@
 #include <inttypes.h>
 
 #include "proto/base/clock.h"
+#include "tests/support/effort.h"
 #include "tests/support/storage_rig.h"
 
 enum { KEYS = 150, LIVES = 12, MOST_CHANGES = 600 };
@@ -119,7 +120,7 @@ static bool survives(struct rig *rig, bool disk_fills, uint64_t *compactions)
 static void run_seeds(bool disk_fills)
 {
     uint64_t first = setting("KVD_SEED", 1);
-    uint64_t count = setting("KVD_SEEDS", 25);
+    uint64_t count = setting("KVD_SEEDS", SANITIZED ? 10 : 25);
     uint64_t compactions = 0;
 
     for (uint64_t seed = first; seed < first + count; seed++) {

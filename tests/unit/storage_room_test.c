@@ -9,9 +9,10 @@
 
 #include "daemon/persist/files/reserve.h"
 #include "proto/base/clock.h"
+#include "tests/support/effort.h"
 #include "tests/support/storage_rig.h"
 
-enum { KEYS = 60000, DISK = 4 << 20, SEEDS = 24 };
+enum { KEYS = 60000, DISK = 4 << 20, SEEDS = SANITIZED ? 6 : 24 };
 
 static const enum storage_mode modes[] = {STORAGE_ALWAYS, STORAGE_SECOND, STORAGE_SHUTDOWN};
 

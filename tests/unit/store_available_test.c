@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "tests/support/effort.h"
 #include "tests/support/store_rig.h"
 
 #include <cmocka.h>
@@ -40,6 +41,9 @@ static void for_each_pair_of_sizes(void (*prepare)(struct rig *rig, uint32_t siz
 {
     for (size_t before = 0; before < COUNT_OF(sizes); before++) {
         for (size_t after = 0; after < COUNT_OF(sizes); after++) {
+            if (SANITIZED && after != (before + 1) % COUNT_OF(sizes))
+                continue;
+
             struct rig rig;
 
             rig_open(&rig, (struct rig_config){.size = BUDGET, .partitions = PARTITIONS});
