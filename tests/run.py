@@ -8,6 +8,9 @@ picks jobs by name, and $TEST_JOBS says how many run at a time. They start in th
 name the slowest suite first. Before the last line come the failed tests, each with a few lines that
 say why, because often only the end of a log is kept.
 
+Where the system tests run in both build/asan and build, the plain build repeats only the files in
+REPEATED, or all with KVD_LONG=1. Of the others it runs just the tests that are marked unsanitized.
+
 $TEST_REQUIRED lists the kinds whose tests must run, such as "guest". A skip there is a failure,
 unless the test runs only on request or needs GPU support that the build lacks.
 """
@@ -30,6 +33,9 @@ JOB_TIMEOUT = int(os.environ.get("TEST_TIMEOUT", 900))
 NO_TESTS_COLLECTED = 5
 REQUIRED_KINDS = os.environ.get("TEST_REQUIRED", "").split()
 EXCUSED_SKIP = re.compile(r"set KVD_\w+=|GPU support")
+
+# These do more in the plain build, or hold the data path, where its speed and its optimizer matter.
+REPEATED = re.compile(r"test_(behaviour|daemon|memcached|memcached_differential|simulator|storage)")
 
 # The account of the failures must fit in the last 100 lines of the output.
 MOST_LINES, MOST_LINES_EACH, MOST_COLUMNS = 90, 15, 240
@@ -121,12 +127,13 @@ class CmockaJob(Job):
 
 
 class PytestJob(Job):
+    marks = ""
+
     def run_tests(self):
-        selection = ["-m", "not unsanitized"] if Path(self.build).name in harness.SANITIZERS else []
         with tempfile.TemporaryDirectory(prefix="kvd-pytest-") as scratch:
             report = Path(scratch, "report.xml")
             status = self.execute([sys.executable, "-m", "pytest", "-q", f"--junitxml={report}",
-                                   "-o", "junit_logging=system-out", *selection, self.source])
+                                   "-o", "junit_logging=system-out", "-m", self.marks, self.source])
             if report.exists():
                 for case in ElementTree.parse(report).iter("testcase"):
                     self.count(case)
@@ -159,6 +166,21 @@ def find_jobs(suite):
     job, pattern = (CmockaJob, "*_test.c") if kind == "unit" else (PytestJob, "test_*.py")
     jobs = [job(source, build) for source in sorted(Path("tests", kind).glob(pattern))]
     return [job for job in jobs if re.search(os.environ.get("TESTS", ""), job.name)]
+
+
+def divide_tests(jobs):
+    """Chooses each pytest job's tests, and leaves out the jobs that would have none."""
+    under_asan = {job.source for job in jobs if job.build == "build/asan"}
+    for job in jobs:
+        if isinstance(job, PytestJob):
+            if Path(job.build).name in harness.SANITIZERS:
+                job.marks = "not unsanitized"
+            elif job.source in under_asan and not (harness.LONG or
+                                                   REPEATED.fullmatch(job.source.stem)):
+                job.marks = "unsanitized"
+                if job.marks not in job.source.read_text():
+                    continue
+        yield job
 
 
 def summary(counts):
@@ -201,7 +223,7 @@ def run_jobs(jobs, at_a_time):
 def main(suites):
     os.chdir(harness.ROOT)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    jobs = [job for suite in suites for job in find_jobs(suite)]
+    jobs = list(divide_tests([job for suite in suites for job in find_jobs(suite)]))
     run_jobs(jobs, int(os.environ.get("TEST_JOBS", min(len(os.sched_getaffinity(0)), 4))))
 
     total = sum((job.counts for job in jobs), collections.Counter())

@@ -34,6 +34,14 @@ def test_a_skip_fails_only_where_its_kind_is_required(tmp_path, required, reason
     assert f"skipped: {reason}" in result.stdout
 
 
+@pytest.mark.parametrize("name, long, count", [("one", "", 2), ("one", "1", 3), ("storage", "", 3)])
+def test_each_test_runs_in_one_build_unless_it_is_to_be_repeated(tmp_path, name, long, count):
+    tests = "def test_any(): pass\n@pytest.mark.unsanitized\ndef test_plain(): pass"
+    result = run(tmp_path, {f"system/test_{name}.py": tests}, "system:build/asan", "system:build",
+                 KVD_LONG=long)
+    assert result.stdout.splitlines()[-1] == f"{count} passed, 0 failed, 0 skipped"
+
+
 def test_the_output_ends_with_each_failure_and_its_cause(tmp_path):
     program = tmp_path / "build/tests/two_test"
     program.parent.mkdir(parents=True)
