@@ -1,17 +1,12 @@
 /* The commands that show each member: ping and cluster. */
+#include "client/kvctl/cluster.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "client/kvctl/members.h"
 #include "client/kvctl/output.h"
-#include "client/kvctl/request.h"
-#include "proto/base/clock.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
-
-/* How often `cluster wait` looks, and how often it says what it waits for. */
-#define WAIT_POLL_NS (50 * NS_PER_MS)
-#define WAIT_TELL_NS (5 * NS_PER_S)
 
 int command_ping(struct request *request)
 {
@@ -48,6 +43,16 @@ static const char *state_of(const struct node_report *node)
     }
 }
 
+static const char *membership_of(const struct member *member)
+{
+    static const char *const words[] = {[KVD_MEMBER_ACTIVE] = "active",
+                                        [KVD_MEMBER_STOPPING] = "stopping",
+                                        [KVD_MEMBER_AWAY] = "away",
+                                        [KVD_MEMBER_LEAVING] = "leaving"};
+
+    return member->copies.state < COUNT_OF(words) ? words[member->copies.state] : "unknown";
+}
+
 static json_int_t counter_of(const struct member *member, const char *name)
 {
     return counter_named(member->counters, name);
@@ -77,11 +82,14 @@ static void add_copies(json_t *object, const struct member *member)
                   json_text(member->advertised), "primaries", (int)copies->primaries, "backups",
                   (int)copies->backups, "copies", (int)(copies->primaries + copies->backups),
                   "learning", (int)copies->learning, "restarted", (int)copies->restarted));
+    json_object_update_new(object, json_pack("{s:s,s:i}", "membership", membership_of(member),
+                                             "sole_copies", (int)copies->sole_copies));
     if (member->counters)
-        json_object_update_new(object, json_pack("{s:I,s:I,s:I}", "backup_keys",
-                                                 counter_of(member, "backup_keys"), "lag_ms",
-                                                 counter_of(member, "replication_lag_ms"), "moving",
-                                                 counter_of(member, "cluster_plans")));
+        json_object_update_new(object, json_pack("{s:I,s:I,s:I,s:I}", "keys_to_copy",
+                                                 counter_of(member, "replication_keys_to_copy"),
+                                                 "backup_keys", counter_of(member, "backup_keys"),
+                                                 "lag_ms", counter_of(member, "replication_lag_ms"),
+                                                 "moving", counter_of(member, "cluster_plans")));
 }
 
 static void append_risk(void *list, enum risk risk, const char *text)
@@ -171,7 +179,10 @@ static void print_managed_row(const struct member *member, int width)
                SIZE_TEXT(member, "memory_limit"));
     else
         printf("%10s  %7s  %9s  %9s", "-", "-", "-", "-");
-    printf("  %s%s%s\n", member->advertised, member->zone[0] ? " in " : "", member->zone);
+    printf("  %s%s%s", member->advertised, member->zone[0] ? " in " : "", member->zone);
+    if (copies->state != KVD_MEMBER_ACTIVE)
+        printf(" (%s)", membership_of(member));
+    putchar('\n');
 }
 
 static void print_managed_table(const struct members_view *view)
@@ -195,8 +206,8 @@ static void print_managed_table(const struct members_view *view)
         print_managed_row(&view->members[i], width);
 }
 
-/* Returns the exit status, for which slots that only move are no failure. */
-static int show(const struct request *request, const struct members_view *view)
+/* Slots that only move are no failure. */
+int cluster_show(const struct request *request, const struct members_view *view)
 {
     const kvd_cluster_info *map = &view->map;
 
@@ -214,89 +225,48 @@ static int show(const struct request *request, const struct members_view *view)
                : EXIT_FAILED;
 }
 
-/* A number that changes for as long as the cluster gets on. */
-static uint64_t progress_of(const struct members_view *view)
+static int show_once(struct request *request)
 {
-    return view->map.epoch * MOST_MEMBERS + view->up +
-           (uint64_t)members_sum(view, "replication_copied_bytes");
-}
+    static struct members_view view;
+    int status = request_connect(request);
 
-static void pause_briefly(void)
-{
-    nanosleep(&(struct timespec){.tv_nsec = WAIT_POLL_NS}, NULL);
-}
-
-/* The nodes may still be starting. */
-static int connect_patiently(struct request *request, const kvd_options *options,
-                             uint64_t deadline_ns)
-{
-    const char *address = request->options[OPTION_SERVER];
-    kvd_status status;
-
-    while ((status = kvd_connect(address, options, &request->client)) == KVD_UNAVAILABLE &&
-           clock_now_ns() < deadline_ns)
-        pause_briefly();
-    if (status == KVD_OK)
-        return EXIT_OK;
-    report("%s", kvd_last_error());
-    return status == KVD_INVALID ? EXIT_USAGE : EXIT_FAILED;
-}
-
-static int wait_until_healthy(struct request *request, struct members_view *view)
-{
-    kvd_options options;
-    uint64_t progress = 0;
-    uint64_t told_ns = clock_now_ns();
-
-    if (!request_library_options(request, &options))
-        return EXIT_USAGE;
-    uint64_t timeout_ms = options.timeout_ms ? options.timeout_ms : KVD_DEFAULT_TIMEOUT_MS;
-    uint64_t timeout_ns = MIN(timeout_ms, UINT32_MAX) * NS_PER_MS;
-    uint64_t deadline_ns = clock_now_ns() + timeout_ns;
-    int status = connect_patiently(request, &options, deadline_ns);
     if (status != EXIT_OK)
         return status;
-
-    for (members_look(request->client, view); !members_are_healthy(view);
-         members_look(request->client, view)) {
-        uint64_t now_ns = clock_now_ns();
-        if (progress_of(view) != progress)
-            deadline_ns = now_ns + timeout_ns;
-        progress = progress_of(view);
-        if (now_ns >= deadline_ns) {
-            show(request, view);
-            report("the cluster is not healthy, and has made no progress for %" PRIu64
-                   " ms; see the nodes' logs, or allow a longer --timeout",
-                   timeout_ms);
-            return EXIT_FAILED;
-        }
-        if (now_ns - told_ns >= WAIT_TELL_NS && !request->options[OPTION_QUIET]) {
-            report("waiting: %zu of %zu up, %u slots lack a copy, %lld are moving", view->up,
-                   view->count, view->map.slots_degraded, members_moving(view));
-            told_ns = now_ns;
-        }
-        members_release(view);
-        pause_briefly();
-    }
-    return request->options[OPTION_JSON] ? show(request, view) : EXIT_OK;
+    members_look(request->client, &view);
+    status = cluster_show(request, &view);
+    members_release(&view);
+    return status;
 }
 
 int command_cluster(struct request *request)
 {
-    static struct members_view view;
-    int status;
+    static const struct {
+        const char *word;
+        int (*run)(struct request *request);
+        int operands;
+        const char *usage;
+    } subcommands[] = {{"wait", cluster_wait, 1, "wait"},
+                       {"remove", cluster_remove, 2, "remove NODE [--force]"},
+                       {"replicas", cluster_replicas, 2, "replicas N"},
+                       {"lease", cluster_lease, 2, "lease TIME"}};
+    const char *word = request->operand_count > 0 ? request->operands[0] : NULL;
 
-    if (request->operand_count > 0 && strcmp(request->operands[0], "wait") != 0) {
-        report("unexpected argument \"%s\"; usage: kvctl cluster [wait]",
-               ESCAPED(request->operands[0]));
+    if ((request->options[OPTION_FORCE] || request->options[OPTION_YES]) &&
+        (!word || strcmp(word, "remove") != 0)) {
+        report("--force and --yes go only with kvctl cluster remove NODE");
         return EXIT_USAGE;
     }
-    if (request->operand_count > 0) {
-        status = wait_until_healthy(request, &view);
-    } else if ((status = request_connect(request)) == EXIT_OK) {
-        members_look(request->client, &view);
-        status = show(request, &view);
+    if (!word)
+        return show_once(request);
+    for (size_t i = 0; i < COUNT_OF(subcommands); i++) {
+        if (strcmp(word, subcommands[i].word) != 0)
+            continue;
+        if (request->operand_count == subcommands[i].operands)
+            return subcommands[i].run(request);
+        report("usage: kvctl cluster %s", subcommands[i].usage);
+        return EXIT_USAGE;
     }
-    members_release(&view);
-    return status;
+    report("unexpected argument \"%s\"; kvctl cluster takes wait, remove, replicas or lease",
+           ESCAPED(word));
+    return EXIT_USAGE;
 }

@@ -27,6 +27,7 @@ enum exit_status {
     X(ESCAPED,     "escaped",     'e', NULL,      "read and print keys and values with escapes: \\n, \\x00, \\\\") \
     X(NULL_ENDED,  "null",        0,   NULL,      "end each key with a NUL byte, for xargs -0") \
     X(YES,         "yes",         'y', NULL,      "do not ask") \
+    X(FORCE,       "force",       0,   NULL,      "remove a node that is dead, and give up what only it has") \
     X(JSON,        "json",        0,   NULL,      "print JSON") \
     X(NODE,        "node",        0,   "NAME",    "only this member of the cluster") \
     X(WATCH,       "watch",       'w', NULL,      "print live rates until interrupted") \

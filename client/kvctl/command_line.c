@@ -62,9 +62,13 @@ static const struct command command_table[] = {
      "  kvctl load --check <backup.kvd\n"
      "  kvctl load <backup.kvd\n"},
     {"ping", command_ping, 0, 0, 0, "", "time a round trip to each node", "  kvctl ping\n"},
-    {"cluster", command_cluster, 0, 1, TAKES(JSON), "[wait]",
-     "show each member and its state, or wait until all is well",
+    {"cluster", command_cluster, 0, 2, TAKES(JSON) | TAKES(FORCE) | TAKES(YES), "[ACTION]",
+     "show the members; or wait, remove NODE, replicas N, lease TIME",
      "  kvctl -s registry://localhost/default cluster\n"
+     "  kvctl cluster remove node4\n"
+     "  kvctl cluster remove dead-node --force\n"
+     "  kvctl cluster replicas 3\n"
+     "  kvctl cluster lease 500ms\n"
      "  kvctl -s node1,node2,node3 cluster wait --timeout 1m\n"},
     {"doctor", command_doctor, 0, 1, 0, "[ADDRESS]",
      "check this host and the way to kvd, and say what mends a fault",

@@ -1,6 +1,7 @@
 #include "client/kvctl/input.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "proto/base/bytes.h"
 
@@ -32,4 +33,12 @@ void input_release(struct input *input)
 {
     free(input->data);
     *input = (struct input){.file = input->file};
+}
+
+bool input_says_yes(FILE *file)
+{
+    char answer[16];
+
+    return fgets(answer, sizeof answer, file) &&
+           (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
 }

@@ -1,6 +1,7 @@
 /* Reading a stream into a buffer that grows only as bytes really arrive. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 
@@ -17,3 +18,6 @@ struct input {
 /* Replaces the contents with the next `most` bytes, or with fewer where the stream ends. */
 enum status input_read(struct input *input, size_t most, struct error *err);
 void input_release(struct input *input);
+
+/* Reads the answer to a question that ends in "[y/N]". */
+bool input_says_yes(FILE *file);

@@ -74,9 +74,10 @@ json_int_t members_moving(const struct members_view *view)
 {
     json_int_t planned = members_sum(view, "cluster_plans");
 
-    /* While a member is away, the plans wait for it and do not move. */
-    if (view->up < view->count)
-        return view->map.slots_learning;
+    /* While a member is down and keeps its share, the plans wait for it and do not move. */
+    for (const struct member *at = view->members; at < view->members + view->count; at++)
+        if (at->node.status != KVD_OK && at->copies.state <= KVD_MEMBER_STOPPING)
+            return view->map.slots_learning;
     return MAX(planned, (json_int_t)view->map.slots_misplaced);
 }
 
@@ -129,7 +130,7 @@ bool members_are_healthy(const struct members_view *view)
     if (!view->managed)
         return view->up == view->count;
     for (const struct member *at = view->members; at < view->members + view->count; at++)
-        if (is_down(view, at) && at->copies.primaries + at->copies.backups > 0)
+        if (at->copies.state != (is_down(view, at) ? KVD_MEMBER_AWAY : KVD_MEMBER_ACTIVE))
             return false;
     return map->epoch != 0 && map->slots_leaderless == 0 && map->slots_degraded == 0 &&
            map->slots_misplaced == 0 && members_sum(view, "cluster_plans") == 0 &&

@@ -1,9 +1,9 @@
 /* The commands on all keys that start with a prefix. */
 #include <inttypes.h>
 #include <stdio.h>
-#include <strings.h>
 #include <unistd.h>
 
+#include "client/kvctl/input.h"
 #include "client/kvctl/listing.h"
 #include "client/kvctl/output.h"
 #include "client/kvctl/request.h"
@@ -70,7 +70,6 @@ static bool user_agrees(kvd_client *client, struct bytes prefix)
 {
     kvd_node_info node = {.size = sizeof node, .name = "", .cluster = ""};
     size_t nodes = kvd_node_count(client);
-    char answer[16];
 
     kvd_node_describe(client, 0, &node);
     if (prefix.size > 0)
@@ -81,8 +80,7 @@ static bool user_agrees(kvd_client *client, struct bytes prefix)
         fprintf(stderr, " from the %zu nodes of the cluster \"%s\"? [y/N] ", nodes, node.cluster);
     else
         fprintf(stderr, " from the node \"%s\"? [y/N] ", node.name);
-    return fgets(answer, sizeof answer, stdin) &&
-           (strcasecmp(answer, "y\n") == 0 || strcasecmp(answer, "yes\n") == 0);
+    return input_says_yes(stdin);
 }
 
 int command_clear(struct request *request)

@@ -31,7 +31,8 @@ struct contact {
     bool is_twin;   /* it has this node's name, and is running */
     uint32_t epoch; /* of its map, as it last said */
     uint64_t known_ns;
-    uint64_t heard_ns; /* when it last granted a lease, or 0 */
+    uint64_t heard_ns;   /* when it last granted a lease, or 0 */
+    uint64_t figures_ns; /* when the heartbeat was sent that its standing comes from */
     uint64_t steady_ns;
     uint64_t offered_lease_ns; /* counts once the map has offered_epoch */
     uint32_t offered_epoch;
@@ -126,7 +127,9 @@ struct agent {
     } phase;
 
     struct {
-        uint64_t proposed_id; /* of the operator's amendment that it last proposed */
+        uint64_t seen_id;     /* of the operator's last amendment, */
+        uint64_t seen_ns;     /* and when that came */
+        uint64_t proposed_id; /* of the last that it has proposed */
         uint64_t retry_ns;    /* until then it replaces no member */
         bool said_no_room;
     } amendments;

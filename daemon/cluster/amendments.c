@@ -23,15 +23,22 @@ static struct slot_map *amend(struct agent *agent, const struct amendment *amend
     return NULL;
 }
 
-/* Until then, a member's silence may only mean that this node has not been listening for long. */
-static bool knows_who_is_up(struct agent *agent, const struct sight *sight)
+/* Whether each member has said how much room it has since the amendment came, or is surely down. */
+static bool has_fresh_figures(struct agent *agent, const struct sight *sight)
 {
-    member_set unheard = member_except(slot_map_members(agent->map, MEMBER_LEAVING), sight->heard);
+    member_set others = slot_map_members(agent->map, MEMBER_LEAVING);
 
-    EACH_MEMBER (member, unheard)
-        if (!agent->contacts[member] || !agent->contacts[member]->is_down)
+    member_put(&others, agent->self, false);
+    EACH_MEMBER (member, others) {
+        const struct contact *contact = agent->contacts[member];
+
+        if (!contact ||
+            !(member_has(&sight->heard, member) ? contact->figures_ns >= agent->amendments.seen_ns
+                                                : contact->is_down))
             return false;
-    return agent_is_time(agent, agent->awake_ns + agent_lease_ns(agent) / 2);
+    }
+    desk_measure(&agent->desk, &agent->orders.members[agent->self]);
+    return agent_is_time(agent, agent->awake_ns + MIN(agent_lease_ns(agent) / 2, NS_PER_S));
 }
 
 static bool has_come_about(const struct agent *agent, const struct amendment *amendment)
@@ -47,15 +54,20 @@ static struct slot_map *serve_operator(struct agent *agent, const struct amendme
                                        const struct sight *sight, bool may_propose)
 {
     bool was_proposed = amendment->id == agent->amendments.proposed_id;
-    struct error verdict = {STATUS_PENDING, "the node has yet to propose it"};
+    struct error verdict = {STATUS_PENDING, "the node waits to hear from the other members"};
     struct slot_map *map = NULL;
 
+    if (amendment->id != agent->amendments.seen_id) {
+        agent->amendments.seen_id = amendment->id;
+        agent->amendments.seen_ns = agent->now_ns;
+        contacts_hurry(agent);
+    }
     if ((was_proposed || may_propose) && has_come_about(agent, amendment))
         verdict = (struct error){STATUS_OK, ""};
     else if (agent->etcd.trouble.status != STATUS_OK)
         error_set(&verdict, was_proposed ? STATUS_PENDING : STATUS_UNAVAILABLE, "%s",
                   agent->etcd.trouble.text);
-    else if (may_propose && knows_who_is_up(agent, sight) &&
+    else if (may_propose && has_fresh_figures(agent, sight) &&
              (map = amend(agent, amendment, sight, &verdict)))
         agent->amendments.proposed_id = amendment->id;
     desk_give_verdict(&agent->desk, amendment->id, &verdict);

@@ -77,6 +77,7 @@ static void take_standing(struct contact *contact, const struct heartbeat *answe
     standing->disk_room = answer->disk_room;
     standing->memory_used = answer->memory_used;
     standing->room_serial++;
+    contact->figures_ns = contact->asked_ns;
     if (!answer->grants)
         return;
     if (contact->heard_ns == 0 || agent->now_ns - contact->heard_ns > agent_lease_ns(agent))

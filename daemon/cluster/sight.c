@@ -2,6 +2,9 @@
 #include "daemon/base/log.h"
 #include "daemon/cluster/agent_private.h"
 
+/* A member that has answered for a lease, or for this long, is given things to do. */
+#define MOST_TRIAL_NS (500 * NS_PER_MS)
+
 enum { LEAST_ROOM_SHARE = 64 }; /* of this node's memory, for another to begin a copy */
 
 /*
@@ -60,6 +63,7 @@ static void look_at(struct contact *contact, bool may_blame, struct sight *sight
     uint64_t lease_ns = agent_lease_ns(agent);
     uint64_t silent_ns = MAX(contact->heard_ns, contact->known_ns);
     bool is_silent = agent_is_time(agent, silent_ns + lease_ns);
+    bool is_shunned = !agent_is_time(agent, contact->shunned_ns);
     bool is_heard = !is_silent && contact->heard_ns != 0 &&
                     !(contact->is_down && contact->heard_ns < contact->known_ns);
 
@@ -67,11 +71,11 @@ static void look_at(struct contact *contact, bool may_blame, struct sight *sight
         tell_of(contact, is_silent && agent->is_healthy, is_heard);
     member_put(&sight->heard, member, is_heard);
     member_put(&sight->steady, member,
-               is_heard &&
-                   agent_is_time(agent, MAX(contact->steady_ns + lease_ns, contact->shunned_ns)));
+               is_heard && !is_shunned &&
+                   agent_is_time(agent, contact->steady_ns + MIN(lease_ns, MOST_TRIAL_NS)));
     member_put(&sight->roomy, member,
-               MIN(standing->memory_room, standing->disk_room) >
-                   agent->server->config.memory / LEAST_ROOM_SHARE);
+               !is_shunned && MIN(standing->memory_room, standing->disk_room) >
+                                  agent->server->config.memory / LEAST_ROOM_SHARE);
     sight->doubts_epochs[member] = standing->doubts_epoch;
     if (visitor->incarnation != contact->incarnation)
         return;

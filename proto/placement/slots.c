@@ -70,6 +70,28 @@ member_set slot_map_members(const struct slot_map *map, enum member_status up_to
     return members;
 }
 
+void slot_map_close_gaps(struct slot_map *map)
+{
+    uint8_t indexes[MOST_MEMBERS] = {0};
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        indexes[i] = (uint8_t)count;
+        if (map->members[i].status != MEMBER_GONE && count++ != i)
+            map->members[count - 1] = map->members[i];
+    }
+    if (count == map->member_count)
+        return;
+    map->member_count = count;
+    for (struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++) {
+        slot->witness = indexes[slot->witness];
+        for (uint32_t i = 0; i < SLOT_MOST_COPIES; i++) {
+            slot->targets[i] = indexes[slot->targets[i]];
+            slot->copies[i].member = indexes[slot->copies[i].member];
+        }
+    }
+}
+
 struct slot_map *slot_map_clone(const struct slot_map *map)
 {
     struct slot_map *clone = malloc(sizeof *clone);

@@ -122,6 +122,9 @@ bool slot_is_settled(const struct slot *slot);
 /* Whether the member has the only copy that is known to hold every write. */
 bool slot_rests_on(const struct slot *slot, uint32_t member);
 
+/* For a client: leaves out the members that are gone, which gives later ones lower indexes. */
+void slot_map_close_gaps(struct slot_map *map);
+
 /* Maps are large, so they live on the heap, and free() ends one. NULL if there is no memory. */
 struct slot_map *slot_map_clone(const struct slot_map *map);
 

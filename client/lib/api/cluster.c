@@ -23,8 +23,14 @@ static void count_slots(const struct slot_map *map, member_set up, kvd_cluster_i
 
 static void count_copies(const struct slot_map *map, uint32_t member, kvd_member_info *info)
 {
-    info->zone = map->members[member].zone;
-    info->address = map->members[member].address;
+    const struct slot_member *entry = &map->members[member];
+
+    info->zone = entry->zone;
+    info->address = entry->address;
+    info->state = entry->status > MEMBER_AWAY    ? KVD_MEMBER_LEAVING
+                  : entry->status == MEMBER_AWAY ? KVD_MEMBER_AWAY
+                  : entry->is_stopping           ? KVD_MEMBER_STOPPING
+                                                 : KVD_MEMBER_ACTIVE;
     for (const struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++) {
         const struct slot_copy *copy = slot_copy_of(slot, member);
         if (!copy)
@@ -33,6 +39,7 @@ static void count_copies(const struct slot_map *map, uint32_t member, kvd_member
         info->backups += copy != slot->copies && copy->state == COPY_IN_SYNC;
         info->learning += copy->state == COPY_LEARNING;
         info->restarted += copy->state > COPY_LEARNING;
+        info->sole_copies += slot_rests_on(slot, member);
     }
 }
 

@@ -392,6 +392,13 @@ typedef struct kvd_cluster_info {
     uint32_t reserved;
 } kvd_cluster_info;
 
+typedef enum kvd_member_state {
+    KVD_MEMBER_ACTIVE,
+    KVD_MEMBER_STOPPING, /* it has been told to stop, and has not started since */
+    KVD_MEMBER_AWAY,     /* its share has gone to the others, after cluster.replace_after */
+    KVD_MEMBER_LEAVING   /* it is being removed */
+} kvd_member_state;
+
 typedef struct kvd_member_info {
     size_t size;
     const char *name;
@@ -399,10 +406,12 @@ typedef struct kvd_member_info {
     const char *address; /* as the map has it */
     const char *error;   /* why it is not up, or "" */
     kvd_status status;   /* KVD_OK if it is up */
+    uint32_t state;      /* a kvd_member_state */
     uint32_t primaries;  /* this and the rest count slots */
     uint32_t backups;    /* in sync */
     uint32_t learning;
-    uint32_t restarted; /* copies that it had before a restart, and that are not in sync again */
+    uint32_t restarted;   /* copies that it had before a restart, and that are not in sync again */
+    uint32_t sole_copies; /* of which no other member is known to have every write */
     uint32_t reserved;
 } kvd_member_info;
 
@@ -416,6 +425,25 @@ typedef void kvd_member_fn(void *context, size_t node, const kvd_member_info *in
  */
 KVD_API kvd_status kvd_cluster_describe(kvd_client *client, kvd_cluster_info *info,
                                         kvd_member_fn *visit, void *context);
+
+/*
+ * These four change a managed cluster. Each returns once the map has the change, or if it had it
+ * already. The slots then move by themselves, as kvd_cluster_describe() shows. KVD_FULL means that
+ * they would not fit. After KVD_TIMEOUT the change may have been made, and asking again is safe.
+ *
+ * The first moves a running member's slots to the others, after which its kvd exits.
+ */
+KVD_API kvd_status kvd_cluster_remove(kvd_client *client, const char *node);
+
+/*
+ * Removes a member that is dead for good. The slots of which it has the sole copy lose their keys.
+ * KVD_VERSION_MISMATCH if those are more than most_lost.
+ */
+KVD_API kvd_status kvd_cluster_remove_dead(kvd_client *client, const char *node,
+                                           uint32_t most_lost);
+
+KVD_API kvd_status kvd_cluster_set_replicas(kvd_client *client, uint32_t replicas);
+KVD_API kvd_status kvd_cluster_set_lease(kvd_client *client, uint32_t lease_ms);
 
 #ifdef __cplusplus
 }

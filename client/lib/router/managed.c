@@ -145,12 +145,54 @@ static void update_node(struct node *node, const struct slot_member *member, uin
         client_session_fail(node->session, &stale);
 }
 
+static bool is_busy(const struct node *node)
+{
+    return node->state == NODE_UP && client_session_is_busy(node->session);
+}
+
+/*
+ * A member that has been removed soon refuses what it was sent. To end its session before that
+ * would leave those writes' outcome unknown. Returns how many it has put back into the map.
+ */
+static uint32_t keep_departed(const struct router *router, struct slot_map *map)
+{
+    const struct slot_map *old = router->follower->map;
+    uint32_t before = map->member_count;
+
+    for (uint32_t i = 0; old && i < old->member_count && map->member_count < MOST_MEMBERS; i++) {
+        if (slot_map_find(map, old->members[i].name) >= 0 || !is_busy(router->nodes[i]))
+            continue;
+        map->members[map->member_count] = old->members[i];
+        map->members[map->member_count++].status = MEMBER_LEAVING;
+    }
+    return map->member_count - before;
+}
+
+static bool forget_departed(struct router *router)
+{
+    const struct follower *follower = router->follower;
+    bool any_is_idle = false;
+
+    for (uint32_t i = router->node_count - follower->departed; i < router->node_count; i++)
+        any_is_idle |= !is_busy(router->nodes[i]);
+
+    struct slot_map *map = any_is_idle ? slot_map_clone(follower->map) : NULL;
+    if (!map)
+        return false;
+    map->member_count -= follower->departed;
+    follower_adopt(router, map);
+    return router->stirred = true;
+}
+
 void follower_adopt(struct router *router, struct slot_map *map)
 {
     struct follower *follower = router->follower;
     struct slot_map *old = follower->map;
     struct node *nodes[MOST_MEMBERS];
     struct placement_map *names = NULL;
+
+    slot_map_close_gaps(map);
+    uint32_t departed = keep_departed(router, map);
 
     /* Without memory the old map stays, and the nodes are asked again. */
     if ((old && old->slot_count != map->slot_count) ||
@@ -164,6 +206,7 @@ void follower_adopt(struct router *router, struct slot_map *map)
     placement_map_free(router->map);
     router->map = names;
     follower->map = map;
+    follower->departed = departed;
     follower->slot_mask = map->slot_count - 1;
     follower->refused = (struct slot_set){0};
     follower->holders = follower->awaited = NO_MEMBERS;
@@ -346,6 +389,7 @@ bool follower_step(struct router *router)
     router->stirred = false;
     bool acted = look_at_sessions(router);
     acted |= inquire_step(router, now_ns);
+    acted |= forget_departed(router);
     if (follower->replaced) {
         follower->replaced = false;
         router_take_welcome(router, &router->doubt.welcome, router->doubt.managed, &ignored);

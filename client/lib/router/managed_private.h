@@ -30,6 +30,7 @@ struct follower {
 
     struct slot_map *map; /* NULL until a node has given one */
     member_set holders;   /* the members that lead any slot, or have a copy in sync or learning */
+    uint32_t departed;    /* so many of the map's last members are in it only while they are busy */
     uint64_t handle_id;
     uint32_t sessions; /* how many the handle has opened */
 
