@@ -51,7 +51,9 @@ waits for until then.
 # SIGNALS
 
 *SIGTERM*, *SIGINT*
-	Stop cleanly, with all data on disk if *storage.dir* is set.
+	Stop cleanly, with all data on disk if *storage.dir* is set. Large gets and
+	replies that are under way get up to 3 seconds to finish, and each client is
+	told which of its operations have run.
 
 *SIGHUP*
 	Read the settings again. Those that can change while *kvd* runs do so, and the

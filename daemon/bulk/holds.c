@@ -24,6 +24,7 @@ struct holds {
     uint64_t checked_ns;
     uint32_t moves_out;  /* with the link */
     uint32_t moves_owed; /* those, and the ones in `returned` */
+    uint32_t reads_owed; /* how many of those go to the client */
     struct list returned;
     struct hold holds[WIRE_HOLDS];
 };
@@ -147,6 +148,7 @@ static void free_move(struct held_move *held)
     struct holder *holder = held->move.holder;
 
     holder->holds->moves_owed--;
+    holder->holds->reads_owed -= held->move.to_client;
     budget_return(holder->bulk->config.memory, held->charge);
     free(held);
 }
@@ -234,6 +236,7 @@ static enum status make_move(struct holder *holder, struct hold *hold, const str
                                .started_ns = now_ns(holder),
                                .charge = charge};
     holder->holds->moves_owed++;
+    holder->holds->reads_owed += held->move.to_client;
     if (!take_pieces(held, op->value)) {
         free_move(held);
         return STATUS_INVALID;
@@ -287,6 +290,21 @@ bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t 
         free_move(held);
     }
     return true;
+}
+
+bool holds_are_being_read(const struct holder *holder)
+{
+    const struct holds *holds = holder->holds;
+
+    for (uint32_t i = 0; holds && i < WIRE_HOLDS; i++)
+        if (holds->holds[i].extent && !holds->holds[i].reserved)
+            return true;
+    return holds && holds->reads_owed > 0;
+}
+
+bool holds_are_moving(const struct holder *holder)
+{
+    return holder->holds && holder->holds->moves_out > 0;
 }
 
 bool holds_close(struct holder *holder)

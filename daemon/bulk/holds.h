@@ -31,5 +31,11 @@ enum status holds_start_move(struct holder *holder, const struct wire_op *op);
 /* Replies to the moves that have returned. False if there was no room for all of the replies. */
 bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t ack);
 
+/* Whether a get's value has yet to reach the client. */
+bool holds_are_being_read(const struct holder *holder);
+
+/* Whether the link has any move. */
+bool holds_are_moving(const struct holder *holder);
+
 /* Releases every hold. False if a move is still out: call again when it has returned. */
 bool holds_close(struct holder *holder);

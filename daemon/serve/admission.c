@@ -4,7 +4,6 @@
 #include "daemon/serve/lane_private.h"
 #include "daemon/serve/server_private.h"
 #include "daemon/serve/session_private.h"
-#include "proto/base/clock.h"
 
 /* An RDMA session has its rings, its control buffers, and what the driver maps for its queues. */
 enum { SHM_SESSION_MAPPINGS = 1, RDMA_SESSION_MAPPINGS = 4 };
@@ -202,31 +201,21 @@ void admission_leave(struct session *session)
     pthread_mutex_unlock(&server_private(session->server)->sessions_lock);
 }
 
-/* For a server without threads. */
-static void run_loops_here(struct server *server)
-{
-    loop_run_jobs(&server->control);
-    for (uint32_t i = 0; i < server->config.workers; i++)
-        worker_turn(server->workers[i], server->config.now_ns(), server->config.unix_ms());
-    loop_run_jobs(&server->slow);
-}
-
-void server_end_sessions(struct server *server)
+void admission_close(struct server *server)
 {
     pthread_mutex_lock(&server_private(server)->sessions_lock);
     server_private(server)->refusing = true;
     LIST_EACH (node, &server_private(server)->handshakes)
         session_end_soon(CONTAINER_OF(node, struct session_private, listed)->session);
-    LIST_EACH (node, &server_private(server)->sessions)
-        session_end_soon(CONTAINER_OF(node, struct session_private, listed)->session);
     pthread_mutex_unlock(&server_private(server)->sessions_lock);
+}
 
-    while (atomic_load(&server_private(server)->undestroyed) > 0) {
-        if (server->control.has_thread)
-            nanosleep(&(struct timespec){.tv_nsec = NS_PER_MS}, NULL);
-        else
-            run_loops_here(server);
-    }
+void admission_visit(struct server *server, void (*visit)(struct session *session))
+{
+    pthread_mutex_lock(&server_private(server)->sessions_lock);
+    LIST_EACH (node, &server_private(server)->sessions)
+        visit(CONTAINER_OF(node, struct session_private, listed)->session);
+    pthread_mutex_unlock(&server_private(server)->sessions_lock);
 }
 
 static uint32_t ring_size(uint32_t wanted, uint32_t least, uint32_t most)

@@ -28,6 +28,12 @@ enum status admission_out_of_memory(struct error *err);
 void admission_settle(struct session *session);
 void admission_leave(struct session *session);
 
+/* Refuses new sessions from now on, and ends the unfinished handshakes. */
+void admission_close(struct server *server);
+
+/* Visits the sessions that have shaken hands. A lock is held, so `visit` may only post jobs. */
+void admission_visit(struct server *server, void (*visit)(struct session *session));
+
 /*
  * Chooses the shapes of a new lane's rings, and charges for them. Lanes get smaller as
  * sessions.memory fills. Returns the charge, or 0 if not even the smallest fits.

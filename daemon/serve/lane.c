@@ -35,6 +35,7 @@ static void attach_now(struct job *job)
 
     lane->same_bucket = *bucket;
     *bucket = lane;
+    lane->halted = lane->worker->halted;
     lane_activate(lane);
 }
 
@@ -63,7 +64,7 @@ static void close_now(struct job *job)
         at = &(*at)->same_bucket;
     *at = lane->same_bucket;
     list_remove(&lane->polled);
-    lane->broken = lane->closing = lane->base.holder.ended = true;
+    lane->halted = lane->broken = lane->closing = lane->base.holder.ended = true;
     move_returned(&lane->base.holder);
 }
 
@@ -101,7 +102,7 @@ void lane_end_session(struct lane_private *lane)
 {
     if (lane->broken)
         return;
-    lane->broken = lane->base.holder.ended = true;
+    lane->halted = lane->broken = lane->base.holder.ended = true;
     session_end_soon(lane->base.session);
 }
 

@@ -12,6 +12,14 @@ enum stall {
     STALL_STORE   /* the partition is making room */
 };
 
+/* What a halted lane means for its session's end. Each asks more than those before it. */
+enum parting {
+    PARTING_DONE,
+    PARTING_OWES_REPLIES, /* the session should last a while beyond the farewell */
+    PARTING_COPIES,       /* the farewell must wait, or its client would find a buffer still lent */
+    PARTING_IN_DOUBT      /* an operation is half done, so no farewell would be true */
+};
+
 struct lane_private {
     struct lane base;
 
@@ -25,6 +33,7 @@ struct lane_private {
     uint32_t cleared;   /* the keys that a stalled clear has deleted so far */
     enum stall stall;
     bool listed; /* it has had its one scan or clear of this turn */
+    bool halted; /* it runs nothing more, because it is broken or the server is stopping */
     bool broken;
     bool closing;
     bool parked;
@@ -50,6 +59,10 @@ struct lane_private {
     uint32_t woken_sleep; /* the client's sleep that we have ended */
     uint32_t parks;
     struct lane_private *same_bucket;
+
+    /* The worker sets these once the server has halted it, and the session's owner reads them. */
+    uint32_t last_reply;
+    _Atomic(enum parting) parting;
 
     /* The session's owner sets or posts these. */
     bool ready;

@@ -152,7 +152,7 @@ static void collect_lane(struct pipeline *pipeline, struct lane_private *lane)
 
     /* A lane that has just stalled is likely to again, so it does not get to fill the batch. */
     const struct ring *ring = &lane->base.rings.requests;
-    for (uint32_t seq = lane->executed + 1; ring_has(ring, seq) && !lane->broken;) {
+    for (uint32_t seq = lane->executed + 1; ring_has(ring, seq) && !lane->halted;) {
         if (is_full(pipeline)) {
             ring_prefetch(ring, seq);
             break;

@@ -70,7 +70,11 @@ size_t server_prefault(struct server *server);
 
 enum status server_start(struct server *server, struct error *err);
 
-/* Refuses new sessions, ends those there are, and waits until their links have freed them. */
+/*
+ * Refuses new sessions, ends those there are, and waits until their links have freed them. Each
+ * client is told which of its operations have run. Transfers and replies that are under way get a
+ * few seconds to finish, except in a server without threads.
+ */
 void server_end_sessions(struct server *server);
 
 /* Joins the threads. The stores and loops are then the caller's. */

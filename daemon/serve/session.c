@@ -85,7 +85,7 @@ void session_end(struct session *session, const char *reason)
     session_release(session);
 }
 
-static void send_message(struct session *session, const struct control *message)
+void session_send(struct session *session, const struct control *message)
 {
     uint8_t buffer[WIRE_MAX_CONTROL];
 
@@ -103,7 +103,7 @@ static void end_now(struct job *job)
 
         process_out_of_descriptors(&refusal.refusal);
         log_warning("refused a client from %s: %s", session->peer, refusal.refusal.text);
-        send_message(session, &refusal);
+        session_send(session, &refusal);
     }
     session_end(session, "the server ended it");
     session_release(session);
@@ -166,7 +166,7 @@ enum status session_start(struct session *session, struct server *server,
 static void refuse_lane(struct session *session, uint32_t worker, const struct error *refusal)
 {
     log_warning("refused %s a lane: %s", session->peer, refusal->text);
-    send_message(session, &(struct control){.type = CONTROL_LANE,
+    session_send(session, &(struct control){.type = CONTROL_LANE,
                                             .lane = {.worker = worker, .refusal = *refusal}});
 }
 
@@ -184,7 +184,7 @@ void session_lane_ready(struct session *session, struct lane *lane, const struct
         return;
     }
     lane_attach(lane_private(lane));
-    send_message(session, &(struct control){.type = CONTROL_LANE,
+    session_send(session, &(struct control){.type = CONTROL_LANE,
                                             .lane = {.worker = worker,
                                                      .request_slots = lane->rings.requests.slots,
                                                      .reply_slots = lane->rings.replies.slots,
@@ -271,7 +271,7 @@ static enum status shake_hands(struct session *session, struct bytes bytes, stru
             status = admit(session, err);
     }
     if (status == STATUS_OK)
-        send_message(session, &answer);
+        session_send(session, &answer);
     return status;
 }
 
@@ -305,6 +305,6 @@ void session_receive(struct session *session, struct bytes message)
     log_warning("refused a client on %s from %s: %s", transport_name(session->link->transport),
                 session->peer, err.text);
     counter_add_shared(&session->server->counters.sessions_refused, 1);
-    send_message(session, &(struct control){.type = CONTROL_REFUSAL, .refusal = err});
+    session_send(session, &(struct control){.type = CONTROL_REFUSAL, .refusal = err});
     session_end(session, "it was refused");
 }

@@ -39,6 +39,9 @@ struct session_link {
      */
     void (*open_lane)(struct session *session, struct lane *lane);
 
+    /* Whether ending the session now would lose something that was sent. NULL if it never does. */
+    bool (*is_sending)(struct session *session);
+
     /* The session has ended: stop calling it, and fail the moves under way. Called once. */
     void (*stop)(struct session *session);
 

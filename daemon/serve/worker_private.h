@@ -16,6 +16,7 @@ struct worker_private {
     struct list pollers;
     bool polling;     /* some lane is within its park time */
     bool upkeep_left; /* the last step said that more is waiting */
+    bool halted;      /* the server is stopping, and no lane runs anything more */
     struct spin spin;
     uint64_t next_tick_ns;
     _Atomic uint64_t turns;

@@ -68,6 +68,9 @@ enum status shm_receive(int socket, uint8_t buffer[WIRE_MAX_CONTROL], struct byt
                             .msg_controllen = CMSG_LEN(sizeof *fd)};
     ssize_t size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
 
+    /* A peer that closed with messages unread causes this once, ahead of those that it sent. */
+    if (size < 0 && errno == ECONNRESET)
+        size = recvmsg(socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     *fd = -1;
     if (size < 0)
         return socket_failed(err);

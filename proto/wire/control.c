@@ -99,6 +99,21 @@ static void decode_grant(struct decoder *in, struct lane_grant *grant)
             !is_power_of_two(grant->request_slots) || !is_power_of_two(grant->reply_slots);
 }
 
+static void encode_farewell(struct encoder *out, const struct farewell *farewell)
+{
+    encode_u32(out, farewell->workers);
+    for (uint32_t i = 0; i < farewell->workers; i++)
+        encode_u32(out, farewell->last_replies[i]);
+}
+
+static void decode_farewell(struct decoder *in, struct farewell *farewell)
+{
+    farewell->workers = decode_u32(in);
+    in->failed |= farewell->workers > WIRE_MAX_WORKERS;
+    for (uint32_t i = 0; i < farewell->workers && !in->failed; i++)
+        farewell->last_replies[i] = decode_u32(in);
+}
+
 struct bytes control_encode(uint8_t buffer[WIRE_MAX_CONTROL], const struct control *message)
 {
     struct encoder out = {.data = buffer, .capacity = WIRE_MAX_CONTROL};
@@ -134,6 +149,9 @@ struct bytes control_encode(uint8_t buffer[WIRE_MAX_CONTROL], const struct contr
         break;
     case CONTROL_LANE:
         encode_grant(&out, &message->lane);
+        break;
+    case CONTROL_FAREWELL:
+        encode_farewell(&out, &message->farewell);
         break;
     default:
         break;
@@ -179,6 +197,9 @@ bool control_decode(struct bytes bytes, struct control *message)
         break;
     case CONTROL_LANE:
         decode_grant(&in, &message->lane);
+        break;
+    case CONTROL_FAREWELL:
+        decode_farewell(&in, &message->farewell);
         break;
     default:
         return false;

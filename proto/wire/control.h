@@ -9,6 +9,7 @@
  *               <-         WELCOME       (or REFUSAL, at any step)
  *   OPEN_LANE   ->                       (when it first needs a worker)
  *               <-         LANE
+ *               <-         FAREWELL      (when it stops cleanly)
  */
 #pragma once
 
@@ -24,17 +25,21 @@ enum control_type {
     CONTROL_REFUSAL = 5,
     CONTROL_OPEN_LANE = 6,
     CONTROL_LANE = 7,
+    CONTROL_FAREWELL = 8,
     /* From here on the types are a link's own. They count only after the WELCOME. */
     CONTROL_FIRST_SHM = 32,
     CONTROL_FIRST_VERBS = 64
 };
+
+/* In a HELLO: the client understands a FAREWELL. cluster.h has the lower bits. */
+enum { FEATURE_FAREWELL = 1 << 2 };
 
 enum { CONTROL_NONCE_SIZE = 32, CONTROL_PROOF_SIZE = 32 };
 
 struct hello {
     uint16_t least_version;
     uint16_t most_version;
-    uint64_t features; /* none is defined yet */
+    uint64_t features;
     uint8_t nonce[CONTROL_NONCE_SIZE];
 };
 
@@ -79,6 +84,15 @@ struct lane_grant {
     struct error refusal; /* its status is STATUS_OK if the lane is granted */
 };
 
+/*
+ * The node runs nothing more on this session. Every operation that it has run on a worker's lane
+ * has its reply in the frames up to last_replies[worker], some of which may not have arrived.
+ */
+struct farewell {
+    uint32_t workers;
+    uint32_t last_replies[WIRE_MAX_WORKERS];
+};
+
 struct control {
     uint8_t type;
     union {
@@ -89,6 +103,7 @@ struct control {
         struct error refusal;
         struct lane_request open_lane;
         struct lane_grant lane;
+        struct farewell farewell;
     };
 };
 

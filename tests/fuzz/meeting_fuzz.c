@@ -157,7 +157,8 @@ static void seed_control(const struct members *members)
          .welcome = {.workers = 2, .frame_size = 1024, .cluster = "c", .members = *members}},
         {.type = CONTROL_REFUSAL, .refusal = {STATUS_DENIED, "no"}},
         {.type = CONTROL_OPEN_LANE},
-        {.type = CONTROL_LANE, .lane = {.request_slots = 4, .reply_slots = 2}}};
+        {.type = CONTROL_LANE, .lane = {.request_slots = 4, .reply_slots = 2}},
+        {.type = CONTROL_FAREWELL, .farewell.workers = 2}};
     uint8_t out[WIRE_MAX_CONTROL];
 
     for (size_t i = 0; i < COUNT_OF(messages); i++)

@@ -4,6 +4,8 @@
  *
  *   put N, get N   the keys 0 to N - 1, each of which holds its own name
  *   incr N         adds 1 to "sum", N times
+ *   busy N         the same, but it starts no more once one has failed
+ *   start 1        starts one such, and leaves it for the next command to finish and count
  *   large N        puts N bytes under "large", and reads them back
  */
 #include <kvd.h>
@@ -45,7 +47,7 @@ static void count(kvd_status status, bool right)
         last_success_ns = clock_now_ns();
 }
 
-static void run(kvd_op_type type, size_t total)
+static void run(kvd_op_type type, size_t total, bool until_failure)
 {
     static struct slot slots[DEPTH];
     size_t started = 0;
@@ -55,9 +57,19 @@ static void run(kvd_op_type type, size_t total)
         submit(&slots[started], type, started);
     while (kvd_poll(client, &op, 1, -1) == 1) {
         count(op->status, type != KVD_GET || memcmp(op->value, op->key, op->key_size) == 0);
+        if (until_failure && op->status != KVD_OK)
+            total = 0;
         if (started < total)
             submit(CONTAINER_OF(op, struct slot, op), type, started++);
     }
+}
+
+static void start_one(void)
+{
+    static struct slot slot;
+
+    submit(&slot, KVD_INCR, 0);
+    kvd_flush(client);
 }
 
 static void run_large(size_t size)
@@ -86,9 +98,10 @@ static void report(size_t total, uint64_t start_ns)
 {
     printf("{");
     kvd_client_stats(client, print_counter, NULL);
-    printf("\"ok\": %zu, \"missing\": %zu, \"unavailable\": %zu, \"wrong\": %zu, \"count\": %zu, "
-           "\"ms\": %lu, \"last_ok_ms\": %lu}\n",
-           counts[KVD_OK], counts[KVD_NOT_FOUND], counts[KVD_UNAVAILABLE], counts[WRONG], total,
+    printf("\"ok\": %zu, \"missing\": %zu, \"unavailable\": %zu, \"unknown\": %zu, "
+           "\"wrong\": %zu, \"count\": %zu, \"ms\": %lu, \"last_ok_ms\": %lu}\n",
+           counts[KVD_OK], counts[KVD_NOT_FOUND], counts[KVD_UNAVAILABLE],
+           counts[KVD_OUTCOME_UNKNOWN], counts[WRONG], total,
            (clock_now_ns() - start_ns) / NS_PER_MS, (last_success_ns - start_ns) / NS_PER_MS);
 }
 
@@ -113,8 +126,13 @@ int main(int argc, char **argv)
         memset(counts, 0, sizeof counts);
         if (command[0] == 'l')
             run_large(total);
+        else if (command[0] == 's')
+            start_one();
         else
-            run(command[0] == 'p' ? KVD_PUT : command[0] == 'g' ? KVD_GET : KVD_INCR, total);
+            run(command[0] == 'p'   ? KVD_PUT
+                : command[0] == 'g' ? KVD_GET
+                                    : KVD_INCR,
+                total, command[0] == 'b');
         report(total, start_ns);
         fflush(stdout);
     }

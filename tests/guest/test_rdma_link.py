@@ -233,6 +233,33 @@ def test_values_that_share_a_slow_link_outlast_the_timeout(rig, reads):
     assert node.stats()["bulk_failures"] == 0
 
 
+@pytest.mark.parametrize("meeting", ["address", "name"])
+def test_a_clean_stop_leaves_no_write_in_doubt(rig, meeting):
+    registry = f"{rig.server.address}:11211"
+    by_name = {"listen": None, "registry.servers": registry, "cluster.name": "test"}
+    if meeting == "name":
+        rig.background(rig.server, f"exec memcached -u root -t 1 -l {rig.server.address}")
+    node = rig.node({"storage.dir": f"/tmp/stopped-by-{meeting}",
+                     **(by_name if meeting == "name" else {})})
+    address = f"registry://{registry}/test?transport=rdma" if meeting == "name" else node.address
+    wait_until(lambda: rig.ctl(address, "ping", check=False).returncode == 0)
+
+    # A handle with an operation under way does not look at its session before it sends more.
+    idle, busy = rig.handle(address), rig.handle(address)
+    answers = [idle.ask("incr 1"), idle.ask("start 1")]
+    busy.say("busy 100000000")
+    wait_until(lambda: node.stats()["ops"] > 200)
+    node.close()
+    answers.append(busy.answer())
+    node.start()
+    answers.append(idle.ask("incr 8"))
+    print(answers)
+    assert [answer["unknown"] for answer in answers] == [0] * 4
+    assert answers[2]["unavailable"] > 0 and answers[3]["unavailable"] > 0
+    stored = rig.server.run(command(f"kvctl -s {node.socket} --timeout 60 get sum")).stdout
+    assert int(stored) == sum(answer["ok"] for answer in answers)
+
+
 def test_memcached_and_rdma_share_values_and_expiry_times(rig):
     node = rig.node({"memcached.listen": "127.0.0.1:11311"})
 

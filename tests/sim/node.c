@@ -341,8 +341,12 @@ void node_stop(struct sim_node *node, bool cleanly)
     /* A stop that finds no memory says so, and is then a crash. */
     sim.faults.allocation = 0;
     sim.running = node;
-    wires_cut(node);
+    /* Only a clean stop's farewells get out. */
+    if (!cleanly)
+        wires_cut(node);
     server_end_sessions(node->server);
+    if (cleanly)
+        wires_cut(node);
     struct bytes note = sim.managed ? host_stop(node) : bytes_of(NULL, 0);
     cleanly &= !disk || (!disk->failing && node->disk_hung_until_ns <= sim.now_ns);
     sim_trace("node %u %s", node_index(node), cleanly ? "stops" : "crashes");

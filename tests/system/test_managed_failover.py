@@ -1,6 +1,8 @@
 """A managed cluster loses nodes under a load that checks every read."""
 
+import json
 import signal
+import subprocess
 
 import pytest
 
@@ -42,6 +44,26 @@ def test_a_node_dies_with_its_disk(make_managed, copies, sync, gpu):
         assert (cluster.stats_of("b")["gpu_used"] > 0) == gpu
         cluster.kill_with_disk("a")
         load.advance()
+
+
+@unsanitized
+def test_writes_into_the_session_of_a_restarted_primary_are_repeated(make_managed):
+    cluster = make_managed(sync="second").start("ab")
+    env = harness.environment({"KVD_SERVER": cluster.tcp, "KVD_SECRET_FILE": cluster.secret})
+    with cluster.client() as client, subprocess.Popen(
+            [harness.BUILD / "tests/handle", "30000"], env=env, text=True, bufsize=1,
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE) as handle:
+        def ask(line):
+            print(line, file=handle.stdin)
+            return json.loads(handle.stdout.readline())
+
+        # A handle with an operation under way does not look at its sessions before it sends more.
+        ask("incr 1")
+        ask("start 1")
+        harness.wait_until(lambda: client.get("sum") == b"2", "the second write")
+        cluster[client.node_of("sum")].restart()
+        assert ask("incr 8")["ok"] == 9
+        assert client.get("sum") == b"10"
 
 
 @unsanitized

@@ -212,6 +212,25 @@ static void longest_welcome_fits_and_may_grow(void **state)
     assert_false(control_decode(bytes_of(buffer, whole.size - 1), &back));
 }
 
+static void farewell_is_fixed_and_counts_only_whole(void **state)
+{
+    (void)state;
+    struct control message = {.type = CONTROL_FAREWELL, .farewell = {2, {0x0102, 0}}};
+    struct control back;
+    uint8_t buffer[WIRE_MAX_CONTROL] = {0};
+    struct bytes whole = control_encode(buffer, &message);
+
+    assert_bytes(whole, "08"
+                        "02000000"
+                        "02010000"
+                        "00000000");
+    assert_true(control_decode(whole, &back));
+    assert_int_equal(back.farewell.last_replies[0], 0x0102);
+    assert_false(control_decode(bytes_of(buffer, whole.size - 1), &back));
+    store_u32(buffer + 1, WIRE_MAX_WORKERS + 1);
+    assert_false(control_decode(bytes_of(buffer, sizeof buffer), &back));
+}
+
 struct lane_ends {
     struct rings rings;
     struct packer packer;
@@ -319,6 +338,7 @@ int main(void)
         cmocka_unit_test(map_outlives_the_list_that_it_was_made_from),
         cmocka_unit_test(handshake_and_proofs_are_fixed),
         cmocka_unit_test(longest_welcome_fits_and_may_grow),
+        cmocka_unit_test(farewell_is_fixed_and_counts_only_whole),
         cmocka_unit_test(frame_with_any_wrong_byte_is_not_run),
         cmocka_unit_test(largest_operation_crosses_the_smallest_ring_and_the_wrap),
         cmocka_unit_test(delivery_refuses_duplicates_and_frames_outside_the_window),

@@ -3,7 +3,9 @@
  * server reach buffers. The handshake, sequence numbers and resending are not its business.
  *
  * Threads: one at a time. Only dialling and start() may wait. After any failure of a call that
- * is not marked otherwise, the only calls are revoke(), unshare() and close().
+ * is not marked otherwise, the only calls are revoke(), unshare() and close(). If the failure was
+ * STATUS_UNAVAILABLE, a thorough receive() and receive_control() may come first. Even where that
+ * receive() fails, it must find what had arrived, since the server's farewell may be among it.
  *
  * Each link's folder has a function that dials, and returns a link whose control channel works.
  * It fails with STATUS_UNSUPPORTED if one end has no such transport, and with STATUS_UNAVAILABLE

@@ -21,14 +21,16 @@ struct client_lane *client_lane_open(struct client_session *session, uint32_t wo
 /* The order of these steps is the order in which each key's operations were submitted. */
 void client_lane_close(struct client_lane *lane, enum status cause, bool lent)
 {
+    enum op_reach reach = client_lane_has_heard_all(lane) ? REACH_NOWHERE : REACH_NODE;
+
     transfers_abandon_answered(lane, cause, lent);
     for (kvd_op *op; (op = op_queue_pop(&lane->sent));) {
         uint64_t kind = op->reserved[0];
         op->reserved[0] = 0;
         if (kind >= SENT_FIRST_HOLD)
-            transfers_abandon_sent(lane, (uint32_t)(kind - SENT_FIRST_HOLD), cause, lent);
+            transfers_abandon_sent(lane, (uint32_t)(kind - SENT_FIRST_HOLD), reach, cause, lent);
         else
-            client_session_abandon(lane->session, op, REACH_NODE, cause);
+            client_session_abandon(lane->session, op, reach, cause);
     }
     transfers_close(lane, cause, lent);
     for (kvd_op *op; (op = op_queue_pop(&lane->backlog));)
@@ -156,7 +158,7 @@ void client_lane_submit(struct client_lane *lane, kvd_op *op)
         op_queue_push(&lane->backlog, op);
     update_clear(lane);
     if (UNLIKELY(lane->state == LANE_CLOSED) && ask_for_lane(lane, &err) != STATUS_OK)
-        client_session_fail(session, &err);
+        client_session_lose_link(session, &err);
 }
 
 static bool ring_is_within(uint32_t slots, uint32_t frame_size, uint32_t least, uint32_t most)

@@ -44,6 +44,7 @@ struct client_lane {
     uint64_t progress_ns;
     uint64_t queued_at_reply; /* the link's count of queued bytes at the worker's last reply */
     struct resend resend;
+    uint32_t last_reply; /* the frame that the node's farewell named */
 };
 
 static inline struct client_lane *client_lane_at(const struct list *listed)
@@ -55,6 +56,12 @@ static inline struct client_lane *client_lane_at(const struct list *listed)
 static inline bool client_lane_is_awaited(const struct client_lane *lane)
 {
     return requester_unacknowledged(&lane->requester) != 0;
+}
+
+/* Whether the node has said farewell, and every operation that it ran here has had its reply. */
+static inline bool client_lane_has_heard_all(const struct client_lane *lane)
+{
+    return lane->session->had_farewell && !seq_after(lane->last_reply, lane->requester.received);
 }
 
 /* lane.c */

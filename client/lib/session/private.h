@@ -55,6 +55,7 @@ struct client_session {
     struct shared_buffer *shares; /* by buffer_id(); made at the first use */
     struct staging staging;
     struct flow_record flow;
+    bool had_farewell;
 
     /* While it dials. */
     struct dialer *dialer;
@@ -112,6 +113,17 @@ uint64_t client_session_run_dial_timer(struct client_session *session, uint64_t 
 
 /* Has the owner watch the link for room to write too, while the link has none. */
 void client_session_watch_output(struct client_session *session);
+
+/* farewell.c */
+
+/* False if it is not this session's, which is then none the wiser. */
+bool client_session_take_farewell(struct client_session *session, const struct farewell *farewell);
+
+/* After a farewell: ends the session unless replies are still on their way. Returns if it has. */
+bool client_session_part(struct client_session *session);
+
+/* Ends a session after a call to its link has failed, but first takes what had arrived. */
+void client_session_lose_link(struct client_session *session, const struct error *cause);
 
 /* submit.c */
 

@@ -8,7 +8,7 @@ __attribute__((noinline)) static void ring_doorbell(struct client_session *sessi
     session->unflushed = false;
     session->group->unflushed--;
     if (session->link->ops->flush(session->link, &err) != STATUS_OK)
-        client_session_fail(session, &err);
+        client_session_lose_link(session, &err);
 }
 
 void client_session_flush(struct client_session *session)
@@ -40,6 +40,9 @@ static enum status take_control(struct client_session *session, struct bytes byt
         if (message.type == CONTROL_LANE && message.lane.worker < session->workers &&
             session->lanes[message.lane.worker])
             return client_lane_take_grant(session->lanes[message.lane.worker], &message.lane, err);
+        if (message.type == CONTROL_FAREWELL &&
+            client_session_take_farewell(session, &message.farewell))
+            return STATUS_OK;
     }
     return FAIL(err, STATUS_PROTOCOL, "the server sent a malformed control message");
 }
@@ -77,13 +80,15 @@ __attribute__((always_inline)) static inline bool receive_open(struct client_ses
     /* The replies that arrived before a link broke still count. */
     LIST_EACH (at, &session->active) {
         if (UNLIKELY(client_lane_receive(client_lane_at(at), usable, &arrived, &err))) {
-            client_session_fail(session, &err);
+            client_session_lose_link(session, &err);
             return true;
         }
     }
-    if (UNLIKELY(!usable))
-        client_session_fail(session, &cause);
-    return arrived || !usable;
+    if (UNLIKELY(!usable)) {
+        client_session_lose_link(session, &cause);
+        return true;
+    }
+    return (UNLIKELY(session->had_farewell) && client_session_part(session)) || arrived;
 }
 
 bool client_session_receive(struct client_session *session, bool thorough)
@@ -145,7 +150,7 @@ uint64_t client_session_arm(struct client_session *session)
     mark_asleep(session, session->sleeps | 1);
     if (session->link && session->link->ops->arm &&
         session->link->ops->arm(session->link, &err) != STATUS_OK)
-        client_session_fail(session, &err);
+        client_session_lose_link(session, &err);
     /* Pairs with a worker's fence before it parks: it sees our frames, or we see its flag. */
     atomic_thread_fence(memory_order_seq_cst);
 

@@ -237,6 +237,18 @@ enum status transfers_advance(struct client_lane *lane, struct error *err)
     return STATUS_OK;
 }
 
+void transfers_finish_arrived(struct client_lane *lane)
+{
+    LIST_EACH (at, &lane->transfers->open) {
+        struct transfer *transfer = CONTAINER_OF(at, struct transfer, listed);
+        bool arrived = transfer->status == STATUS_OK && transfer->moves == 0 &&
+                       transfer->asked >= transfer->size;
+        /* With nothing held, the reply was all, and a move behind the get would find nothing. */
+        if (!is_upload(transfer) && transfer->phase == PHASE_MOVING && (arrived || !transfer->held))
+            finish(lane, transfer, transfer->status);
+    }
+}
+
 static bool lend_buffers(struct client_lane *lane, const struct transfer *transfer)
 {
     struct value value = value_of(transfer->op);
@@ -272,12 +284,13 @@ void transfers_abandon_answered(struct client_lane *lane, enum status cause, boo
     }
 }
 
-void transfers_abandon_sent(struct client_lane *lane, uint32_t hold, enum status cause, bool lent)
+void transfers_abandon_sent(struct client_lane *lane, uint32_t hold, enum op_reach reach,
+                            enum status cause, bool lent)
 {
     struct transfer *transfer = &lane->transfers->transfers[hold];
 
     if (!is_upload(transfer) || transfer->phase == PHASE_COMMITTING)
-        abandon(lane, transfer, REACH_NODE, cause, lent);
+        abandon(lane, transfer, reach, cause, lent);
 }
 
 void transfers_close(struct client_lane *lane, enum status cause, bool lent)

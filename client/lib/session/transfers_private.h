@@ -35,13 +35,17 @@ enum status transfers_advance(struct client_lane *lane, struct error *err);
 /* When transfers_advance() next has a question for the line: after now_ns, or NEVER. */
 uint64_t transfers_next_question_ns(const struct client_lane *lane, uint64_t now_ns);
 
+/* For a session that will take no more replies: completes the gets that need none. */
+void transfers_finish_arrived(struct client_lane *lane);
+
 /*
  * The steps of client_lane_close(), none of which needs lane->transfers. The first abandons the
  * gets that have been answered. The second is for a hold that an operation among the sent ones
  * names, and abandons a get or a commit. The last abandons the puts that are not committed.
  */
 void transfers_abandon_answered(struct client_lane *lane, enum status cause, bool lent);
-void transfers_abandon_sent(struct client_lane *lane, uint32_t hold, enum status cause, bool lent);
+void transfers_abandon_sent(struct client_lane *lane, uint32_t hold, enum op_reach reach,
+                            enum status cause, bool lent);
 void transfers_close(struct client_lane *lane, enum status cause, bool lent);
 
 /* Whether the worker owes the lane anything. */

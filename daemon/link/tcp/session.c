@@ -1,8 +1,10 @@
 #include "daemon/link/tcp/session.h"
 
+#include <linux/sockios.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
@@ -192,6 +194,23 @@ static void start_move(struct move *move)
     loop_post(lane_of_move(move)->session->owner, &move->job);
 }
 
+/*
+ * Closing a socket with unread input resets the connection, and so does input that comes later. The
+ * client can still read what its host has acknowledged by then, but the rest is lost.
+ */
+static bool is_sending(struct session *session)
+{
+    const struct tcp_session *tcp = tcp_of(session);
+    int in_socket = 0;
+
+    for (uint32_t i = 0; i < session->server->config.workers; i++)
+        if (session->lanes[i] &&
+            ring_has(&session->lanes[i]->rings.replies, tcp->traffic[i].forwarded + 1))
+            return true;
+    ioctl(tcp->stream.fd, SIOCOUTQ, &in_socket);
+    return stream_backlog(&tcp->stream) > 0 || in_socket > 0;
+}
+
 static void stop(struct session *session)
 {
     struct tcp_session *tcp = tcp_of(session);
@@ -213,6 +232,7 @@ static const struct session_link tcp_link = {
     .park_ns = IN_PROCESS_PARK_NS,
     .send_control = send_control,
     .open_lane = in_process_open_lane,
+    .is_sending = is_sending,
     .stop = stop,
     .destroy = destroy,
     .send_reply = announce_reply,

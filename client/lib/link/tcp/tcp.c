@@ -45,6 +45,7 @@ struct tcp_link {
     struct link link;
     struct bytes control;  /* held in the stream's buffer until it is taken */
     struct bytes arriving; /* what is left of the push that is being read */
+    bool cannot_send;      /* so no more will arrive, and one receive() takes all that has */
     struct tcp_bulk *bulk;
     struct tcp_flow flow;
     struct tcp_lane lanes[WIRE_MAX_WORKERS];
@@ -108,6 +109,7 @@ static enum status flush(struct link *link, struct error *err)
         status = stream_flush(&tcp->stream, err);
         tcp->flow.written -= stream_backlog(&tcp->stream);
     }
+    tcp->cannot_send |= status == STATUS_UNAVAILABLE;
     link->blocked = status == STATUS_AGAIN;
     return link->blocked ? STATUS_OK : status;
 }
@@ -202,7 +204,7 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
     for (size_t total = 0, got = 0; status == STATUS_OK && tcp->control.size == 0; total += got) {
         struct bytes frame;
 
-        tcp->stream.drained |= total >= READ_A_CALL;
+        tcp->stream.drained |= total >= READ_A_CALL && !tcp->cannot_send;
         if (tcp->arriving.size > 0) {
             status = stream_read(&tcp->stream, (void *)tcp->arriving.data, tcp->arriving.size, &got,
                                  err);
