@@ -488,6 +488,14 @@ void clients_remove_ballast(void)
     ballast_count = 0;
 }
 
+void clients_check_a_few(void)
+{
+    all_must_work = true;
+    clients_act();
+    clients_drain();
+    all_must_work = false;
+}
+
 void clients_check_all_works(void)
 {
     /* A session that died in silence costs one failed call. */

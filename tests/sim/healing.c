@@ -6,7 +6,8 @@ enum { MOST_TRIES = 8 };
 static bool all_have_newest_map(void)
 {
     EACH_NODE (node)
-        if (!host_map(node) || host_map(node)->epoch != maps_newest()->epoch)
+        if (!host_map(node) || host_map(node)->epoch != maps_newest()->epoch ||
+            node->host.is_stopping)
             return false;
     return etcd_is_quiet() && maps_etcd_is_current();
 }
@@ -20,20 +21,39 @@ static bool is_at_targets(uint32_t number)
 {
     const struct slot_map *map = maps_newest();
 
-    for (uint32_t member = 0; member < map->member_count; member++)
-        if (map->members[member].status != MEMBER_ACTIVE)
+    const struct slot *slot = &map->slots[number];
+
+    /* A member cannot leave while it has a copy of a dead slot. */
+    for (const struct slot_member *at = map->members; at < map->members + map->member_count; at++)
+        if (at->status == MEMBER_AWAY ||
+            (at->status != MEMBER_GONE && at->lease_ms != map->lease_ms) ||
+            (at->status != MEMBER_ACTIVE && at->status != MEMBER_GONE && !maps_have_dead_slots()))
             return false;
-    return slot_is_settled(&map->slots[number]);
+    return slot_is_settled(slot) &&
+           (maps_have_dead_slots() || (map->whole_replicas == map->replicas &&
+                                       slot->has_witness == (sim.evict && map->replicas == 1)));
+}
+
+static uint32_t first_ill_slot(bool (*is_well)(uint32_t slot))
+{
+    uint32_t slot = 0;
+
+    if (all_have_newest_map())
+        while (slot < sim.slot_count && (maps_slot_is_dead(slot) || is_well(slot)))
+            slot++;
+    return slot;
+}
+
+bool healing_is_complete(void)
+{
+    return first_ill_slot(is_at_targets) == sim.slot_count;
 }
 
 static void await_all_slots(bool (*is_well)(uint32_t slot), const char *goal)
 {
     for (uint64_t until_ns = sim.now_ns + HEALING_NS;;) {
-        uint32_t slot = 0;
+        uint32_t slot = first_ill_slot(is_well);
 
-        if (all_have_newest_map())
-            while (slot < sim.slot_count && (maps_slot_is_dead(slot) || is_well(slot)))
-                slot++;
         if (slot == sim.slot_count)
             return;
         if (sim.now_ns > until_ns) {
@@ -41,6 +61,10 @@ static void await_all_slots(bool (*is_well)(uint32_t slot), const char *goal)
             sim_fail("slot %u does not %s%s", slot, goal,
                      all_have_newest_map() ? "" : ", or a node does not get the newest map");
         }
+        /* It has finished a stop, or has been removed and joins again. */
+        EACH_NODE (node)
+            if (!node->server)
+                node_start(node);
         sim_run(sim.now_ns + sim.lease_ns / 4, NULL);
     }
 }

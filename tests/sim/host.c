@@ -103,7 +103,7 @@ enum status host_start(struct sim_node *node, struct bytes note, struct error *e
 
     host->step_ns = sim.now_ns;
     host->note_ns = NEVER;
-    host->told_of_hang = false;
+    host->told_of_hang = host->is_stopping = false;
     host->failed_allocations = sim.tallies.failed_allocations;
     if (loop_open(&host->loop, err) != STATUS_OK)
         return err->status;
@@ -123,6 +123,7 @@ struct bytes host_stop(struct sim_node *node)
     if (host->note_ns != NEVER && sim_below(2))
         note_store(&node->disk->disk, host->note, &err);
     etcd_forget(node);
+    changes_forget(node);
     struct bytes last = agent_last_note(host->agent);
     agent_close(host->agent);
     host->agent = NULL;
@@ -155,8 +156,18 @@ void host_run_agent(struct sim_node *node, uint32_t unused)
     host->step_ns = MIN(watch_ns, MAX(due_ns, sim.now_ns + NS_PER_US));
 
     enum status status = agent_status(host->agent, &err);
-    if (status == STATUS_OK || status == STATUS_PENDING)
+    if (status == STATUS_OK || status == STATUS_PENDING) {
+        if (agent_phase(host->agent, &(uint32_t){0}) == AGENT_MAY_STOP)
+            node_stop(node, true);
         return;
+    }
+    /* Its directory is then refused, and the operator empties it. */
+    if (host->is_removed && (status == STATUS_CANCELLED || status == STATUS_WRONG_OWNER)) {
+        node_stop(node, true);
+        if (status == STATUS_WRONG_OWNER || sim_below(2))
+            node_wipe_disk(node);
+        return;
+    }
     if (host->is_stranger && status == STATUS_WRONG_OWNER) {
         node_stop(node, true);
         return;

@@ -18,6 +18,7 @@ static void choose_cluster(void)
     sim.lossy_peers = (uint32_t)sim_below(3) * (uint32_t)sim_below(2) * 512;
     secret_from_bytes(&sim.secret, bytes_of("the simulated secret", 20), &err);
     world_choose(sizes[sim_below(COUNT_OF(sizes))]);
+    sim.has_operator = sim_below(4);
     sim.faults.etcd = sim_rate_up_to(300);
     if (sim_below(2))
         sim.faults.allocation = 0;
@@ -113,7 +114,7 @@ static void cause_trouble(void)
     struct sim_node *node = any_node();
     uint64_t until_ns = some_time_hence();
 
-    switch (sim_below(24)) {
+    switch (sim_below(sim.has_operator ? 32 : 24)) {
     case 0 ... 4:
         partition();
         break;
@@ -151,6 +152,9 @@ static void cause_trouble(void)
         if (sim_below(2))
             stop_all(sim_below(4) == 0);
         break;
+    case 24 ... 31:
+        changes_make_one(node);
+        break;
     default:
         world_cause_trouble(node);
     }
@@ -177,6 +181,9 @@ static void play_faults(uint64_t steps)
         sim_run(sim.now_ns + (sim_below(6) ? NS_PER_US << sim_below(sim_below(2) ? 7 : 12)
                                            : sim_below(sim.lease_ns / 2)),
                 NULL);
+        changes_poll();
+        if (sim_chance(trouble))
+            changes_kill_in_mid_copy();
         /* Faults matter most while the cluster is changing. */
         if (sim_chance(map == maps_newest() ? trouble : 2 * trouble))
             cause_trouble();
@@ -196,6 +203,7 @@ static void calm_down(void)
     /* A lease may yet run out whose renewal they have delayed. */
     if (maps_newest())
         sim_run(sim.now_ns + 2 * sim.lease_ns, NULL);
+    changes_finish();
     clients_drain();
     healing_await_primaries();
     clients_remove_ballast();
@@ -216,7 +224,10 @@ void managed_play(void)
         struct faults faults = sim.faults;
 
         calm_down();
-        if (sim.replicas > 1 && sim_below(2)) {
+        if (sim_below(6) == 0) {
+            changes_run_drill();
+            steps /= 3;
+        } else if (sim.replicas > 1 && sim_below(2)) {
             drills_run_one();
             steps /= 3;
         }

@@ -7,7 +7,7 @@
 
 #include "tests/sim/sim.h"
 
-enum { MOST_MAPS = 4096, ROW_TEXT_SIZE = 128 };
+enum { MOST_MAPS = 4096, ROW_TEXT_SIZE = 192 };
 
 static struct {
     struct bytes value;
@@ -66,6 +66,11 @@ static const char *format_row(char text[ROW_TEXT_SIZE], uint32_t number)
     for (const struct slot_copy *copy = slot->copies; copy < slot->copies + slot->count; copy++)
         at += sprintf(text + at, " [node %u%s]", node_index(maps_node(copy->member)),
                       states[copy->state]);
+    for (uint32_t i = 0; i < slot->target_count; i++)
+        at += sprintf(text + at, "%s %u", i == 0 ? ", targets" : "",
+                      node_index(maps_node(slot->targets[i])));
+    if (slot->has_witness)
+        sprintf(text + at, ", witness %u", node_index(maps_node(slot->witness)));
     return text;
 }
 
@@ -84,12 +89,21 @@ static _Noreturn void refuse(uint32_t slot, const char *why)
     sim_fail("%s\nin the map of epoch %u, %s", format_row(text, slot), maps_newest()->epoch, why);
 }
 
+static bool is_given_up(const struct slot *slot)
+{
+    for (uint32_t i = 0; i < slot->count; i++)
+        if (taken[taken_count - 2].map->members[slot->copies[i].member].status != MEMBER_FORCED)
+            return false;
+    return true;
+}
+
 static void judge_new_primary(uint32_t number, const struct slot *before, const struct slot *after)
 {
     const struct slot_copy *heir = slot_copy_of(before, slot_primary(after));
 
-    if (!heir && sim.evict && before->has_witness && before->witness == slot_primary(after)) {
-        sim.tallies.lossy_leaders++;
+    if (!heir && (is_given_up(before) ||
+                  (sim.evict && before->has_witness && before->witness == slot_primary(after)))) {
+        sim.tallies.empty_leaders++;
         events_befall_slot(number, ACT_WIPE);
         return;
     }
@@ -118,19 +132,43 @@ static void judge_new_primary(uint32_t number, const struct slot *before, const 
 static void judge_row(uint32_t number, const struct slot *before, const struct slot *after)
 {
     if (after->term != before->term || slot_primary(after) != slot_primary(before) ||
-        after->copies[0].state < before->copies[0].state)
+        (after->copies[0].state == COPY_IN_SYNC && before->copies[0].state != COPY_IN_SYNC))
         judge_new_primary(number, before, after);
     for (const struct slot_copy *copy = after->copies; copy < after->copies + after->count;
          copy++) {
         const struct slot_copy *old = slot_copy_of(before, copy->member);
 
-        if (copy->state > COPY_RESTARTED && copy->state > maps_node(copy->member)->worst_standing)
+        if (copy->state > COPY_RESTARTED && copy->state > maps_node(copy->member)->worst_standing &&
+            maps_newest()->members[copy->member].status != MEMBER_FORCED)
             refuse(number, "a copy is worth less than its node's stops have left it");
         if (copy->state != COPY_LEARNING && !old && copy != after->copies)
             refuse(number, "a member has a copy that it has never learnt");
         sim.tallies.learners += old && old->state == COPY_LEARNING && copy->state == COPY_IN_SYNC;
     }
     sim.tallies.dropped_copies += after->count < before->count;
+}
+
+static void follow_members(const struct slot_map *before, const struct slot_map *map)
+{
+    sim.tallies.replica_changes += map->replicas != before->replicas;
+    sim.tallies.lease_changes += map->lease_ms != before->lease_ms;
+    sim.replicas = map->replicas;
+    sim.lease_ns = 0;
+    for (uint32_t i = 0; i < map->member_count; i++) {
+        const struct slot_member *now = &map->members[i];
+        enum member_status was = i < before->member_count ? before->members[i].status : MEMBER_GONE;
+
+        sim.lease_ns = MAX(sim.lease_ns, now->lease_ms * NS_PER_MS);
+        if (now->status == was)
+            continue;
+        sim_trace("member %u is now \"%s\", with status %d", i, now->name, now->status);
+        sim.tallies.replacements += now->status == MEMBER_AWAY;
+        sim.tallies.forced_removals += now->status == MEMBER_FORCED;
+        sim.tallies.removals += now->status == MEMBER_GONE && was == MEMBER_LEAVING;
+        sim.nodes[members_find(&sim.members,
+                               was == MEMBER_GONE ? now->name : before->members[i].name)]
+            .host.is_removed = now->status >= MEMBER_FORCED;
+    }
 }
 
 /* The map comes first in etcd's value, and its signature last. */
@@ -171,6 +209,8 @@ void maps_take(struct bytes value)
         sim_fail("a node founded a second cluster");
     if (before && map->epoch <= before->epoch)
         sim_fail("a new map has epoch %u, after %u", map->epoch, before->epoch);
+    if (before)
+        follow_members(before, map);
     for (uint32_t slot = 0; before && slot < map->slot_count; slot++) {
         if (memcmp(&before->slots[slot], &map->slots[slot], sizeof *map->slots) == 0)
             continue;

@@ -170,6 +170,8 @@ void node_start(struct sim_node *node)
     uint64_t behind_ms =
         clock_wall_range(&node->clock, 0, sim.now_ns).most_ms - clock_wall_ms(&node->clock);
 
+    if (changes_keep_down(node))
+        return;
     /* With no disk, only the wall clock keeps a new start's versions above the old ones. */
     if (!sim.managed && !node->disk && behind_ms > 0)
         clock_step(&node->clock, (int64_t)behind_ms);

@@ -39,7 +39,9 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
     X(held_frames) X(etcd_outages) X(etcd_lost_answers) X(etcd_late_swaps) X(etcd_restores) \
     X(etcd_write_backs) X(maps) X(failovers) X(hand_overs) X(restarted_leaders) \
     X(lossy_leaders) X(learners) X(dropped_copies) X(doubts) X(dead_slots) X(drills) \
-    X(compared_copies) X(counted_clears) X(strangers)
+    X(compared_copies) X(counted_clears) X(strangers) X(gentle_stops) X(removals) \
+    X(forced_removals) X(replacements) X(replica_changes) X(lease_changes) X(empty_leaders) \
+    X(killed_sources) X(killed_learners) X(planned_drills)
 /* clang-format on */
 
 struct tallies {
@@ -94,6 +96,8 @@ struct sim_host {
     struct bytes note; /* on its way to the disk */
     uint64_t note_ns;
     bool told_of_hang;
+    bool is_stopping;
+    bool is_removed;             /* from the map, and it has not joined again */
     bool is_stranger;            /* its directory is not this cluster's */
     uint64_t failed_allocations; /* the tally at the start */
 };
@@ -147,7 +151,8 @@ struct sim {
     uint64_t troubled_until_ns;                  /* by the faults that cannot be called off */
 
     bool managed;
-    uint32_t replicas;
+    bool has_operator;
+    uint32_t replicas; /* this and the lease follow the map */
     uint32_t min_copies;
     uint32_t slot_count;
     uint64_t lease_ns;
@@ -353,6 +358,7 @@ void clients_start_on_all(uint32_t index, enum action action);
 void clients_crowd(void);
 void clients_check_crowd_is_served(void);
 
+void clients_check_a_few(void); /* operations, none of which may fail */
 void clients_check_all_works(void);
 void clients_end(void);
 
@@ -389,6 +395,7 @@ void maps_print(void);
 void maps_end(void);
 
 /* healing.c: each of the waits fails if it takes too long. */
+bool healing_is_complete(void);
 void healing_await_primaries(void);
 void healing_await_targets(void);
 void healing_compare_copies(uint32_t reader); /* that client may read all keys meanwhile */
@@ -397,6 +404,15 @@ void healing_clear_all(void); /* no history records it, so nothing may be read a
 
 /* strangers.c: the node has a disk, and is running before and after. */
 void strangers_try_one(struct sim_node *node);
+
+/* changes.c: what an operator does. One amendment at a time waits for its verdict. */
+void changes_make_one(struct sim_node *node);
+void changes_kill_in_mid_copy(void);
+enum status changes_poll(void);
+void changes_finish(void);
+void changes_forget(const struct sim_node *node);    /* it has stopped */
+bool changes_keep_down(const struct sim_node *node); /* the operator has called it dead */
+void changes_run_drill(void); /* one change to a healthy cluster, during which nothing may fail */
 
 /* drills.c: one fault strikes a healthy cluster at the worst moment. */
 void drills_run_one(void);
