@@ -49,11 +49,8 @@ static void plan_departures(struct planning *planning)
             member_put(&unused, slot->witness, false);
     }
     EACH_MEMBER (member, unused) {
-        if (member == planning->sight->self || map->members[member].status == MEMBER_FORCED ||
-            member_has(&planning->sight->failed, member)) {
-            map->members[member] = (struct slot_member){.status = MEMBER_GONE};
-            planning->plan.notes++;
-        }
+        map->members[member] = (struct slot_member){.status = MEMBER_GONE};
+        planning->plan.notes++;
     }
 }
 
@@ -89,7 +86,6 @@ struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64
         mending_plan(&planning, number);
     if (plan->resumed > 0)
         map->version_floor = MAX(map->version_floor, next_version) + VERSION_JUMP;
-    plan_departures(&planning);
     plan_whole_replicas(&planning);
 
     /* A failure goes alone, so that nothing has to be prepared before it is proposed. */
@@ -101,6 +97,7 @@ struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64
         if (!mends)
             slot_set_put(&still, number, !placing_plan_copies(&planning, number));
     }
+    plan_departures(&planning);
     if (plan_changes_map(plan))
         return *plan;
     for (uint32_t number = 0; number < map->slot_count; number++)

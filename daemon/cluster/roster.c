@@ -24,6 +24,7 @@ void roster_found(struct slot_map *map, const struct slot_member *self)
  */
 struct needs {
     uint64_t copy_size; /* of one slot, on average */
+    uint64_t most_used; /* by any member now */
     int32_t copies[MOST_MEMBERS];
 };
 
@@ -33,8 +34,10 @@ static void find_needs(const struct slot_map *map, const struct rooms *rooms, st
     uint64_t copies = 0;
 
     *needs = (struct needs){0};
-    EACH_MEMBER (member, rooms->heard)
+    EACH_MEMBER (member, rooms->heard) {
         used += MIN(rooms->members[member].memory_used, UINT64_MAX / MOST_MEMBERS / SLOT_COUNT);
+        needs->most_used = MAX(needs->most_used, rooms->members[member].memory_used);
+    }
     for (const struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++) {
         bool has_keys = false;
 
@@ -112,7 +115,8 @@ enum status roster_enter(struct slot_map *map, const struct slot_member *self,
     map->members[member].lease_ms = map->lease_ms;
     balance_targets(map);
     find_needs(map, rooms, &needs);
-    if (need_of(&needs, member) > own_room)
+    /* A node that is no smaller than the others can only help, however full they are. */
+    if (MIN(need_of(&needs, member), needs.most_used) > own_room)
         return FAIL(err, STATUS_FULL,
                     "this node's share of the cluster's keys would take about %s, and it has room "
                     "for %s; raise memory",

@@ -449,10 +449,11 @@ static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
     uint64_t start_ns = timed ? now_ns() : 0;
     struct lead *lead = partition_lead(worker->base.partition);
 
-    /* Only now, so that no request in the batch can have come after the lease was last seen good.
-     */
-    if (lead)
+    /* Only now, so that no request in the batch can have come after a lease's end or an expiry. */
+    if (lead) {
         lead->ops->check_leases(lead);
+        worker_set_unix_ms(&worker->base, worker->base.server->config.unix_ms());
+    }
 
     bool ran = execute_batch(worker, pipeline);
     if (timed)

@@ -110,10 +110,7 @@ static void keep_time(struct worker *worker, uint64_t now_ns, uint64_t unix_ms)
     struct worker_private *own = worker_private(worker);
 
     worker->now_ns = now_ns;
-    if (unix_ms != worker->unix_ms) {
-        worker->unix_ms = unix_ms;
-        partition_set_time(worker->partition, unix_ms);
-    }
+    worker_set_unix_ms(worker, unix_ms);
     if (UNLIKELY(now_ns >= own->next_tick_ns)) {
         own->next_tick_ns = now_ns + TICK_NS;
         bulk_expire_holds(own->bulk);

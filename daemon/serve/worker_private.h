@@ -33,3 +33,11 @@ enum status worker_open(struct server *server, uint32_t index, int cpu, uint32_t
                         struct worker **result, struct error *err);
 void worker_close(struct worker *worker);
 enum status worker_start(struct worker *worker, struct error *err);
+
+static inline void worker_set_unix_ms(struct worker *worker, uint64_t unix_ms)
+{
+    if (unix_ms != worker->unix_ms) {
+        worker->unix_ms = unix_ms;
+        partition_set_time(worker->partition, unix_ms);
+    }
+}
