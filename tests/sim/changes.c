@@ -2,7 +2,7 @@
 #include "proto/wire/cluster.h"
 #include "tests/sim/sim.h"
 
-enum { DRILL_LEASES = 40 };
+enum { DRILL_LEASES = 40, WRITER = 0, READER = 1 };
 
 /* The amendment that waits for its verdict, if `at` is not NULL. */
 static struct {
@@ -99,6 +99,8 @@ void changes_make_one(struct sim_node *node)
     struct sim_node *at = &sim.nodes[sim_below(sim.members.count)];
     uint64_t kind = sim_below(4);
 
+    if (kind == 0 && node->server && sim_below(2))
+        node_stop(node, false);
     if (!node->server || kind == 0)
         ask(at, AMEND_FORCE, node, node->server ? 0 : sim.slot_count);
     else if (kind == 1)
@@ -107,12 +109,36 @@ void changes_make_one(struct sim_node *node)
         ask_for_harmless_change(at, node);
 }
 
-void changes_kill_in_mid_copy(void)
+static const struct slot *find_lesson(void)
 {
     const struct slot_map *map = maps_newest();
-    const struct slot *slot = map ? &map->slots[sim_below(map->slot_count)] : NULL;
+    uint32_t first = (uint32_t)sim_below(map->slot_count);
 
-    if (!slot || slot->copies[slot->count - 1].state != COPY_LEARNING)
+    for (uint32_t i = 0; i < map->slot_count; i++) {
+        const struct slot *slot = &map->slots[(first + i) % map->slot_count];
+
+        if (slot->copies[slot->count - 1].state == COPY_LEARNING)
+            return slot;
+    }
+    return NULL;
+}
+
+/* A copy takes only milliseconds here, so it has to be waited for. */
+void changes_kill_in_mid_copy(void)
+{
+    const struct slot *slot;
+
+    if (!maps_newest() || healing_is_complete())
+        return;
+    for (uint64_t until_ns = sim.now_ns + MIN(sim.lease_ns, 200 * NS_PER_MS);
+         !(slot = find_lesson());) {
+        if (sim.now_ns >= until_ns)
+            return;
+        sim_run(sim.now_ns + NS_PER_MS, NULL);
+    }
+    clients_act();
+    sim_run(sim.now_ns + sim_below(NS_PER_MS), NULL);
+    if (!(slot = find_lesson()))
         return;
 
     bool is_source = sim_below(2);
@@ -156,4 +182,47 @@ void changes_run_drill(void)
         if (!node->server && sim_below(4) == 0)
             node_start(node);
     }
+}
+
+static void cut_off(uint32_t one, uint32_t other, uint64_t until_ns)
+{
+    network_block(one, other, until_ns);
+    network_block(other, one, until_ns);
+}
+
+/*
+ * A primary that still has its leases loses touch with all but the reader, just as it is removed by
+ * force or the lease gets shorter. Nobody may take its slots before those leases have run out.
+ */
+void changes_outrun_lease(void)
+{
+    uint32_t victim = (uint32_t)sim_below(sim.members.count);
+    uint32_t asker = (victim + 1 + (uint32_t)sim_below(sim.members.count - 1)) % sim.members.count;
+    uint64_t until_ns = sim.now_ns + 4 * sim.lease_ns;
+    const struct slot_map *map = maps_newest();
+    bool forces = sim.lease_ns < 400 * NS_PER_MS || sim_below(2);
+
+    clients_read_all(READER);
+    cut_off(victim, PARTY_ETCD, until_ns);
+    cut_off(victim, PARTY_CLIENTS + WRITER, until_ns);
+    if (forces) {
+        cut_off(victim, asker, until_ns);
+        sim_run(sim.now_ns + 2 * sim.lease_ns, NULL);
+        map = maps_newest();
+    }
+    ask(&sim.nodes[asker], forces ? AMEND_FORCE : AMEND_LEASE, &sim.nodes[victim],
+        forces ? 0 : SLOT_MAP_LEAST_LEASE_MS);
+    while (maps_newest() == map && changes_poll() == STATUS_PENDING && sim.now_ns < until_ns)
+        sim_run(sim.now_ns + NS_PER_MS / 10, NULL);
+    for (uint32_t other = 0; other < sim.members.count; other++) {
+        cut_off(victim, other, until_ns);
+        cut_off(other == victim ? PARTY_ETCD : other, PARTY_CLIENTS + READER, until_ns);
+    }
+
+    sim_run(sim.now_ns + (forces ? 20 : 170) * NS_PER_MS, NULL);
+    clients_reconnect(WRITER);
+    clients_start_on_all(WRITER, ACT_PUT);
+    clients_drain();
+    clients_start_on_all(READER, ACT_GET);
+    clients_drain();
 }

@@ -326,6 +326,13 @@ void clients_kill_one(void)
     close_client(&clients[sim_below(SIM_CLIENTS)]);
 }
 
+void clients_reconnect(uint32_t index)
+{
+    close_client(&clients[index]);
+    for (int rounds = 0; !connect_client(&clients[index]); rounds++)
+        SIM_CHECK(rounds < MOST_ROUNDS);
+}
+
 /* Fills memory with keys that are not checked, in the log and in extents. */
 void clients_add_ballast(size_t bytes)
 {

@@ -114,7 +114,7 @@ static void cause_trouble(void)
     struct sim_node *node = any_node();
     uint64_t until_ns = some_time_hence();
 
-    switch (sim_below(sim.has_operator ? 32 : 24)) {
+    switch (sim_below(sim.has_operator ? 36 : 24)) {
     case 0 ... 4:
         partition();
         break;
@@ -155,6 +155,9 @@ static void cause_trouble(void)
     case 24 ... 31:
         changes_make_one(node);
         break;
+    case 32 ... 35:
+        changes_kill_in_mid_copy();
+        break;
     default:
         world_cause_trouble(node);
     }
@@ -182,8 +185,6 @@ static void play_faults(uint64_t steps)
                                            : sim_below(sim.lease_ns / 2)),
                 NULL);
         changes_poll();
-        if (sim_chance(trouble))
-            changes_kill_in_mid_copy();
         /* Faults matter most while the cluster is changing. */
         if (sim_chance(map == maps_newest() ? trouble : 2 * trouble))
             cause_trouble();
@@ -226,6 +227,9 @@ void managed_play(void)
         calm_down();
         if (sim_below(6) == 0) {
             changes_run_drill();
+            steps /= 3;
+        } else if (sim.replicas > 1 && sim_below(12) == 0) {
+            changes_outrun_lease();
             steps /= 3;
         } else if (sim.replicas > 1 && sim_below(2)) {
             drills_run_one();

@@ -344,6 +344,7 @@ void scans_clear(kvd_client *handle);
 void clients_begin(void);
 void clients_act(void);
 void clients_kill_one(void);
+void clients_reconnect(uint32_t index); /* some node must be within its reach */
 void clients_add_ballast(size_t bytes);
 void clients_remove_ballast(void);
 void clients_drain(void);
@@ -410,6 +411,7 @@ void changes_make_one(struct sim_node *node);
 void changes_kill_in_mid_copy(void);
 enum status changes_poll(void);
 void changes_finish(void);
+void changes_outrun_lease(void);                     /* a drill too */
 void changes_forget(const struct sim_node *node);    /* it has stopped */
 bool changes_keep_down(const struct sim_node *node); /* the operator has called it dead */
 void changes_run_drill(void); /* one change to a healthy cluster, during which nothing may fail */
