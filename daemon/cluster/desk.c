@@ -59,6 +59,12 @@ static bool greet(struct desk *desk, const struct heartbeat *request, struct hea
                                  .epoch = atomic_load(&desk->base.epoch),
                                  .healthy = desk->is_healthy,
                                  .lease_ms = desk->lease_ms};
+    /* The first map that this node gets may be an old one, from an etcd that was restored. */
+    if (desk->cluster_id == 0 && request->epoch > desk->newest_epoch) {
+        desk->newest_epoch = request->epoch;
+        desk->newest_at = request->member;
+        desk->newest_cluster_id = request->cluster_id;
+    }
     if (request->cluster_id != desk->cluster_id)
         return false;
     if (request->member < desk->member_count) {
@@ -191,6 +197,8 @@ void desk_set_map(struct desk *desk, const struct slot_map *map, struct bytes by
     uint64_t now_ns = desk->server->config.lease_ns();
 
     pthread_mutex_lock(&desk->lock);
+    if (desk->cluster_id == 0 && desk->newest_cluster_id != map->cluster_id)
+        desk->newest_epoch = 0;
     desk->cluster_id = map->cluster_id;
     desk->map = bytes;
     desk->member_count = map->member_count;

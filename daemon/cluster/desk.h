@@ -33,8 +33,9 @@ struct desk {
     uint32_t self; /* or HEARTBEAT_NO_MEMBER */
     bool is_healthy;
     member_set refused;
-    uint32_t newest_epoch; /* that a visitor has named, */
-    uint32_t newest_at;    /* and that visitor */
+    uint32_t newest_epoch;      /* that a visitor has named, */
+    uint32_t newest_at;         /* and that visitor */
+    uint64_t newest_cluster_id; /* the cluster that those two are of, until there is a map */
     struct visitor visitors[MOST_MEMBERS];
 
     struct amendment amendment; /* one at a time */
