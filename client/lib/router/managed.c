@@ -219,6 +219,10 @@ void follower_adopt(struct router *router, struct slot_map *map)
             slot->copies[0].state != COPY_IN_SYNC)
             follower->routes[i] = ROUTE_PAUSED;
     }
+    /* Operations that waited for a member before it restarted must not count against it now. */
+    for (uint32_t i = 0; old && i < MIN(old->member_count, map->member_count); i++)
+        if (old->members[i].incarnation != map->members[i].incarnation)
+            router->nodes[i]->missed_ns = 0;
     free(old);
 
     uint64_t now_ns = router_now_ns(router);
