@@ -23,6 +23,7 @@ _kvd() {
       return
       ;;
     *:-c | *:--config | *:-s | *:--server | *:--secret-file | *:--trace) return ;;
+    kvctl:cluster) [[ $word == -* ]] || { _kvd_offer 'wait remove replicas lease' "$word" && return; } ;;
     *:--dist) _kvd_offer 'uniform zipf sequential' "$word" && return ;;
     *:--workload) _kvd_offer 'a b c d f' "$word" && return ;;
     *:--buffers) _kvd_offer 'host gpu heap' "$word" && return ;;

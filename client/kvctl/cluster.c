@@ -245,8 +245,8 @@ int command_cluster(struct request *request)
         int (*run)(struct request *request);
         int operands;
         const char *usage;
-    } subcommands[] = {{"wait", cluster_wait, 1, "wait"},
-                       {"remove", cluster_remove, 2, "remove NODE [--force]"},
+    } subcommands[] = {{"wait", cluster_wait, 1, "wait [--timeout TIME]"},
+                       {"remove", cluster_remove, 2, "remove NODE [--force [--yes]]"},
                        {"replicas", cluster_replicas, 2, "replicas N"},
                        {"lease", cluster_lease, 2, "lease TIME"}};
     const char *word = request->operand_count > 0 ? request->operands[0] : NULL;
@@ -266,7 +266,12 @@ int command_cluster(struct request *request)
         report("usage: kvctl cluster %s", subcommands[i].usage);
         return EXIT_USAGE;
     }
-    report("unexpected argument \"%s\"; kvctl cluster takes wait, remove, replicas or lease",
-           ESCAPED(word));
+    if (strcmp(word, "add") == 0 || strcmp(word, "join") == 0)
+        report("no command adds a node; it joins when it starts with the cluster's settings and an "
+               "empty storage.dir");
+    else
+        report("unexpected argument \"%s\"; kvctl cluster shows the members, or takes wait, "
+               "remove, replicas or lease",
+               ESCAPED(word));
     return EXIT_USAGE;
 }

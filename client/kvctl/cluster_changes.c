@@ -28,8 +28,7 @@ static int refused(kvd_status status)
     return EXIT_FAILED;
 }
 
-/* Says what would be lost, and asks. Without such a member, it leaves the refusal to the cluster.
- */
+/* Says what would be lost, and asks. If no such member is down, the cluster gives the refusal. */
 static int confirm_force(const struct request *request, const char *name, uint32_t *lost)
 {
     static struct members_view view;
@@ -93,25 +92,27 @@ static bool has_replicas(const struct members_view *view, const void *replicas)
 
 int cluster_replicas(struct request *request)
 {
-    int64_t number;
+    const char *text = request->operands[1];
+    uint32_t replicas = (uint32_t)(text[0] - '0');
 
-    if (!request_parse_signed("N", request->operands[1], &number))
-        return EXIT_USAGE;
-    if (number < 1 || number > SLOT_MOST_REPLICAS) {
-        report("N must be from 1 to %d, the primary included", SLOT_MOST_REPLICAS);
+    if (replicas < 1 || replicas > SLOT_MOST_REPLICAS || text[1] != '\0') {
+        report("the number of copies must be from 1 to %d, the primary included, and not \"%s\"",
+               SLOT_MOST_REPLICAS, ESCAPED(text));
         return EXIT_USAGE;
     }
 
     int status = request_connect(request);
     if (status != EXIT_OK)
         return status;
-    uint32_t replicas = (uint32_t)number;
     kvd_status verdict = kvd_cluster_set_replicas(request->client, replicas);
     if (verdict != KVD_OK)
         return refused(verdict);
+    if (!request->options[OPTION_QUIET])
+        report("the cluster now keeps %u cop%s of each key, and gets there even if this command is "
+               "interrupted",
+               replicas, replicas == 1 ? "y" : "ies");
     return cluster_await(request,
-                         &(struct goal){has_replicas, &replicas,
-                                        "the cluster has the new number, but is not healthy yet"});
+                         &(struct goal){has_replicas, &replicas, "the cluster is not healthy"});
 }
 
 static bool has_lease(const struct members_view *view, const void *lease_ms)
@@ -126,8 +127,8 @@ int cluster_lease(struct request *request)
     if (!request_parse_time("TIME", request->operands[1], &ms))
         return EXIT_USAGE;
     if (ms < SLOT_MAP_LEAST_LEASE_MS || ms > SLOT_MAP_MOST_LEASE_MS) {
-        report("TIME must be from %dms to %ds; a bare number is seconds", SLOT_MAP_LEAST_LEASE_MS,
-               SLOT_MAP_MOST_LEASE_MS / 1000);
+        report("the lease must be from %dms to %ds; a bare number is seconds",
+               SLOT_MAP_LEAST_LEASE_MS, SLOT_MAP_MOST_LEASE_MS / 1000);
         return EXIT_USAGE;
     }
 
@@ -138,6 +139,9 @@ int cluster_lease(struct request *request)
     kvd_status verdict = kvd_cluster_set_lease(request->client, lease_ms);
     if (verdict != KVD_OK)
         return refused(verdict);
-    return cluster_await(
-        request, &(struct goal){has_lease, &lease_ms, "the members do not show the new lease"});
+    status = cluster_await(
+        request, &(struct goal){has_lease, &lease_ms, "the new lease has not reached the members"});
+    if (status == EXIT_OK && !request->options[OPTION_QUIET])
+        report("the lease is now %u ms", lease_ms);
+    return status;
 }

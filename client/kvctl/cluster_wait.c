@@ -53,8 +53,11 @@ static void tell(const struct headway *progress, const struct members_view *view
     } else if (progress->keys > 0) {
         snprintf(keys, sizeof keys, "; %lld keys to copy", progress->keys);
     }
-    report("waiting: %zu of %zu up, %u slots lack a copy, %lld are moving%s", view->up, view->count,
-           view->map.slots_degraded, members_moving(view), keys);
+    if (!view->managed)
+        report("waiting: %zu of %zu up", view->up, view->count);
+    else
+        report("waiting: %zu of %zu up, %u slots lack a copy, %lld are moving%s", view->up,
+               view->count, view->map.slots_degraded, members_moving(view), keys);
 }
 
 static void pause_briefly(void)
@@ -84,9 +87,11 @@ int cluster_await(struct request *request, const struct goal *goal)
         take_headway(&progress, &view, now_ns);
         if (now_ns - progress.marked_ns >= timeout_ms_of(&options) * NS_PER_MS) {
             cluster_show(request, &view);
-            report("%s, and has made no progress for %" PRIu64
-                   " ms; see the nodes' logs, or allow a longer --timeout",
-                   goal->missed, timeout_ms_of(&options));
+            report("%s, and there has been no progress for %" PRIu64
+                   " ms; %s, or allow a longer --timeout",
+                   goal->missed, timeout_ms_of(&options),
+                   view.up < view.count ? "bring back the nodes that are down"
+                                        : "see the nodes' logs");
             status = EXIT_FAILED;
             break;
         }

@@ -65,11 +65,12 @@ static const struct command command_table[] = {
     {"cluster", command_cluster, 0, 2, TAKES(JSON) | TAKES(FORCE) | TAKES(YES), "[ACTION]",
      "show the members; or wait, remove NODE, replicas N, lease TIME",
      "  kvctl -s registry://localhost/default cluster\n"
-     "  kvctl cluster remove node4\n"
-     "  kvctl cluster remove dead-node --force\n"
-     "  kvctl cluster replicas 3\n"
-     "  kvctl cluster lease 500ms\n"
-     "  kvctl -s node1,node2,node3 cluster wait --timeout 1m\n"},
+     "  kvctl cluster wait --timeout 1m     # return once the cluster is healthy\n"
+     "  kvctl cluster remove node4          # move its slots away; its kvd then exits\n"
+     "  kvctl cluster remove node5 --force  # give up a dead node, after asking\n"
+     "  kvctl cluster replicas 3            # keep 1 to 3 copies of each key\n"
+     "  kvctl cluster lease 500ms           # fail over after this long, from 100ms to 1m\n"
+     "\nNo command adds a node. It joins when it starts with the cluster's settings.\n"},
     {"doctor", command_doctor, 0, 1, 0, "[ADDRESS]",
      "check this host and the way to kvd, and say what mends a fault",
      "  kvctl doctor\n"

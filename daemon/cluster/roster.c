@@ -187,9 +187,10 @@ static enum status begin_leaving(struct slot_map *map, uint32_t member, const st
     map->members[member].status = MEMBER_LEAVING;
     if (active_count(map) < map->replicas)
         return FAIL(err, STATUS_LIMIT,
-                    "without node %s, %u members would be left for %u cop%s of each key; start "
+                    "without node %s, %u member%s would be left for %u cop%s of each key; start "
                     "another node%s first",
-                    name, active_count(map), map->replicas, map->replicas == 1 ? "y" : "ies",
+                    name, active_count(map), active_count(map) == 1 ? "" : "s", map->replicas,
+                    map->replicas == 1 ? "y" : "ies",
                     active_count(map) > 0 ? ", or lower that with kvctl cluster replicas," : "");
     return STATUS_OK;
 }

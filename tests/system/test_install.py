@@ -102,6 +102,8 @@ def test_the_library_exports_what_was_promised_and_no_more(prefix):
     ("kvctl -s a sta", {"stat", "stats"}),
     ("kvctl put --if", {"--if-absent", "--if-version"}),
     ("kvctl get --if", set()),
+    ("kvctl cluster re", {"remove", "replicas"}),
+    ("kvctl cluster --f", {"--force"}),
     ("kvbench --dist z", {"zipf"}),
 ])
 def test_bash_completes(prefix, line, offered):

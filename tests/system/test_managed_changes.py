@@ -99,6 +99,8 @@ def test_a_change_that_cannot_work_is_refused_and_changes_nothing(make_managed):
             (["remove", "c", "--force", "--yes"], 3, "remove it without --force"),
             (["remove"], 2, "remove NODE"),
             (["replicas", "4"], 2, "from 1 to 3"),
+            (["replicas", "two"], 2, 'from 1 to 3, the primary included, and not "two"'),
+            (["add", "d"], 2, "it joins when it starts"),
             (["lease", "500"], 2, "a bare number is seconds"),
             (["wait", "--force"], 2, "only with kvctl cluster remove")]:
         result = cluster.ctl("cluster", *args, status=None)
