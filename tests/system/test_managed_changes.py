@@ -123,6 +123,9 @@ def test_force_says_what_is_lost_and_frees_the_dead_nodes_slots(make_managed):
     result = cluster.ctl("cluster", "remove", "b", "--force", status=None)
     assert result.returncode == 2
     assert f"only whole copy of {dead['primaries']} of the 4096" in result.stderr.decode()
+    with cluster.client() as client:
+        member = next(member for member in client.cluster().members if member.name == "b")
+    assert (member.state, member.sole_copies) == ("active", dead["primaries"])
     assert b"use --force" in cluster.ctl("cluster", "remove", "b", status=None).stderr
 
     cluster.ctl("cluster", "remove", "b", "--force", "--yes")
@@ -143,6 +146,10 @@ def test_a_node_that_stays_away_is_replaced_and_gets_a_share_when_it_returns(mak
     assert {member["name"]: (member["membership"], member["copies"])
             for member in view_of(cluster)["members"]} == {
                 "a": ("active", 4096), "b": ("active", 4096), "c": ("away", 0)}
+    with cluster.client() as client:
+        assert {member.name: (member.state, member.sole_copies)
+                for member in client.cluster().members} == {
+                    "a": ("active", 0), "b": ("active", 0), "c": ("away", 0)}
     cluster.start("c")
     assert_even(cluster, "abc")
     with cluster.client() as client:

@@ -8,6 +8,9 @@ from ._errors import Error, InvalidArgument, error_for
 from ._native import OK, Handle
 
 Kind = Literal["total", "gauge", "peak"]
+MemberState = Literal["active", "stopping", "away", "leaving", "unknown"]
+# In the order of kvd_member_state.
+_MEMBER_STATES: dict[int, MemberState] = {0: "active", 1: "stopping", 2: "away", 3: "leaving"}
 _T = TypeVar("_T")
 
 _KINDS: Sequence[Kind] = ("total", "gauge", "peak")  # In the order of kvd_counter_kind.
@@ -32,7 +35,11 @@ class Counter(NamedTuple):
 
 
 class Member(NamedTuple):
-    """One member of a managed cluster. Its numbers count slots, and error is None if it is up."""
+    """One member of a managed cluster. Its numbers count slots, and error is None if it is up.
+
+    state is what the map says of it, whether or not it is up. sole_copies counts the slots of which
+    no other member is known to have every write.
+    """
 
     name: str
     zone: str
@@ -42,6 +49,8 @@ class Member(NamedTuple):
     learning: int
     restarted: int
     error: Optional[Error]
+    state: MemberState
+    sole_copies: int
 
 
 class Cluster(NamedTuple):
@@ -61,8 +70,9 @@ class Cluster(NamedTuple):
 def cluster(handle: Handle) -> Cluster:
     numbers, rows = handle.cluster()
     return Cluster(*numbers, [
-        Member(name, zone, address, *slots, None if status == OK else error_for(status, message))
-        for name, zone, address, message, status, slots in rows])
+        Member(name, zone, address, *slots, None if status == OK else error_for(status, message),
+               _MEMBER_STATES.get(state, "unknown"), sole_copies)
+        for name, zone, address, message, status, slots, state, sole_copies in rows])
 
 
 def node_at(handle: Handle, index: int) -> Node:

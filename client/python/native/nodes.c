@@ -162,10 +162,11 @@ static PyObject *member_list(const struct members *members)
     for (size_t i = 0; list && i < members->count; i++) {
         const struct member *member = &members->rows[i];
         const kvd_member_info *info = &member->info;
-        PyObject *row = Py_BuildValue("NNNNi(IIII)", text_object(member->texts[0]),
+        PyObject *row = Py_BuildValue("NNNNi(IIII)II", text_object(member->texts[0]),
                                       text_object(member->texts[1]), text_object(member->texts[2]),
                                       text_object(member->texts[3]), info->status, info->primaries,
-                                      info->backups, info->learning, info->restarted);
+                                      info->backups, info->learning, info->restarted, info->state,
+                                      info->sole_copies);
         if (row)
             PyList_SET_ITEM(list, (Py_ssize_t)i, row);
         else
