@@ -37,6 +37,12 @@ def test_the_user_exists_before_the_service_starts():
     assert output("dpkg-deb", "--info", package("kvd"), "conffiles") == "/etc/kvd/kvd.conf\n"
 
 
+def test_no_script_waits_for_ever_for_the_service_to_start():
+    script = output("dpkg-deb", "--info", package("kvd"), "postinst")
+    assert script.count("deb-systemd-invoke") == script.count("timeout 60 deb-systemd-invoke") == 1
+    assert "deb-systemd-invoke stop" in output("dpkg-deb", "--info", package("kvd"), "prerm")
+
+
 def test_the_packages_work_outside_the_checkout(root, tmp_path, make_kvd):
     (libraries,) = root.glob("usr/lib/*/pkgconfig")
     env = {"PKG_CONFIG_PATH": libraries, "PKG_CONFIG_SYSROOT_DIR": root,
