@@ -57,7 +57,19 @@ kvctl - read, write and inspect a kvd key-value store
 	risk, and show each member's primaries, copies and lag, and what is moving.
 
 *cluster wait*
-	Return once the cluster is healthy. Fail after *--timeout* without progress.
+	Return once the cluster is healthy, and meanwhile show the progress and the time
+	that is left. Fail after *--timeout* without progress.
+
+*cluster remove* _NODE_
+	Move a running member's slots to the others, after which its *kvd* exits. This
+	and the next two are for managed clusters. A change that would not fit is
+	refused, and one that has begun goes on even if *kvctl* is interrupted.
+
+*cluster replicas* _N_
+	Keep 1 to 3 copies of each key, the primary included.
+
+*cluster lease* _TIME_
+	Set how long a silent node keeps its slots, from 100ms to 1m.
 
 *doctor* [_ADDRESS_]
 	Check this host and the way to the store. Each fault comes with its remedy.
@@ -95,7 +107,11 @@ m, h and d, and a bare number is seconds.
 	For *keys*: end each key with a NUL in place of a newline.
 
 *-y*, *--yes*
-	For *clear*: do not ask.
+	For *clear* and *cluster remove* with *--force*: do not ask.
+
+*--force*
+	For *cluster remove*: remove a member that is dead for good. Say first how many
+	slots would lose their keys, and ask.
 
 *--json*
 	For *stat*, *stats* and *cluster*: print JSON.

@@ -21,7 +21,9 @@ Data on the network is not encrypted.
 
 With *cluster.etcd* it is a member of a managed cluster, which keeps copies of
 each key and fails over. It then serves only once it has joined, and logs what it
-waits for until then.
+waits for until then. It tells systemd that it is ready once it is in sync with
+the others. When it is removed from the cluster it exits, and refuses its
+*storage.dir* until that is emptied.
 
 # OPTIONS
 
@@ -55,6 +57,9 @@ waits for until then.
 	replies that are under way get up to 3 seconds to finish, and each client is
 	told which of its operations have run.
 
+	A member of a managed cluster first hands its slots to the others, for at most
+	30 seconds. A second signal cuts that short, and without etcd it is skipped.
+
 *SIGHUP*
 	Read the settings again. Those that can change while *kvd* runs do so, and the
 	log names the others. After an error the old settings stay.
@@ -63,8 +68,8 @@ As a container's PID 1, *kvd* takes these signals as usual, and reaps orphans.
 
 # EXIT STATUS
 
-0 after a clean stop, 2 for wrong usage or wrong settings, and 1 for any other
-failure.
+0 after a clean stop or a removal from the cluster, 2 for wrong usage or wrong
+settings, and 1 for any other failure.
 
 # FILES
 

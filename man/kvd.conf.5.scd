@@ -153,16 +153,16 @@ Each is shown with its default, if it has one.
 	The file that holds that user's password.
 
 *cluster.replicas* = 2
-	The copies of each key, the primary included. The founding node's value
-	counts. Takes 1 to 3.
+	The copies of each key, the primary included. After the founding, only kvctl
+	changes it. Takes 1 to 3.
 
 *cluster.min_copies* = auto
 	The copies in sync that a write needs. With auto it is all but one, and at
 	least 1. Takes 1 to 3, or auto.
 
 *cluster.lease* = 1s
-	How long a silent node keeps its slots. The founding node's value counts.
-	Takes 100ms to 1m.
+	How long a silent node keeps its slots. After the founding, only kvctl changes
+	it. Takes 100ms to 1m.
 
 *cluster.replace_after* = 5m
 	How long a node may be away before its copies are made elsewhere. Takes 1s

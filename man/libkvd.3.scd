@@ -122,7 +122,23 @@ that was in flight at a node that crashed or hung is *KVD_OUTCOME_UNKNOWN*.
 
 *kvd_cluster_describe*()
 	Ask all members for the map. Count the slots that lack a primary or a copy, and
-	visit each member with its copies and whether it is up.
+	visit each member with its copies, its state and whether it is up. A member's
+	number can change when another is removed or joins, so remember it by name.
+
+*kvd_cluster_remove*()
+	Move a running member's slots to the others, after which its *kvd* exits.
+
+*kvd_cluster_remove_dead*()
+	Remove a member that is dead for good. The slots of which it has the sole copy
+	lose their keys. If those are more than _most_lost_, the status is
+	*KVD_VERSION_MISMATCH*.
+
+*kvd_cluster_set_replicas*(), *kvd_cluster_set_lease*()
+	Set the copies of each key, from 1 to 3, or the lease, from 100 to 60000 ms.
+
+These four return once the map has the change, and the slots then move by
+themselves. *KVD_FULL* means that they would not fit. After *KVD_TIMEOUT* the change
+may have been made, and asking again is safe.
 
 # RETURN VALUE
 

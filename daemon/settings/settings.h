@@ -88,11 +88,11 @@
     X(cluster_etcd_password_file, "cluster.etcd_password_file", text, "", "4095",        FIXED, \
       "The file that holds that user's password.") \
     X(cluster_replicas, "cluster.replicas", count, "2", "1..3",                          FIXED, \
-      "The copies of each key, the primary included. The founding node's value counts.") \
+      "The copies of each key, the primary included. After the founding, only kvctl changes it.") \
     X(cluster_min_copies, "cluster.min_copies", number, "auto", "1..3",                  FIXED, \
       "The copies in sync that a write needs. With auto it is all but one, and at least 1.") \
     X(cluster_lease, "cluster.lease", duration, "1s", "100ms..1m",                       FIXED, \
-      "How long a silent node keeps its slots. The founding node's value counts.") \
+      "How long a silent node keeps its slots. After the founding, only kvctl changes it.") \
     X(cluster_replace_after, "cluster.replace_after", duration, "5m", "1s..365d",        FIXED, \
       "How long a node may be away before its copies are made elsewhere.") \
     X(cluster_zone, "cluster.zone", name, "", "",                                        FIXED, \
