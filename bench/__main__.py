@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, cluster, large, latency, network, small, storage
+from bench import cache, cluster, growth, large, latency, network, small, storage
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -40,6 +40,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "scan": cache.scan,
     "copies": cluster.copies,
     "failover": cluster.failover,
+    "growth": growth.growth,
     "steady": cluster.steady,
 }
 

@@ -158,7 +158,8 @@ def _put_rates(rig: Rig, nodes: Sequence[Kvd]) -> Figure:
 
 
 def _round_trips(rig: Rig, nodes: Sequence[Kvd]) -> Figure:
-    """Each request frame has one reply. The count takes in a few heartbeats."""
+    """Each request frame has one reply. A long lease keeps heartbeats out of the count."""
+    output_of([nodes[0].kvctl, "-s", nodes[0].socket, "cluster", "lease", "60s"])
     before = nodes[0].stats()["frames_in"]
     report = rig.measure(address_of(nodes), "--reads", 0, "--depth", 1)
     trips = (nodes[0].stats()["frames_in"] - before) / report["ops"]
@@ -201,5 +202,5 @@ def copies(rig: Rig) -> Iterator[Figure]:
         rig.load(address_of(nodes), *PIPELINED)
         yield from _get_rates(rig, nodes)
         yield _put_rates(rig, nodes)
-        yield _round_trips(rig, nodes)
         yield _idle_share(rig, nodes)
+        yield _round_trips(rig, nodes)
