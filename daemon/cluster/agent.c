@@ -130,8 +130,8 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
                  agent_is_over(agent) ? HEARTBEAT_NO_MEMBER : agent->self);
     if (!old || old->lease_ms != map->lease_ms)
         agent->lease_changed_ns = agent->server->config.lease_ns();
-    if (old && old->lease_ms > map->lease_ms)
-        contacts_forgive_silence(agent);
+    if (old && old->lease_ms != map->lease_ms)
+        contacts_follow_lease(agent, map->lease_ms < old->lease_ms);
     free((void *)old_sealed.data);
     free(old);
 
@@ -219,6 +219,28 @@ static void give_orders(struct agent *agent, bool all_have_taken)
     agent->orders_changed = agent->orders_urgent = false;
 }
 
+/* The newest map may have another member at this node's index, so the workers must not get it. */
+static uint64_t give_last_orders(struct agent *agent)
+{
+    struct view *old = agent->orders.view;
+
+    if (!old || old->is_last)
+        return NEVER;
+
+    struct view *view = view_make(old->map);
+    if (!view)
+        return agent->now_ns + RETRY_NS;
+    view->serial = ++agent->view_serial;
+    view->self = old->self;
+    view->is_last = true;
+    view_release(old);
+    agent->orders.view = view;
+    exchange_give(agent->exchange, &agent->orders);
+    for (uint32_t i = 0; i < agent->server->config.workers; i++)
+        loop_wake(&agent->server->workers[i]->loop);
+    return NEVER;
+}
+
 static void check_health(struct agent *agent, bool all_have_taken)
 {
     uint64_t lease_ns = agent_lease_ns(agent);
@@ -252,9 +274,10 @@ uint64_t agent_step(struct agent *agent)
 
     bool all_have_taken = exchange_read(agent->exchange, &agent->report) >= agent->probe_version;
     check_health(agent, all_have_taken);
+    if (!agent_is_over(agent))
+        contacts_step(agent);
     if (agent_is_over(agent))
-        return NEVER;
-    contacts_step(agent);
+        return give_last_orders(agent);
     joining_step(agent);
     proposals_step(agent);
     joining_step(agent);

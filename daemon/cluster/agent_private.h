@@ -206,7 +206,7 @@ bool agent_adopt(struct agent *agent, struct slot_map *map);
 /* contacts.c: heartbeats, and maps from other members. */
 void contacts_step(struct agent *agent);
 void contacts_hurry(struct agent *agent);
-void contacts_forgive_silence(struct agent *agent);
+void contacts_follow_lease(struct agent *agent, bool is_shorter);
 void contacts_arm(struct agent *agent);
 void contacts_close(struct agent *agent);
 

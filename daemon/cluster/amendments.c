@@ -38,7 +38,7 @@ static bool has_fresh_figures(struct agent *agent, const struct sight *sight)
             return false;
     }
     desk_measure(&agent->desk, &agent->orders.members[agent->self]);
-    return agent_is_time(agent, agent->awake_ns + MIN(agent_lease_ns(agent) / 2, NS_PER_S));
+    return true;
 }
 
 static bool has_come_about(const struct agent *agent, const struct amendment *amendment)
@@ -80,6 +80,9 @@ static struct slot_map *replace_absent(struct agent *agent, const struct sight *
     struct amendment amendment = {.kind = AMEND_AWAY};
     struct error err;
 
+    /* A node that hears few others may be the one that is away. */
+    if (agent->lonely_ns != NEVER)
+        return NULL;
     /* With one copy, a store has none from which to make another. */
     if (!member_any(&absent) || agent->map->members[agent->self].status != MEMBER_ACTIVE ||
         (agent->map->replicas == 1 && !sight->is_cache) ||

@@ -63,21 +63,11 @@ static void start(struct agent *agent, enum purpose purpose, struct bytes expect
     agent->config.host->call_etcd(agent->config.host, call);
 }
 
-/*
- * A proposal may have waited through a pause or an outage, and etcd may have been restored
- * meanwhile to the very map that it expects. So the node first gives the others time to tell of a
- * newer one.
- */
-static bool may_send_proposal(struct agent *agent)
-{
-    return agent->proposal.stage >= PROPOSAL_READY && proposals_may_go(agent) &&
-           (!agent->is_member || agent_is_time(agent, agent->awake_ns + agent_lease_ns(agent) / 2));
-}
-
 void calls_step(struct agent *agent)
 {
     struct bytes none = bytes_of(NULL, 0);
-    bool has_work = agent->etcd.is_behind || may_send_proposal(agent);
+    bool has_work = agent->etcd.is_behind ||
+                    (agent->proposal.stage >= PROPOSAL_READY && proposals_may_go(agent));
 
     if (agent->etcd.purpose != PURPOSE_NONE || agent_is_over(agent) ||
         (!(has_work && agent->etcd.pause_ns == 0) && !agent_is_time(agent, agent->etcd.read_ns)))

@@ -42,12 +42,15 @@ void contacts_hurry(struct agent *agent)
             hurry(agent->contacts[member]);
 }
 
-/* By a lease that has just become shorter, every member's last heartbeat would be overdue. */
-void contacts_forgive_silence(struct agent *agent)
+/*
+ * By a shorter lease, every member's last heartbeat would be overdue. By a longer one, the last of
+ * a member that is down would count again.
+ */
+void contacts_follow_lease(struct agent *agent, bool is_shorter)
 {
-    agent->awake_ns = agent->now_ns;
+    agent->awake_ns = is_shorter ? agent->now_ns : agent->awake_ns;
     for (uint32_t member = 0; member < MOST_MEMBERS; member++)
-        if (agent->contacts[member])
+        if (agent->contacts[member] && (is_shorter || agent->contacts[member]->is_down))
             agent->contacts[member]->known_ns = agent->now_ns;
 }
 

@@ -4,12 +4,15 @@
 /* More than a worker writes before the clock, which starts its versions, has gone further. */
 #define VERSION_JUMP (UINT64_C(1) << 42)
 
-/* A member that was taken for away gets a share again only once no other could still think so. */
+/* A member that was taken for away gets a share again only once it and all others hear each other.
+ */
 static bool hears_all_active(const struct planning *planning)
 {
     member_set unheard =
         member_except(slot_map_members(planning->map, MEMBER_ACTIVE), planning->sight->steady);
 
+    member_add_all(&unheard, member_common(slot_map_members(planning->map, MEMBER_ACTIVE),
+                                           planning->sight->lapsed[0]));
     return !member_any(&unheard);
 }
 

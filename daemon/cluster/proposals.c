@@ -7,6 +7,7 @@
 
 #define RETRY_NS (10 * NS_PER_MS)
 #define LEAST_SHUN_NS NS_PER_S
+#define MOST_LISTENING_NS NS_PER_S
 
 enum { MOST_STRIKES = 5 }; /* each doubles the time for which a member is shunned */
 
@@ -112,15 +113,18 @@ static bool all_are_still_learnt(const struct agent *agent)
     return true;
 }
 
+/* For a proposal that the workers obey, or are about to, and that has not been sent. */
 static void prepare(struct agent *agent, const struct sight *sight)
 {
     struct proposal *proposal = &agent->proposal;
     bool is_overtaken = !member_same(&sight->failed, &agent->sight.failed) ||
                         !member_same(&sight->lapsed[0], &agent->sight.lapsed[0]);
 
-    if (is_overtaken || (workers_obey(agent) && !all_are_still_learnt(agent))) {
+    if (is_overtaken || !proposals_may_go(agent) ||
+        (workers_obey(agent) && !all_are_still_learnt(agent))) {
         proposals_drop(agent);
-    } else if (workers_obey(agent) && (agent->report.drained || proposal->plan.handed_over == 0)) {
+    } else if (proposal->stage == PROPOSAL_PREPARING && workers_obey(agent) &&
+               (agent->report.drained || proposal->plan.handed_over == 0)) {
         proposal->stage = PROPOSAL_READY;
     } else if (agent_is_time(agent, proposal->made_ns + agent_lease_ns(agent) / 2)) {
         /* Clients wait meanwhile, so it tries again later. */
@@ -129,10 +133,21 @@ static void prepare(struct agent *agent, const struct sight *sight)
     }
 }
 
+/*
+ * A node may have been paused, and etcd restored meanwhile to the very map that its proposal
+ * expects. So it first gives the others time to tell of a newer one.
+ */
+static bool has_listened(struct agent *agent)
+{
+    return !agent->is_member ||
+           agent_is_time(agent,
+                         agent->awake_ns + MIN(agent_lease_ns(agent) / 2, MOST_LISTENING_NS));
+}
+
 bool proposals_may_go(struct agent *agent)
 {
     return agent->is_healthy && agent->etcd.is_current && !agent->etcd.is_behind &&
-           agent_is_time(agent, agent->etcd.quiet_ns) &&
+           agent_is_time(agent, agent->etcd.quiet_ns) && has_listened(agent) &&
            (!agent->map || agent->rumoured_epoch <= agent->map->epoch);
 }
 
@@ -185,7 +200,7 @@ void proposals_step(struct agent *agent)
     sight_take(agent, &sight);
     if (!agent_is_time(agent, agent->calm_ns))
         sight.steady = NO_MEMBERS;
-    if (agent->proposal.stage == PROPOSAL_PREPARING)
+    if (agent->proposal.stage != PROPOSAL_UNRESOLVED && plan_asks_of_workers(&agent->proposal.plan))
         prepare(agent, &sight);
     /* The reports that it goes by must be about the current map. */
     if (agent->proposal.stage == PROPOSAL_NONE && workers_obey(agent))

@@ -17,6 +17,9 @@ static uint64_t may_blame_ns(struct agent *agent)
     member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
     uint32_t heard = 1;
 
+    EACH_MEMBER (member, members)
+        member_put(&members, member,
+                   member == agent->self || agent->map->members[member].status != MEMBER_AWAY);
     EACH_MEMBER (member, members) {
         const struct contact *contact = agent->contacts[member];
 

@@ -22,7 +22,7 @@ static void follow(struct allowance *allowance, const struct lead *lead, uint32_
 
 void allowances_follow(struct replicator *replicator)
 {
-    for (uint32_t member = 0; member < WIRE_MAX_MEMBERS; member++)
+    for (uint32_t member = 0; member < map_of(replicator)->member_count; member++)
         follow(&replicator->allowances[member], &replicator->lead,
                replicator->orders.members[member].room_serial);
 }

@@ -67,7 +67,7 @@ static void adopt_slot(struct replicator *replicator, uint32_t number)
     const struct slot_copy *own = slot_copy_of(slot, replicator->orders.view->self);
     struct holding *holding = &replicator->holdings[number];
     struct lead *lead = &replicator->lead;
-    enum role role = role_in(slot, own);
+    enum role role = own && replicator->orders.view->is_last ? ROLE_STALE : role_in(slot, own);
     bool is_new_term = slot->term != holding->term || slot_primary(slot) != holding->primary;
 
     if (is_to_empty(replicator, holding, own)) {

@@ -25,6 +25,7 @@ struct view {
     uint32_t serial; /* from 1 */
     uint32_t self;
     uint32_t min_copies;
+    bool is_last; /* the node is no member any more, so it serves nothing and takes no changes */
     struct slot_map *map;
     uint8_t intents[SLOT_COUNT];
     uint8_t witnesses[SLOT_COUNT]; /* that member, for INTENT_WITNESS */

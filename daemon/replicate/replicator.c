@@ -55,7 +55,8 @@ static bool take_orders(struct replicator *replicator)
         holdings_adopt(replicator);
     }
     view_release(old);
-    allowances_follow(replicator);
+    if (orders.view)
+        allowances_follow(replicator);
     replicator->pass.may_begin = true;
     REPORT(replicator, wants_room, 0);
     return true;

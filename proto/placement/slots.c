@@ -48,9 +48,11 @@ bool slot_is_settled(const struct slot *slot)
 bool slot_rests_on(const struct slot *slot, uint32_t member)
 {
     const struct slot_copy *copy = slot_copy_of(slot, member);
+    uint32_t whole = slot_count_in(slot, COPY_IN_SYNC) + slot_count_in(slot, COPY_RESTARTED);
 
-    return copy && (copy->state == COPY_IN_SYNC || copy->state == COPY_RESTARTED) &&
-           slot_count_in(slot, COPY_IN_SYNC) + slot_count_in(slot, COPY_RESTARTED) == 1;
+    if (copy && copy->state == COPY_PARTIAL)
+        return whole + slot_count_in(slot, COPY_PARTIAL) == 1;
+    return copy && (copy->state == COPY_IN_SYNC || copy->state == COPY_RESTARTED) && whole == 1;
 }
 
 int slot_map_find(const struct slot_map *map, const char *name)

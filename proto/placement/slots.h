@@ -119,7 +119,7 @@ bool slot_has_target(const struct slot *slot, uint32_t member);
 /* Whether its targets have copies in sync, nobody else has any, and the first target leads. */
 bool slot_is_settled(const struct slot *slot);
 
-/* Whether the member has the only copy that is known to hold every write. */
+/* Whether the member has the only copy that is known to hold every write, or that holds any. */
 bool slot_rests_on(const struct slot *slot, uint32_t member);
 
 /* For a client: leaves out the members that are gone, which gives later ones lower indexes. */

@@ -196,7 +196,10 @@ static void copies_of_a_member_that_stays_away_are_made_elsewhere(void **state)
     assert_int_equal(settle(just(C)), missing);
     assert_int_equal(slots_of(A, false) + slots_of(B, false), 2 * 256);
 
-    /* It was only cut off. */
+    /* It was only cut off, and returns once the way is open in both directions. */
+    struct sight sight = all_is_well(C);
+    sight.lapsed[0] = just(A);
+    assert_int_equal(propose(sight).notes, 0);
     assert_false(plan_changes_map((struct plan[]){propose(without(C, just(A)))}));
     settle(NO_MEMBERS);
     assert_in_range(slots_of(C, false), missing - 1, missing + 1);
@@ -365,6 +368,15 @@ static void force_gives_up_only_what_the_operator_was_told_of(void **state)
     assert_int_equal(map->members[B].status, MEMBER_GONE);
 }
 
+static void force_counts_a_partial_copy_that_is_the_last(void **state)
+{
+    (void)state;
+    begin_with_one_slot(2);
+    enter(A, COPY_PARTIAL);
+    enter(B, COPY_LOST);
+    assert_int_equal(amend(AMEND_FORCE, A, 0, just(A)), STATUS_VERSION_MISMATCH);
+}
+
 static void witness_takes_over_a_cache_with_one_copy(void **state)
 {
     (void)state;
@@ -433,6 +445,7 @@ int main(void)
         TEST(changes_that_cannot_work_are_refused),
         TEST(change_that_would_not_fit_is_refused),
         TEST(force_gives_up_only_what_the_operator_was_told_of),
+        TEST(force_counts_a_partial_copy_that_is_the_last),
         TEST(witness_takes_over_a_cache_with_one_copy),
         TEST(writes_need_more_copies_only_once_all_slots_have_them),
         TEST(member_owes_the_longer_lease_until_it_has_run_out),

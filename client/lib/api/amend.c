@@ -53,6 +53,7 @@ static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char
     struct amendment amendment = {.kind = kind, .number = number};
     bool removes = kind == AMEND_REMOVE || kind == AMEND_FORCE;
     char name[WIRE_NAME_SIZE] = "";
+    bool is_in_doubt = false; /* a member that went silent may have proposed it */
     struct error verdict;
 
     if (!client || (removes && !node))
@@ -76,12 +77,18 @@ static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char
         if (!router_is_managed(client->router))
             return REFUSE(STATUS_UNSUPPORTED, "this is not a managed cluster, so it cannot change "
                                               "while it serves; set cluster.etcd on its nodes");
-        if (!ask(client, name, &amendment, &verdict))
+        bool is_final = false;
+        if (ask(client, name, &amendment, &verdict)) {
+            is_final = verdict.status != STATUS_PENDING;
+        } else {
+            is_in_doubt |= name[0] != '\0';
             name[0] = '\0';
-        else if (verdict.status != STATUS_PENDING)
-            return verdict.status == STATUS_OK ? KVD_OK
-                                               : REFUSE(verdict.status, "%s", verdict.text);
-        if (router_is_past(client->router, deadline_ns))
+        }
+        if (is_final && verdict.status == STATUS_OK)
+            return KVD_OK;
+        if (is_final && !is_in_doubt)
+            return REFUSE(verdict.status, "%s", verdict.text);
+        if (is_final || router_is_past(client->router, deadline_ns))
             return REFUSE(
                 STATUS_TIMEOUT,
                 "the change may or may not be made: %s; see `kvctl cluster`, and try again",
