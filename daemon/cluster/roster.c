@@ -252,7 +252,8 @@ static enum status check_room(const struct slot_map *map, const struct amendment
                         "node, give the members more, or delete keys first",
                         name, BYTES_TEXT(need_of(&needs, member)),
                         on_disk ? "on its disk" : "memory", BYTES_TEXT(room));
-        if (!member_has(&rooms->heard, member) && amendment->kind == AMEND_REMOVE)
+        if (!member_has(&rooms->heard, member) && needs.copies[member] > 0 &&
+            (amendment->kind == AMEND_REMOVE || amendment->kind == AMEND_REPLICAS))
             return FAIL(err, STATUS_UNAVAILABLE,
                         "node %s does not answer, and would have to take copies; bring it back or "
                         "remove it first",

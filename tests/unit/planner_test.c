@@ -329,6 +329,7 @@ static void changes_that_cannot_work_are_refused(void **state)
     assert_int_equal(amend(AMEND_FORCE, B, 0, NO_MEMBERS), STATUS_EXISTS);
     assert_int_equal(amend(AMEND_REPLICAS, 0, 4, NO_MEMBERS), STATUS_INVALID);
     assert_int_equal(amend(AMEND_LEASE, 0, 99, NO_MEMBERS), STATUS_INVALID);
+    assert_int_equal(amend(AMEND_REPLICAS, 0, 3, just(C)), STATUS_UNAVAILABLE);
     assert_int_equal(amend(AMEND_REMOVE, B, 0, NO_MEMBERS), STATUS_OK);
     assert_int_equal(amend(AMEND_REMOVE, C, 0, NO_MEMBERS), STATUS_LIMIT);
     assert_int_equal(amend(AMEND_REPLICAS, 0, 3, NO_MEMBERS), STATUS_LIMIT);
