@@ -387,7 +387,8 @@ bool history_is_linearizable(const struct key_history *history)
 {
     search.history = history;
     search.floating_count = 0;
-    search.salt = mix(search.salt, 1);
+    /* With a number that a value can be, one search's hashes would recur in the next. */
+    search.salt = mix(search.salt, UINT64_MAX);
     memset(search.lengths, 0, sizeof search.lengths);
     assert(history->count <= HISTORY_MOST_EVENTS);
     for (size_t i = 0; i < history->count; i++) {
