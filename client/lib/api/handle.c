@@ -145,6 +145,17 @@ kvd_status environment_connect(struct environment *environment, const char *text
     return (kvd_status)status;
 }
 
+kvd_client *handle_of_router(struct router *router)
+{
+    kvd_client *client = calloc(1, sizeof *client);
+
+    if (client)
+        client->router = router;
+    else
+        router_close(router);
+    return client;
+}
+
 kvd_status kvd_connect(const char *address, const kvd_options *options, kvd_client **client)
 {
     return environment_connect(NULL, address, options, client);

@@ -122,6 +122,13 @@ static void explain_managed(const struct router *router, const struct node *owne
         node_explain(node, op, err);
 }
 
+bool router_was_overtaken(const struct router *router, const kvd_op *op)
+{
+    uint32_t node;
+
+    return router->follower && repeat_fate(op, &node) == FATE_OVERTAKEN;
+}
+
 void router_explain(struct router *router, const kvd_op *op, struct error *err)
 {
     if (request_check(op, err) != STATUS_OK || router_check_process(router, err) != STATUS_OK)

@@ -107,8 +107,9 @@ static enum status connect_by_address(struct router *router, const struct addres
     return status;
 }
 
-enum status router_connect(const struct router_config *config, const struct address *address,
-                           struct router **result, struct error *err)
+/* A router that has no members yet. */
+static enum status create(const struct router_config *config, const struct address *address,
+                          struct router **result, struct error *err)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     struct router *router = malloc(sizeof *router);
@@ -131,20 +132,50 @@ enum status router_connect(const struct router_config *config, const struct addr
                                         .wanted = SIZE_MAX}};
     op_queue_init(&router->done);
 
-    uint64_t deadline_ns = router_now_ns(router) + config->timeout_ns;
     enum status status = open_descriptors(router, err);
     if (status == STATUS_OK)
-        status = address->cluster[0] && !config->environment
-                     ? connect_by_name(router, address, err)
-                     : connect_by_address(router, address, err);
-    if (status == STATUS_OK)
-        status = follower_await_map(router, deadline_ns, err);
+        *result = router;
+    else
+        router_close(router);
+    return status;
+}
+
+/* Gives the router to the caller, or closes it if `status` is a failure. */
+static enum status conclude(struct router *router, enum status status, struct router **result)
+{
     router->connected = status == STATUS_OK;
     if (status == STATUS_OK)
         *result = router;
     else
         router_close(router);
     return status;
+}
+
+enum status router_connect(const struct router_config *config, const struct address *address,
+                           struct router **result, struct error *err)
+{
+    struct router *router;
+    enum status status = create(config, address, &router, err);
+    if (status != STATUS_OK)
+        return status;
+
+    uint64_t deadline_ns = router_now_ns(router) + config->timeout_ns;
+    status = address->cluster[0] && !config->environment ? connect_by_name(router, address, err)
+                                                         : connect_by_address(router, address, err);
+    if (status == STATUS_OK)
+        status = follower_await_map(router, deadline_ns, err);
+    return conclude(router, status, result);
+}
+
+enum status router_open_at_member(const struct router_config *config, const struct address *address,
+                                  const struct welcome *welcome, bool managed,
+                                  struct router **result, struct error *err)
+{
+    struct router *router;
+    enum status status = create(config, address, &router, err);
+    if (status != STATUS_OK)
+        return status;
+    return conclude(router, router_take_welcome(router, welcome, managed, err), result);
 }
 
 /* A value becomes the caller's only when router_poll() hands its operation back. */

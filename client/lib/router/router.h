@@ -22,6 +22,14 @@ struct router_config {
 enum status router_connect(const struct router_config *config, const struct address *address,
                            struct router **result, struct error *err);
 
+/*
+ * For a member of the cluster, which knows the welcome that it would give at its own address.
+ * This dials nothing and never blocks: each node is dialled when an operation first needs it.
+ */
+enum status router_open_at_member(const struct router_config *config, const struct address *address,
+                                  const struct welcome *welcome, bool managed,
+                                  struct router **result, struct error *err);
+
 /* As kvd_close(). */
 void router_close(struct router *router);
 
@@ -44,6 +52,12 @@ enum status router_call(struct router *router, uint32_t node, struct call *call,
 
 /* Cause and remedy for an operation that has failed. */
 void router_explain(struct router *router, const kvd_op *op, struct error *err);
+
+/*
+ * Whether a read has failed only because a repeat could have seen a later operation of this router.
+ * A caller whose operations need not keep that order may submit it again.
+ */
+bool router_was_overtaken(const struct router *router, const kvd_op *op);
 
 /* It lasts until the next call that can start an operation or take one back. */
 const struct placement_map *router_map(const struct router *router);

@@ -7,6 +7,13 @@
 /* The type of a call's kvd_op. No caller of kvd.h can submit one. */
 enum { CALL_TYPE = 64 };
 
+/*
+ * A flag of a kvd_op that only kvd's own fronts use, and that kvd.h must leave free. The
+ * operation's `number` then has the value's marks: a put or a touch stores them with its user
+ * flags, and a read that gives details fills them in. Such a touch also takes KVD_KEEP_EXPIRY.
+ */
+enum { CALL_WITH_MARKS = 1 << 14 };
+
 /* In place of a worker's index: the worker that owns the request's key. */
 #define CALL_OWNER_OF_KEY UINT32_MAX
 

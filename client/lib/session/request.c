@@ -4,17 +4,21 @@
 
 #include "client/lib/buffers/value.h"
 
-static uint16_t allowed_flags(uint16_t type)
+static uint16_t allowed_flags(const kvd_op *op)
 {
-    switch (type) {
+    switch (op->type) {
     case KVD_GET:
-        return KVD_RANGE | KVD_ALLOCATE | KVD_DETAILS | KVD_DEVICE_MEMORY;
+        return KVD_RANGE | KVD_ALLOCATE | KVD_DETAILS | KVD_DEVICE_MEMORY | CALL_WITH_MARKS;
+    case KVD_STAT:
+        return CALL_WITH_MARKS;
     case KVD_PUT:
         return KVD_IF_ABSENT | KVD_IF_PRESENT | KVD_IF_VERSION | KVD_KEEP_EXPIRY |
-               KVD_DEVICE_MEMORY;
+               KVD_DEVICE_MEMORY | CALL_WITH_MARKS;
     case KVD_DELETE:
-    case KVD_TOUCH:
         return KVD_IF_VERSION;
+    case KVD_TOUCH:
+        return op->flags & CALL_WITH_MARKS ? KVD_IF_VERSION | KVD_KEEP_EXPIRY | CALL_WITH_MARKS
+                                           : KVD_IF_VERSION;
     default:
         return 0;
     }
@@ -45,9 +49,9 @@ enum status request_check(const kvd_op *op, struct error *err)
 {
     if (op->type < KVD_GET || op->type > KVD_INCR)
         return FAIL(err, STATUS_INVALID, "%u is not a kvd_op_type", op->type);
-    if (op->flags & ~allowed_flags(op->type))
+    if (op->flags & ~allowed_flags(op))
         return FAIL(err, STATUS_INVALID, "the flags 0x%x do not apply to this type of operation",
-                    op->flags & ~allowed_flags(op->type));
+                    op->flags & ~allowed_flags(op));
     if ((op->flags & KVD_IF_ABSENT) && (op->flags & (KVD_IF_PRESENT | KVD_IF_VERSION)))
         return FAIL(err, STATUS_INVALID, "KVD_IF_ABSENT rules out the other conditions; give one");
     if (op->key_size > KVD_MAX_KEY_SIZE)
@@ -131,6 +135,10 @@ struct wire_op request_encode(const kvd_op *op)
                            .expires_at_ms = op->expires_at_ms,
                            .flags = op->user_flags,
                            .number = (uint64_t)op->number};
+    if ((op->flags & CALL_WITH_MARKS) && request_writes(op)) {
+        wire.options |= OP_FLAGS;
+        wire.marks = (uint8_t)op->number;
+    }
     if (op->flags & KVD_RANGE) {
         struct value value = value_of(op);
         wire.offset = (uint32_t)MIN(op->offset, KVD_MAX_VALUE_SIZE);
@@ -179,6 +187,8 @@ enum status request_take_reply(struct buffers *buffers, kvd_op *op, const struct
     if (reply->fields & REPLY_DETAILS) {
         op->expires_at_ms = reply->expires_at_ms;
         op->user_flags = reply->flags;
+        if (op->flags & CALL_WITH_MARKS)
+            op->number = reply->marks;
     }
     if (op->type == KVD_INCR)
         op->number = (int64_t)reply->number;
