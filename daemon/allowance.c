@@ -15,7 +15,8 @@ enum {
     STORAGE_WORKER_DESCRIPTORS = 6, /* a writer's loop, two journals, a snapshot and a reader */
     REGISTRY_SERVER_DESCRIPTORS = 4,
     ETCD_DESCRIPTORS = 16, /* connections, the resolver's, and the note */
-    PEER_DESCRIPTORS = 2,  /* the agent and each worker have a session with each member */
+    /* The agent and each worker have a session with each member. A front has as many again. */
+    PEER_DESCRIPTORS = 2,
     METRICS_SITE_DESCRIPTORS = METRICS_MAX_CONNECTIONS + 4,
     RDMA_DESCRIPTORS = 32,      /* a device is opened when its first client comes, */
     RDMA_WORKER_DESCRIPTORS = 4 /* and has a completion channel at each worker */
@@ -31,6 +32,8 @@ struct allowance allowance_measure(const struct service_host *host, bool with_rd
 {
     const struct settings *settings = host->settings;
     uint64_t workers = host->server->config.workers;
+    uint64_t members =
+        settings_are_managed(settings) ? WIRE_MAX_MEMBERS : settings->cluster_members.count;
     uint64_t listeners =
         1 + settings->listen.resolved.count + settings->memcached_listen.resolved.count;
     uint64_t later = BASE_DESCRIPTORS + listeners * LISTENER_MOST_REFUSED +
@@ -41,6 +44,8 @@ struct allowance allowance_measure(const struct service_host *host, bool with_rd
         later += STORAGE_DESCRIPTORS + workers * STORAGE_WORKER_DESCRIPTORS;
     if (settings_are_managed(settings))
         later += ETCD_DESCRIPTORS + (workers + 1) * WIRE_MAX_MEMBERS * PEER_DESCRIPTORS;
+    if (settings->memcached_listen.count > 0 && members > 1)
+        later += (workers + 1) * members * PEER_DESCRIPTORS;
     if (with_rdma)
         later += RDMA_DESCRIPTORS + workers * RDMA_WORKER_DESCRIPTORS;
     return (struct allowance){process_count_descriptors(), later};

@@ -216,8 +216,8 @@ than a tenth of the cgroup's limit, or less than 64 MiB.
 - *listen* beyond loopback needs *auth.secret_file* or *auth.allow_anonymous*. So
   does a node that publishes an RDMA device in a registry.
 - *memcached.listen* beyond loopback needs *memcached.allow_anonymous* or
-  *auth.allow_anonymous*. It is refused on a member of a larger or a managed
-  cluster.
+  *auth.allow_anonymous*. On a member of a cluster, it serves all the cluster's
+  keys.
 - *cluster.members* must include *cluster.node*. Several members need
   *registry.servers*, and each needs *listen* or an RDMA device.
 - *cluster.etcd* needs *listen*, and does not go with *cluster.members*. The

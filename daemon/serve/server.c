@@ -132,7 +132,8 @@ enum status server_open(const struct server_config *config, struct server **resu
     own->socket_sessions.used = &own->socket_sessions_used;
     own->mappings.used = &own->mappings_used;
     own->member_places.used = &own->member_places_used;
-    own->member_places.limit = config->managed ? ADMISSION_MAX_MEMBER_SESSIONS : 0;
+    own->member_places.limit =
+        config->managed || config->members.count > 1 ? ADMISSION_MAX_MEMBER_SESSIONS : 0;
     server_set_process_bounds(server, &(struct process_bounds){UINT64_MAX, UINT64_MAX, UINT64_MAX});
     server_set_session_limits(server, config->max_sessions, config->sessions_memory);
     pthread_mutex_init(&own->sessions_lock, NULL);

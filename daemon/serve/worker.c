@@ -94,7 +94,7 @@ void worker_abandon_replies(struct worker *worker, uint64_t first_mark)
     LIST_EACH (node, &worker_private(worker)->polled) {
         struct lane_private *lane = CONTAINER_OF(node, struct lane_private, polled);
 
-        ASSERT(!lane_never_waits(lane)); /* a member runs no front */
+        ASSERT(!lane_never_waits(lane)); /* a member's front is a client like any other */
         if (lane->mark >= first_mark && !lane->from_member)
             lane_end_session(lane);
     }

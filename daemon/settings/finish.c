@@ -176,10 +176,6 @@ static enum status check_cluster(struct settings *settings, struct error *err)
     bool alone = settings->cluster_members.count == 1;
     bool published = settings->registry_servers.count > 0;
 
-    if (!alone && settings->memcached_listen.count > 0)
-        return REFUSE(settings, memcached_listen, err,
-                      "memcached's clients shard for themselves, so a member of a larger cluster "
-                      "cannot serve them; remove this or cluster.members");
     if (!alone && !published)
         return REFUSE(settings, cluster_members, err,
                       "clients find several members through memcached; set registry.servers");

@@ -30,10 +30,6 @@ static enum status check_membership(const struct settings *settings, struct erro
     if (settings->listen.count == 0)
         return REFUSE(settings, cluster_etcd, err,
                       "the other members must be able to reach this node; set listen");
-    if (settings->memcached_listen.count > 0)
-        return REFUSE(settings, memcached_listen, err,
-                      "a member of a managed cluster cannot serve memcached's clients; remove this "
-                      "or cluster.etcd");
     if (settings->cluster_min_copies > (int32_t)settings->cluster_replicas)
         return REFUSE(settings, cluster_min_copies, err,
                       "no write could have %d copies with cluster.replicas = %u; lower this, or "

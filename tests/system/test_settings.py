@@ -114,12 +114,10 @@ def test_opening_the_memcached_protocol_opens_no_other_link(make_kvd, secret):
 @pytest.mark.parametrize("options, said", [
     (CLUSTER[:2], "set registry.servers"),
     ([*CLUSTER, "cluster.node=c"], 'this node, "c", is not among a,b'),
-    ([*CLUSTER, "memcached.listen=127.0.0.1:11211"], "a larger cluster"),
     ([*CLUSTER, "rdma.enable=false"], "set listen"),
     ([*CLUSTER, "rdma.enable=true"], "a published RDMA device is open beyond loopback"),
     (MANAGED[:1], "set listen"),
     ([*MANAGED, *CLUSTER], "remove this or cluster.etcd"),
-    ([*MANAGED, "memcached.listen=127.0.0.1"], "remove this or cluster.etcd"),
     ([*MANAGED, "cluster.min_copies=3"], "cluster.replicas = 2"),
     ([*MANAGED, "cluster.lease=99ms"], "from 100ms to 1m"),
     ([*MANAGED, "cluster.lease=200"], "from 100ms to 1m"),

@@ -38,6 +38,7 @@ static inline void add_entry(struct front_batch *batch, struct front_entry *entr
     if (UNLIKELY(entry->request.value.size > WIRE_MAX_INLINE) && entry->stage == UNSENT)
         entry->stage = FOR_SLOW_PATH;
     entry->status = STATUS_OK;
+    entry->size = 0;
     entry->mark = 0;
     batch->count++;
     if (size > 0)
@@ -79,15 +80,40 @@ void front_batch_end_first(struct front_batch *batch, enum status status)
     batch->answered++;
 }
 
+bool front_batch_mend(struct front_batch *batch)
+{
+    if (!batch->routed || batch->entries[batch->answered - 1].request.kind == FRONT_CUSTOM)
+        return false;
+    for (bool more = true; more; batch->answered++) {
+        if (front_batch_is_empty(batch) && !front_batch_parse(batch))
+            return false;
+        more = front_has(front_batch_first(batch), FRONT_PARTIAL);
+    }
+    batch->broken = false;
+    return true;
+}
+
 void front_batch_fail_first(struct front_batch *batch, enum status status)
 {
     batch->entries[batch->answered].stage = DECIDED;
     batch->entries[batch->answered].status = (uint8_t)status;
 }
 
+/* Only a routed front knows more than the status, which front_batch_fail_first() may have set. */
+__attribute__((noinline)) static const char *
+cause_of(struct front_batch *batch, const struct front_entry *entry, enum status status)
+{
+    uint8_t scratch[WIRE_MAX_KEY];
+
+    if (!batch->routed || status == STATUS_NO_MEMORY)
+        return NULL;
+    return front_round_explain(batch->routed, (uint32_t)(entry - batch->entries),
+                               front_key(batch->protocol, &entry->request, scratch));
+}
+
 /* Answers a request, unless an earlier one has not been answered or the output is full. */
 static bool answer(struct front_batch *batch, const struct front_entry *entry,
-                   const struct front_outcome *outcome, struct bytes value)
+                   struct front_outcome *outcome, struct bytes value)
 {
     struct front_context *context = &batch->worker->context;
 
@@ -96,6 +122,8 @@ static bool answer(struct front_batch *batch, const struct front_entry *entry,
         return false;
     if (UNLIKELY(entry->mark != 0))
         front_marks_add(&batch->marks, entry->owner, entry->mark, front_buffer_size(&batch->out));
+    if (UNLIKELY(front_is_failure(outcome->status)))
+        outcome->cause = cause_of(batch, entry, outcome->status);
 
     struct front_answer written = batch->protocol->answer(
         front_buffer_room(&batch->out), &entry->request, outcome, value, context->unix_ms);
@@ -146,6 +174,7 @@ static void take_reply(struct front_batch *batch, struct front_entry *entry,
         answer_decided(batch, entry);
     } else if (read_needs_slow_path(batch, &entry->request, reply, &outcome)) {
         entry->stage = FOR_SLOW_PATH;
+        entry->size = outcome.size;
     } else if (!answer(batch, entry, &outcome, reply->payload)) {
         entry->stage = UNSENT;
     }
@@ -160,8 +189,11 @@ bool front_batch_collect(struct front_batch *batch)
         ASSERT_CHECKED(entry->stage == DECIDED || entry->stage == SENT);
         if (entry->stage == DECIDED)
             answer_decided(batch, entry);
-        else if (front_receive(batch->worker, entry->owner, &reply))
+        else if (batch->routed ? front_round_receive(batch->routed, batch->collected, &reply)
+                               : front_receive(batch->worker, entry->owner, &reply))
             take_reply(batch, entry, &reply);
+        else if (batch->routed)
+            entry->stage = UNSENT;
         else
             return false;
     }
@@ -188,7 +220,7 @@ static bool send_entry(struct front_batch *batch, struct front_entry *entry, str
     uint8_t scratch[WIRE_MAX_KEY];
     struct bytes key = front_key(batch->protocol, &entry->request, scratch);
     uint32_t owner =
-        front->worker_count > 1 ? placement_worker(placement_hash(key), front->worker_count) : 0;
+        front->share_count > 1 ? placement_worker(placement_hash(key), front->share_count) : 0;
     uint32_t bit = filter_bit(key);
     bool writes = entry->request.kind == FRONT_WRITE;
     struct wire_op op;
@@ -204,7 +236,9 @@ static bool send_entry(struct front_batch *batch, struct front_entry *entry, str
     }
 
     batch->protocol->plan_first(&entry->request, key, batch->worker->context.unix_ms, &op);
-    if (!front_send(batch->worker, owner, &op))
+    if (!(batch->routed ? front_round_send(batch->routed, (uint32_t)(entry - batch->entries),
+                                           batch->count, &op, key.data != entry->request.key.data)
+                        : front_send(batch->worker, owner, &op)))
         return false;
     entry->stage = SENT;
     entry->owner = (uint16_t)owner;

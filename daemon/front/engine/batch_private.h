@@ -9,12 +9,16 @@
  *
  * A write that the store defers is sent again. A round with a write has only one lane, which defers
  * the rest of the round too, and the next round starts only after it. So nothing overtakes it.
+ *
+ * In a routed front a round goes to all its keys' members at once, and the router keeps each key's
+ * order. Writes of different keys may then take effect in any order.
  */
 #pragma once
 
 #include "daemon/front/engine/marks_private.h"
+#include "daemon/front/engine/round_private.h"
 
-enum { FRONT_BATCH = 64, FRONT_INLINE_ANSWER = FRONT_MAX_ANSWER + WIRE_MAX_INLINE };
+enum { FRONT_INLINE_ANSWER = FRONT_MAX_ANSWER + WIRE_MAX_INLINE };
 
 /* A request, and how far it has come. */
 struct front_entry {
@@ -25,6 +29,7 @@ struct front_entry {
     uint8_t stage;
     uint8_t status; /* this, `version` and `mark` keep a write's reply until it can be answered */
     uint16_t owner;
+    uint32_t size; /* of the value that a read has found too large for its round, or 0 */
     uint64_t version;
     uint64_t mark;
 };
@@ -40,6 +45,7 @@ enum front_delay {
 struct front_batch {
     struct front_worker *worker;
     const struct front_protocol *protocol; /* NULL until the client's first byte has come */
+    struct front_routed_round *routed;     /* NULL unless the front is routed */
     struct front_buffer in; /* requests point into it, so it may change only while there are none */
     struct front_buffer out;
 
@@ -103,6 +109,9 @@ static inline const struct front_request *front_batch_first(const struct front_b
 
 /* The first request has been answered, with this status. */
 void front_batch_end_first(struct front_batch *batch, enum status status);
+
+/* For a broken batch: drops what is left of the failed answer. False if the connection must end. */
+bool front_batch_mend(struct front_batch *batch);
 
 /* The first request cannot run, and is to be answered with this failure. */
 void front_batch_fail_first(struct front_batch *batch, enum status status);

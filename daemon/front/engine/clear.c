@@ -1,5 +1,5 @@
 #include "daemon/base/log.h"
-#include "daemon/front/engine/private.h"
+#include "daemon/front/engine/walker_private.h"
 
 static bool resume(struct front_sender *sender)
 {
@@ -37,11 +37,31 @@ static bool collect(struct front_sender *sender)
     return true;
 }
 
+/* A routed front's clear has two turns: one starts the walk, and the other comes at its end. */
+static bool resume_routed(struct front_sender *sender)
+{
+    struct front_clear *clear = CONTAINER_OF(sender, struct front_clear, sender);
+    struct front_worker *worker = clear->worker;
+
+    if (clear->walk) {
+        clear->status = clear->walk->error.status;
+        clear->cause = front_routing_cause(worker, &clear->walk->error);
+        front_walk_close(clear->walk);
+        clear->done(clear);
+    } else if ((clear->walk = front_walk_open(worker, sender, FRONT_WALK_CLEARS))) {
+        front_walk_step(clear->walk);
+    } else {
+        clear->status = STATUS_NO_MEMORY;
+        clear->done(clear);
+    }
+    return true;
+}
+
 void front_clear_start(struct front_clear *clear, struct front_worker *worker,
                        void (*done)(struct front_clear *clear))
 {
     *clear = (struct front_clear){.worker = worker, .done = done};
-    front_sender_init(&clear->sender, resume, collect);
+    front_sender_init(&clear->sender, worker->routing ? resume_routed : resume, collect);
     front_wake(worker, &clear->sender);
 }
 
@@ -51,7 +71,8 @@ static void end_scheduled_clear(struct front_clear *clear)
 
     if (clear->status != STATUS_OK)
         log_error("a delayed %s left keys behind: %s; send it again",
-                  worker->context.front->config.clear_command, status_text(clear->status));
+                  worker->context.front->config.clear_command,
+                  clear->cause ? clear->cause : status_text(clear->status));
     ASSERT(worker->clears_due > 0);
     if (--worker->clears_due > 0)
         front_clear_start(clear, worker, end_scheduled_clear);

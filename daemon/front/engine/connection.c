@@ -6,6 +6,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/front/engine/connection_private.h"
+#include "daemon/front/engine/walker_private.h"
 
 enum {
     MAX_UNSENT = 128 << 10, /* no round starts while the output holds more than this */
@@ -17,6 +18,12 @@ enum {
 static const char *protocol_name(const struct front_connection *connection)
 {
     return connection->batch.worker->context.front->config.name;
+}
+
+static size_t connection_size(const struct front *front)
+{
+    return sizeof(struct front_connection) +
+           (front->routed ? sizeof(struct front_routed_round) : 0);
 }
 
 void front_connection_close(struct front_connection *connection)
@@ -32,10 +39,11 @@ void front_connection_close(struct front_connection *connection)
     list_remove(&connection->swept);
     front_buffer_close(&connection->batch.in);
     front_buffer_close(&connection->batch.out);
+    front_walk_close(connection->slow_run.walk);
     worker->host->sockets--;
     worker->connection_count--;
     counter_add_shared(front->config.open_connections, -1);
-    server_refund(front->server, sizeof *connection);
+    server_refund(front->server, connection_size(front));
     server_dismiss(front->server);
     close(connection->watch.fd);
     free(connection);
@@ -201,6 +209,7 @@ static void start_slow_request(struct front_connection *connection)
     run->out = &batch->out;
     run->marks = &batch->marks;
     run->origin = batch->worker;
+    run->size_seen = batch->entries[batch->answered].size;
     run->done = end_slow_request;
     front_slow_start(run);
 }
@@ -255,7 +264,7 @@ static bool resume(struct front_sender *sender)
         if (!pass_delay(connection))
             return true;
     }
-    if (batch->broken) {
+    if (batch->broken && !front_batch_mend(batch)) {
         if (send_output(connection))
             front_connection_close(connection);
         return true;
@@ -274,7 +283,8 @@ static bool resume(struct front_sender *sender)
         return true;
 
     enum front_round round = front_batch_send(batch);
-    if (round == FRONT_ROUND_SENT)
+    /* A routed round waits in no list, so that a slow member holds up no other connection. */
+    if (round == FRONT_ROUND_SENT && !batch->routed)
         front_await_replies(batch->worker, sender);
     else if (round == FRONT_ROUND_ANSWERED)
         front_connection_wake(connection);
@@ -337,16 +347,16 @@ static void adopt(struct job *job)
     await(connection, FRONT_AWAITS_INPUT);
 }
 
-static struct front_connection *allocate(struct server *server)
+static struct front_connection *allocate(struct server *server, size_t size)
 {
     if (!server_admit(server))
         return NULL;
-    if (server_charge(server, sizeof(struct front_connection))) {
-        struct front_connection *connection = malloc(sizeof *connection);
+    if (server_charge(server, size)) {
+        struct front_connection *connection = malloc(size);
 
         if (connection)
             return connection;
-        server_refund(server, sizeof *connection);
+        server_refund(server, size);
     }
     server_dismiss(server);
     return NULL;
@@ -356,7 +366,7 @@ bool front_connection_open(struct front_worker *worker, int fd, const char *peer
                            const char *listen_address)
 {
     struct front *front = worker->context.front;
-    struct front_connection *connection = allocate(front->server);
+    struct front_connection *connection = allocate(front->server, connection_size(front));
 
     if (!connection)
         return false;
@@ -373,6 +383,10 @@ bool front_connection_open(struct front_worker *worker, int fd, const char *peer
     front_buffer_init(&connection->batch.in, connection->in, &front->budget);
     connection->batch.in.is_input = true;
     front_buffer_init(&connection->batch.out, connection->out, &front->budget);
+    if (front->routed) {
+        connection->batch.routed = connection->routed;
+        front_round_init(connection->routed, worker, &connection->sender);
+    }
 
     worker->connection_count++;
     counter_add_shared(front->config.open_connections, 1);

@@ -33,6 +33,7 @@ struct front_connection {
     struct front_slow_run slow_run;
     uint8_t in[FRONT_BUFFER_BASE];
     uint8_t out[FRONT_BUFFER_BASE];
+    struct front_routed_round routed[]; /* one, if the front is routed */
 };
 
 /*

@@ -4,6 +4,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/front/engine/connection_private.h"
+#include "daemon/front/engine/walker_private.h"
 #include "daemon/link/listener.h"
 #include "daemon/settings/settings.h"
 
@@ -91,10 +92,14 @@ void front_close(struct front *front)
 {
     /* Jobs that are still posted lie in the memory that is about to be freed, so run them first. */
     front->closing = true;
+    front_walker_stop(front->walker);
     for (uint32_t i = 0; i < front->worker_count; i++)
         while (loop_run_jobs(&front->workers[i].host->loop))
             continue;
 
+    /* A router's operations lie in the connections of any worker. */
+    for (uint32_t i = 0; i < front->worker_count; i++)
+        front_routing_close(&front->workers[i]);
     for (uint32_t i = 0; i < front->worker_count; i++) {
         struct front_worker *worker = &front->workers[i];
 
@@ -105,6 +110,7 @@ void front_close(struct front *front)
         loop_cancel_timer(&worker->clear_timer);
         front_lanes_close(worker);
     }
+    front_walker_close(front->walker);
     ASSERT(front->port_count == 0 && front->budget.used == 0);
     free(front->ports);
     free(front->workers);
@@ -163,10 +169,14 @@ enum status front_open(struct server *server, const struct front_config *config,
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
     front->config = *config;
     front->server = front->budget.server = server;
+    front->routed = server->config.managed || server->config.members.count > 1;
+    front->share_count = front->routed ? 1 : server->config.workers;
 
     enum status status = open_ports(front, addresses, err);
     if (status == STATUS_OK)
         status = open_workers(front, err);
+    if (status == STATUS_OK && front->routed)
+        status = front_walker_open(front, &front->walker, err);
     if (status != STATUS_OK) {
         stop_listeners(front);
         front_close(front);

@@ -5,6 +5,9 @@
  * A connection lives on one worker's loop. Its requests go through the workers' pipelines in
  * batches, and are answered in order. One that needs several operations takes the slow path.
  *
+ * Operations reach their keys in one of two ways. A single node's front has lanes to the node's
+ * workers. A front on a member of a cluster is *routed*: it is a client of the whole cluster.
+ *
  * Threads: the main thread, in the hooks of a service, except where noted.
  */
 #pragma once
@@ -12,6 +15,7 @@
 #include "daemon/front/engine/protocol.h"
 #include "daemon/serve/server.h"
 
+struct settings;
 struct socket_addresses;
 
 struct front_config {
@@ -19,6 +23,7 @@ struct front_config {
     const char *clear_command; /* what its users call the removal of all keys, for the log */
     const char *refusal;       /* is sent to a client for which there is no room */
     _Atomic uint64_t *open_connections; /* the counter that the engine keeps for them */
+    const struct settings *settings;    /* say how a routed front reaches its cluster */
 
     /* Any thread. Picks a connection's protocol by its first byte. */
     const struct front_protocol *(*choose)(uint8_t first_byte);
@@ -71,6 +76,9 @@ void front_each_client(struct front_context *context,
                        void (*visit)(void *argument, const struct front_client *client),
                        void *argument);
 
-/* On the context's worker: deletes all its keys after a delay. Replaces a clear that is not due. */
+/*
+ * On the context's worker: deletes its share of the keys after a delay, as front_slow_clear() does.
+ * It replaces a clear that is not due.
+ */
 void front_schedule_clear(struct front_context *context, uint64_t delay_ms);
 void front_cancel_clear(struct front_context *context);

@@ -15,12 +15,14 @@ enum status front_lanes_open(struct front_worker *worker, struct error *err)
 
 void front_lanes_close(struct front_worker *worker)
 {
-    local_close(worker->lanes);
+    if (worker->lanes)
+        local_close(worker->lanes);
 }
 
 void front_lanes_begin_run(struct front_worker *worker)
 {
-    local_begin_run(worker->lanes);
+    if (worker->lanes)
+        local_begin_run(worker->lanes);
 }
 
 bool front_send(struct front_worker *worker, uint32_t owner, const struct wire_op *op)
@@ -58,7 +60,7 @@ void front_lanes_poll(struct front_worker *worker)
 {
     struct local_reply reply;
 
-    for (uint32_t i = 0; i < worker->context.front->worker_count; i++) {
+    for (uint32_t i = 0; worker->lanes && i < worker->context.front->worker_count; i++) {
         bool has_stray_reply = front_receive(worker, i, &reply);
 
         ASSERT(!has_stray_reply);
@@ -67,5 +69,6 @@ void front_lanes_poll(struct front_worker *worker)
 
 void front_lanes_flush(struct front_worker *worker)
 {
-    local_flush(worker->lanes);
+    if (worker->lanes)
+        local_flush(worker->lanes);
 }

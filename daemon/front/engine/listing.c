@@ -1,8 +1,10 @@
 /*
- * Lists one worker's keys for a slow request. A scan gives a page of keys, and a stat of each key
- * gives its details. The output never grows for a listing: when it is full, the request pauses.
+ * Lists one share of the keys for a slow request. A scan gives a page of keys, and a stat of each
+ * key gives its details. In a routed front, a walk does both. The output never grows for a listing:
+ * when it is full, the request pauses.
  */
 #include "daemon/front/engine/slow_private.h"
+#include "daemon/front/engine/walker_private.h"
 
 static struct front_slow_run *run_of(struct front_listing *listing)
 {
@@ -39,10 +41,10 @@ static void take_page(struct front_listing *listing, const struct wire_reply *re
     listing->is_last_page = reply->number == 0;
 }
 
-static void take_details(struct front_listing *listing, const struct wire_reply *reply)
+static void take_details(struct front_listing *listing, struct bytes key,
+                         const struct wire_reply *reply)
 {
     struct front_slow *slow = &run_of(listing)->slow;
-    struct bytes key = take_key(listing, &listing->written);
 
     /* A key that has gone since the scan is left out. */
     if (listing->stopped || reply->status == STATUS_NOT_FOUND)
@@ -74,7 +76,7 @@ static bool collect(struct front_sender *sender)
         if (listing->scans)
             take_page(listing, &reply.wire);
         else
-            take_details(listing, &reply.wire);
+            take_details(listing, take_key(listing, &listing->written), &reply.wire);
     }
     return true;
 }
@@ -139,12 +141,59 @@ static bool resume(struct front_sender *sender)
     return true;
 }
 
+static void end_walk(struct front_listing *listing)
+{
+    struct front_slow_run *run = run_of(listing);
+
+    if (!listing->stopped) {
+        run->slow.status = run->walk->error.status;
+        run->slow.cause =
+            front_routing_cause(front_worker_of(run->slow.context), &run->walk->error);
+    }
+    front_walk_close(run->walk);
+    run->walk = NULL;
+    listing->done(&run->slow);
+}
+
+static bool resume_routed(struct front_sender *sender)
+{
+    struct front_listing *listing = CONTAINER_OF(sender, struct front_listing, sender);
+    struct front_slow_run *run = run_of(listing);
+    struct front_walk *walk = run->walk;
+
+    for (; listing->walked < walk->count && !listing->stopped; listing->walked++) {
+        const kvd_op *stat = &walk->stats[listing->walked];
+        struct wire_reply reply = front_reply_of(stat);
+
+        if (lines_that_fit(run->out) == 0) {
+            front_slow_pause(&run->slow, go_on);
+            return true;
+        }
+        take_details(listing, bytes_of(stat->key, stat->key_size), &reply);
+    }
+    if (listing->stopped || walk->ended) {
+        end_walk(listing);
+    } else {
+        listing->walked = 0;
+        front_walk_step(walk);
+    }
+    return true;
+}
+
 void front_slow_list(struct front_slow *slow, front_key_writer *write, front_step *step)
 {
-    struct front_listing *listing = &front_run_of(slow)->listing;
+    struct front_slow_run *run = front_run_of(slow);
+    struct front_listing *listing = &run->listing;
+    struct front_worker *worker = front_worker_of(slow->context);
 
+    if (worker->routing &&
+        !(run->walk = front_walk_open(worker, &listing->sender, FRONT_WALK_LISTS))) {
+        slow->status = STATUS_NO_MEMORY;
+        step(slow);
+        return;
+    }
     memset(listing, 0, offsetof(struct front_listing, page));
-    front_sender_init(&listing->sender, resume, collect);
+    front_sender_init(&listing->sender, worker->routing ? resume_routed : resume, collect);
     listing->write = write;
     listing->done = step;
     go_on(slow);

@@ -12,7 +12,12 @@
 #include "daemon/link/local.h"
 #include "proto/base/clock.h"
 
+enum { FRONT_BATCH = 64 }; /* the most requests that a connection runs at a time */
+
 struct front_port;
+struct front_routing;
+struct front_walk;
+struct front_walker;
 
 /* It does not change while the server runs, apart from what is atomic. */
 struct front {
@@ -20,6 +25,10 @@ struct front {
     struct server *server;
     uint32_t worker_count;
     struct front_worker *workers;
+    bool routed;
+    uint32_t
+        share_count; /* that the keys are divided into: one a worker, or one in all if routed */
+    struct front_walker *walker; /* if routed */
     uint32_t port_count;
     struct front_port *ports;
     struct front_budget budget;
@@ -50,7 +59,7 @@ static inline void front_sender_init(struct front_sender *sender,
     list_init(&sender->listed);
 }
 
-/* The removal of all of one worker's keys, one step for each turn. */
+/* The removal of one worker's share of the keys. Over lanes it makes one step for each turn. */
 struct front_clear {
     struct front_sender sender;
     struct front_worker *worker;
@@ -58,6 +67,8 @@ struct front_clear {
     uint64_t cursor;
     uint64_t mark; /* that its removals must wait for, or 0 */
     enum status status;
+    const char *cause;       /* of its failure, or NULL; valid while done() runs */
+    struct front_walk *walk; /* of a routed front, while it runs */
     bool deferred;
     bool finished;
 };
@@ -69,7 +80,9 @@ struct front_worker {
 
     _Alignas(CACHE_LINE) struct front_context context;
     struct worker *host; /* the server's worker, whose thread and loop this is */
+    /* It has one of these two. */
     struct local *lanes;
+    struct front_routing *routing;
     struct job turn;
     bool turn_is_due;
     struct list ready;
@@ -82,8 +95,12 @@ struct front_worker {
     struct list swept; /* the connections that have a grown buffer, or wait for one or the disk */
     struct timer sweep;
 
-    /* Only the first transaction in each queue runs. It uses the hold with the queue's number. */
+    /*
+     * Over lanes, only the first transaction in each queue runs, and uses the hold with the queue's
+     * number. In a routed front, the first of each key runs.
+     */
     struct list transactions[WIRE_HOLDS];
+    uint32_t updates[WIRE_HOLDS]; /* how many each queue has begun, in a routed front */
 
     struct timer clear_timer;
     struct front_clear scheduled_clear;
@@ -138,7 +155,10 @@ static inline void front_await_settling(struct front_worker *worker, struct fron
 /* For resume() to call after STATUS_AGAIN: gives the sender its next turn after a pause. */
 void front_await_retry(struct front_worker *worker, struct front_sender *sender);
 
-/* lanes.c, the only way from the engine to the store. A key's owner is the worker that has it. */
+/*
+ * lanes.c, the way from a single node's engine to its store. A key's owner is the worker that has
+ * it. The calls that every turn makes do nothing in a routed front.
+ */
 
 enum status front_lanes_open(struct front_worker *worker, struct error *err);
 void front_lanes_close(struct front_worker *worker);
@@ -163,7 +183,7 @@ void front_lanes_poll(struct front_worker *worker);
 /* Lets all that this turn has sent leave. */
 void front_lanes_flush(struct front_worker *worker);
 
-/* transaction.c */
+/* lane_transaction.c */
 
 /* Takes the reply to a move that one of the worker's transactions has started. */
 void front_transaction_moved(struct front_worker *worker, const struct wire_reply *reply);

@@ -11,6 +11,7 @@
 
 enum {
     FRONT_MAX_ANSWER = 640,   /* the bytes of one answer, apart from its value */
+    FRONT_MAX_CAUSE = 300,    /* libmemcached reads no line of more than 350 bytes */
     FRONT_REQUEST_SIZE = 144, /* the most that a protocol's request takes, with its head */
     FRONT_PARSER_SIZE = 160,  /* the most that its parser keeps for a connection */
     FRONT_MADE_VALUE_SIZE = 24
@@ -48,7 +49,11 @@ enum front_trait {
     FRONT_REWRITES_VALUE = 1 << 1, /* an update that may write again the value that it reads */
     FRONT_MAY_WRITE = 1 << 2,      /* a read that some outcomes turn into an update */
     FRONT_ENCODED_KEY = 1 << 3,    /* the key must go through decode_key() */
-    /* Its failure leaves an answer incomplete, so the connection is then closed. */
+    /*
+     * Its failure leaves an answer incomplete, so the connection is then closed. If the answer is
+     * one of several requests, a routed front drops the rest of them instead, up to the first
+     * without this trait, since one member's failure should not cost a client its connection.
+     */
     FRONT_PARTIAL = 1 << 4
 };
 
@@ -75,6 +80,8 @@ struct front_outcome {
     uint8_t marks;
     bool created;  /* the key was missing, and the request makes it */
     uint8_t notes; /* what else the protocol's plan tells its answer */
+    /* Of a failure, if more is known than the status: one line of at most FRONT_MAX_CAUSE bytes. */
+    const char *cause;
 };
 
 static inline struct front_outcome front_outcome_of(const struct wire_reply *reply)

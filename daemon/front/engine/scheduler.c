@@ -1,5 +1,5 @@
 /* A worker's turn: it hands out the replies that have come, and then lets senders send. */
-#include "daemon/front/engine/private.h"
+#include "daemon/front/engine/routing_private.h"
 
 enum {
     MAX_RESUMES = 64, /* in one turn, so that the worker's other clients are served too */
@@ -121,5 +121,5 @@ enum status front_worker_open(struct front_worker *worker, struct front *front, 
     list_init(&worker->swept);
     for (size_t i = 0; i < COUNT_OF(worker->transactions); i++)
         list_init(&worker->transactions[i]);
-    return front_lanes_open(worker, err);
+    return front->routed ? front_routing_open(worker, err) : front_lanes_open(worker, err);
 }

@@ -61,11 +61,18 @@ bool front_slow_go_next(struct front_slow *slow, front_step *step)
     return true;
 }
 
+bool front_slow_go_to_next_share(struct front_slow *slow, front_step *step)
+{
+    return slow->context->worker + 1 < slow->context->front->share_count &&
+           front_slow_go_next(slow, step);
+}
+
 static void end_clear(struct front_clear *clear)
 {
     struct front_slow_run *run = CONTAINER_OF(clear, struct front_slow_run, clear);
 
     run->slow.status = clear->status;
+    run->slow.cause = clear->cause;
     front_slow_saw(run, clear->mark);
     run->step(&run->slow);
 }
@@ -115,7 +122,7 @@ void front_slow_answer(struct front_slow *slow)
     }
     ASSERT(out); /* The connection made this much room before the request started. */
 
-    struct front_outcome outcome = {.status = slow->status};
+    struct front_outcome outcome = {.status = slow->status, .cause = slow->cause};
     struct front_answer answer = front_run_of(slow)->protocol->answer(
         out, slow->request, &outcome, bytes_of(NULL, 0), slow->context->unix_ms);
     front_slow_commit(slow, answer.end);
@@ -126,11 +133,14 @@ void front_slow_start(struct front_slow_run *run)
 {
     run->slow.context = &run->origin->context;
     run->slow.status = STATUS_OK;
+    run->slow.cause = NULL;
     run->room_wanted = 0;
     run->deferred = false;
     run->output_before = front_buffer_size(run->out);
     if (run->slow.request->kind == FRONT_CUSTOM)
         run->protocol->start_custom(&run->slow);
+    else if (run->origin->routing)
+        front_routed_transaction_start(&run->slow);
     else
-        front_transaction_start(&run->slow);
+        front_lane_transaction_start(&run->slow);
 }

@@ -15,8 +15,9 @@ enum { FRONT_SLOW_STATE_SIZE = 256, FRONT_MAX_KEY_LINE = 1024 };
 
 struct front_slow {
     const struct front_request *request;
-    struct front_context *context;                           /* of the worker where it is */
-    enum status status;                                      /* STATUS_OK at first */
+    struct front_context *context; /* of the worker where it is */
+    enum status status;            /* STATUS_OK at first */
+    const char *cause; /* as in an outcome. It lasts only until the request is handed on */
     _Alignas(uint64_t) uint8_t state[FRONT_SLOW_STATE_SIZE]; /* the protocol's own; not cleared */
 };
 
@@ -39,7 +40,14 @@ void front_slow_go(struct front_slow *slow, uint32_t worker, front_step *step);
 /* Runs the step on the next worker. At the last worker it does nothing, and returns false. */
 bool front_slow_go_next(struct front_slow *slow, front_step *step);
 
-/* Deletes all of this worker's keys, sets `status`, and then runs the step. */
+/*
+ * The same for a request that visits all keys, and has begun at worker 0. On a single node each
+ * worker has a share of them. In a routed front the first worker's share is the whole cluster's
+ * keys.
+ */
+bool front_slow_go_to_next_share(struct front_slow *slow, front_step *step);
+
+/* Deletes this worker's share of the keys, sets `status`, and then runs the step. */
 void front_slow_clear(struct front_slow *slow, front_step *step);
 
 /*
@@ -50,8 +58,9 @@ typedef uint8_t *front_key_writer(struct front_slow *slow, uint8_t *out, struct 
                                   const struct front_outcome *found);
 
 /*
- * Calls write for each of this worker's keys, as fast as the client reads. It then sets `status`,
- * and runs the step with room left for an answer. A key that exists throughout comes exactly once.
+ * Calls write for each key of this worker's share, as fast as the client reads. It then sets
+ * `status`, and runs the step with room left for an answer. A key that exists throughout comes
+ * exactly once.
  */
 void front_slow_list(struct front_slow *slow, front_key_writer *write, front_step *step);
 

@@ -57,6 +57,7 @@ static enum status open_service(struct service_host *host, void **state, struct 
                                   .clear_command = "flush_all",
                                   .refusal = "ERROR Too many open connections\r\n",
                                   .open_connections = &host->server->counters.sessions_memcached,
+                                  .settings = settings,
                                   .choose = choose_protocol};
 
     if (settings->memcached_listen.count == 0)

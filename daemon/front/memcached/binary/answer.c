@@ -92,14 +92,15 @@ static enum packet_result result_of(const struct mc_request *request, enum statu
     }
 }
 
-static uint8_t *put_error(uint8_t *out, const struct mc_request *request, enum status status)
+static uint8_t *put_error(uint8_t *out, const struct mc_request *request,
+                          const struct front_outcome *outcome)
 {
-    struct packet packet = {.result = result_of(request, status)};
+    struct packet packet = {.result = result_of(request, outcome->status)};
 
-    if (status == STATUS_NOT_FOUND && mc_has(request, MC_WITH_KEY))
+    if (outcome->status == STATUS_NOT_FOUND && mc_has(request, MC_WITH_KEY))
         packet.key = request->head.key;
     else if (packet.result == RESULT_INTERNAL_ERROR)
-        packet.value = bytes_of_string(mc_failure_text(status));
+        packet.value = bytes_of_string(mc_failure_text(outcome));
     else
         packet.value = bytes_of_string(mc_result_text(packet.result));
     return put_packet(out, request, packet).end;
@@ -154,7 +155,7 @@ struct front_answer mc_binary_answer(uint8_t *out, const struct front_request *h
 
         out = put_packet(out, request, packet).end;
     } else if (outcome->status != STATUS_OK) {
-        out = put_error(out, request, outcome->status);
+        out = put_error(out, request, outcome);
     } else if (request->verb == MC_GET) {
         return put_hit(out, request, outcome, value);
     } else {

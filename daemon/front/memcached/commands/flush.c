@@ -7,7 +7,7 @@ static front_step flush_worker;
 
 static void leave_worker(struct front_slow *slow)
 {
-    if (slow->status != STATUS_OK || !front_slow_go_next(slow, flush_worker))
+    if (slow->status != STATUS_OK || !front_slow_go_to_next_share(slow, flush_worker))
         front_slow_answer(slow);
 }
 

@@ -116,10 +116,11 @@ static inline bool mc_extends(const struct mc_request *request)
 }
 
 /* Says why the server could not run a command. */
-static inline const char *mc_failure_text(enum status status)
+static inline const char *mc_failure_text(const struct front_outcome *outcome)
 {
-    return status == STATUS_CANCELLED ? "the key changes too often to be updated"
-                                      : status_text(status);
+    if (outcome->status == STATUS_CANCELLED)
+        return "the key changes too often to be updated";
+    return outcome->cause ? outcome->cause : status_text(outcome->status);
 }
 
 /* An expiry time of the protocol in Unix ms: 0 for never, and long past for a negative one. */

@@ -39,11 +39,15 @@ static inline struct front_answer put_value(uint8_t *out, size_t size, struct by
     return (struct front_answer){put_text(out + size, "\r\n"), out};
 }
 
-static uint8_t *put_failure(uint8_t *out, const struct mc_request *request, enum status status)
+static uint8_t *put_failure(uint8_t *out, const struct mc_request *request,
+                            const struct front_outcome *outcome)
 {
+    enum status status = outcome->status;
+
     /* libmemcached aborts its program if a listing ends with SERVER_ERROR. */
     if (request->verb == MC_LIST)
-        return put_line(put_text(out, "ERROR the listing is incomplete: "), status_text(status));
+        return put_line(put_text(out, "ERROR the listing is incomplete: "),
+                        mc_failure_text(outcome));
     if (status == STATUS_NOT_A_NUMBER)
         return put_line(out, "CLIENT_ERROR cannot increment or decrement non-numeric value");
     if (status == STATUS_TOO_LARGE)
@@ -54,7 +58,7 @@ static uint8_t *put_failure(uint8_t *out, const struct mc_request *request, enum
         return put_line(out, "SERVER_ERROR out of memory writing stats");
     if (status == STATUS_FULL || status == STATUS_NO_MEMORY)
         return put_line(out, "SERVER_ERROR out of memory storing object");
-    return put_line(put_text(out, "SERVER_ERROR "), mc_failure_text(status));
+    return put_line(put_text(out, "SERVER_ERROR "), mc_failure_text(outcome));
 }
 
 static struct front_answer put_get(uint8_t *out, const struct mc_request *request,
@@ -212,7 +216,7 @@ struct front_answer mc_write_answer(uint8_t *out, const struct front_request *he
     if (request->line)
         out = put_line(out, request->line);
     else if (front_is_failure(outcome->status))
-        out = put_failure(out, request, outcome->status);
+        out = put_failure(out, request, outcome);
     else if (mc_has(request, MC_META))
         return put_meta(out, request, outcome, value, now_ms);
     else if (request->verb == MC_GET)

@@ -97,7 +97,7 @@ static front_step list_worker;
 static void leave_worker(struct front_slow *slow)
 {
     if (slow->status != STATUS_OK || has_reached_limit(slow) ||
-        !front_slow_go_next(slow, list_worker))
+        !front_slow_go_to_next_share(slow, list_worker))
         front_slow_answer(slow);
 }
 

@@ -1,18 +1,17 @@
 /*
- * A transaction reads, plans, and writes if the key is still as it was read. A large value passes
- * through the room in the connection's output: one that is returned goes straight to its place in
- * the answer, and one that is rewritten is put together there. So no hold ever waits for a client.
+ * A single node's transaction, which runs on its key's owner. A large value passes through the room
+ * in the connection's output: one that is returned goes straight to its place in the answer, and
+ * one that is rewritten is put together there. So no hold ever waits for a client.
  *
  * Nor does one wait for the disk. A transaction's connection waits for its mark, and starts it anew
  * if its write is deferred. Only a large write waits in its queue, to keep its value or its place
  * in a full cache's line, and reads have queues of their own.
  */
-#include "daemon/front/engine/slow_private.h"
+#include "daemon/front/engine/attempt_private.h"
 
 enum {
     /* After this many, the front's plain writes to the worker queue up behind the transaction. */
     CONTENDED_CONFLICTS = 2,
-    GIVE_UP_MS = 10000, /* on a key that kvd's own clients rewrite without a pause */
     MAX_STALL_MS = 500, /* then a large write lets the others in its queue go back and try again */
     READ_QUEUES = 4,
     WRITE_QUEUES = WIRE_HOLDS - READ_QUEUES
@@ -20,21 +19,6 @@ enum {
 
 /* What the transaction's next operation is for. */
 enum transaction_phase { READING, FETCHING, RESERVING, FILLING, WRITING, CHANGING_QUEUE, FINISHED };
-
-static struct front_slow_run *run_of(struct front_transaction *transaction)
-{
-    return CONTAINER_OF(transaction, struct front_slow_run, transaction);
-}
-
-static struct front_worker *worker_of(struct front_transaction *transaction)
-{
-    return front_worker_of(run_of(transaction)->slow.context);
-}
-
-static bool starts_with_read(struct front_transaction *transaction)
-{
-    return run_of(transaction)->slow.request->kind != FRONT_WRITE;
-}
 
 static void prepare_move(struct front_transaction *transaction, enum transaction_phase phase)
 {
@@ -76,7 +60,7 @@ static void prepare_write(struct front_transaction *transaction)
 {
     const struct wire_op *write = &transaction->plan.write;
 
-    if (write->code == 0 || transaction->plan.outcome.status != STATUS_OK) {
+    if (!front_attempt_writes(transaction)) {
         transaction->phase = FINISHED;
     } else if (write->value.size > WIRE_MAX_INLINE) {
         transaction->phase = RESERVING;
@@ -108,10 +92,7 @@ static void prepare_attempt(struct front_transaction *transaction)
     const struct front_slow_run *run = run_of(transaction);
     struct wire_op *op = &transaction->op;
 
-    transaction->answer_end = NULL;
-    transaction->plan = (struct front_plan){0};
-    run->protocol->plan_first(run->slow.request, transaction->key, run->slow.context->unix_ms,
-                              &transaction->plan.write);
+    front_attempt_begin(transaction);
     if (!starts_with_read(transaction)) {
         prepare_write(transaction);
         return;
@@ -127,106 +108,30 @@ static void prepare_attempt(struct front_transaction *transaction)
     }
 }
 
-/* Returns room for an answer and a value. If there is none, the transaction ends with no effect. */
-static uint8_t *reserve_output(struct front_transaction *transaction, size_t value_size)
-{
-    struct front_slow_run *run = run_of(transaction);
-    uint8_t *room = front_slow_reserve(&run->slow, FRONT_MAX_ANSWER + value_size);
-
-    if (!room) {
-        run->room_wanted = FRONT_MAX_ANSWER + value_size;
-        transaction->phase = FINISHED;
-    }
-    return room;
-}
-
-/* Writes the answer around the place of the value that was read, and returns that place. */
-static uint8_t *place_in_answer(struct front_transaction *transaction)
-{
-    const struct front_slow_run *run = run_of(transaction);
-    const struct front_outcome *outcome = &transaction->plan.outcome;
-    uint8_t *room = reserve_output(transaction, outcome->size);
-
-    if (!room)
-        return NULL;
-    struct front_answer answer = run->protocol->answer(
-        room, run->slow.request, outcome, bytes_of(NULL, 0), run->slow.context->unix_ms);
-    transaction->answer_end = answer.end;
-    return answer.value;
-}
-
-/* Lays out the value to write around the place of the one that was read, and returns that place. */
-static uint8_t *place_in_new_value(struct front_transaction *transaction)
-{
-    struct front_plan *plan = &transaction->plan;
-    size_t size = plan->before.size + plan->outcome.size + plan->after.size;
-    uint8_t *whole = reserve_output(transaction, size);
-
-    ASSERT(front_has(run_of(transaction)->slow.request, FRONT_REWRITES_VALUE));
-    if (!whole)
-        return NULL;
-    copy_small(whole, plan->before.data, plan->before.size);
-    copy_small(whole + size - plan->after.size, plan->after.data, plan->after.size);
-    plan->write.value = bytes_of(whole, size);
-    return whole + plan->before.size;
-}
-
-/* Returns where the value that was read must go, or NULL if it is not wanted. */
-static uint8_t *place_value(struct front_transaction *transaction)
-{
-    const struct front_plan *plan = &transaction->plan;
-
-    if (plan->outcome.status != STATUS_OK || plan->outcome.created)
-        return NULL;
-    if (front_has(run_of(transaction)->slow.request, FRONT_RETURNS_VALUE))
-        return place_in_answer(transaction);
-    return plan->keeps_value ? place_in_new_value(transaction) : NULL;
-}
-
 static void take_read(struct front_transaction *transaction, const struct wire_reply *reply)
 {
-    const struct front_slow_run *run = run_of(transaction);
-    struct front_plan *plan = &transaction->plan;
+    uint8_t *place = front_attempt_take_read(transaction, reply);
 
     transaction->must_release = reply->fields & REPLY_HELD;
-    run->protocol->plan_rest(run->slow.context, run->slow.request, reply, plan);
-
-    uint8_t *place = place_value(transaction);
-    if (transaction->phase == FINISHED)
-        return;
-    if (!place) {
+    if (run_of(transaction)->room_wanted != 0)
+        transaction->phase = FINISHED;
+    else if (!place)
         prepare_write(transaction);
-    } else if (reply->payload.size == plan->outcome.size) {
-        copy_small(place, reply->payload.data, reply->payload.size);
-        prepare_write(transaction);
-    } else if (reply->fields & REPLY_HELD) {
-        start_moving(transaction, bytes_of(place, plan->outcome.size), FETCHING);
-    } else {
+    else if (reply->fields & REPLY_HELD)
+        start_moving(transaction, bytes_of(place, transaction->plan.outcome.size), FETCHING);
+    else
         end_with(transaction, STATUS_LIMIT);
-    }
 }
 
 static void take_written(struct front_transaction *transaction, const struct wire_reply *reply)
 {
-    struct front_worker *worker = worker_of(transaction);
-    uint64_t now_ns = front_now_ns(worker);
-
-    if (reply->status == STATUS_OK && transaction->op.code == OP_PUT)
-        transaction->plan.outcome.version = reply->version;
-    if (reply->status == STATUS_OK || front_is_failure(reply->status) ||
-        !starts_with_read(transaction)) {
-        end_with(transaction, reply->status);
+    if (!front_attempt_take_written(transaction, reply)) {
+        transaction->phase = FINISHED;
         return;
     }
-
-    /* The write's condition failed, so someone has changed the key since it was read. */
-    if (++transaction->conflicts == 1)
-        transaction->give_up_ns = now_ns + GIVE_UP_MS * NS_PER_MS;
     if (transaction->conflicts == CONTENDED_CONFLICTS)
-        worker->contended++;
-    if (now_ns >= transaction->give_up_ns)
-        end_with(transaction, STATUS_CANCELLED);
-    else if (transaction->hold >= WRITE_QUEUES)
+        worker_of(transaction)->contended++;
+    if (transaction->hold >= WRITE_QUEUES)
         transaction->phase = CHANGING_QUEUE; /* to where the key's writers wait for it */
     else
         prepare_attempt(transaction);
@@ -329,24 +234,6 @@ void front_transaction_moved(struct front_worker *worker, const struct wire_repl
     front_wake(worker, &transaction->sender);
 }
 
-static void answer(struct front_transaction *transaction)
-{
-    struct front_slow_run *run = run_of(transaction);
-    struct front_slow *slow = &run->slow;
-    const struct front_plan *plan = &transaction->plan;
-    uint8_t *end = transaction->answer_end;
-
-    if (!end || plan->outcome.status != STATUS_OK)
-        end = run->protocol
-                  ->answer(front_buffer_room(run->out), slow->request, &plan->outcome,
-                           plan->write.value, slow->context->unix_ms)
-                  .end;
-    front_slow_commit(slow, end);
-    front_slow_saw(run, transaction->mark);
-    run->protocol->count(slow->context, slow->request, &plan->outcome);
-    slow->status = plan->outcome.status;
-}
-
 static void run_first(struct front_worker *worker, const struct list *queue)
 {
     struct front_transaction *transaction = first_in(queue);
@@ -393,10 +280,12 @@ static void change_queue(struct front_transaction *transaction)
 
 static void finish(struct front_transaction *transaction)
 {
-    const struct front_slow_run *run = run_of(transaction);
+    struct front_slow_run *run = run_of(transaction);
 
-    if (run->room_wanted == 0 && !run->deferred)
-        answer(transaction);
+    if (run->room_wanted == 0 && !run->deferred) {
+        front_attempt_answer(transaction);
+        front_slow_saw(run, transaction->mark);
+    }
     give_way(transaction);
     leave(transaction);
 }
@@ -430,7 +319,7 @@ static bool resume(struct front_sender *sender)
     return true;
 }
 
-void front_transaction_start(struct front_slow *slow)
+void front_lane_transaction_start(struct front_slow *slow)
 {
     struct front_slow_run *run = front_run_of(slow);
     struct front_transaction *transaction = &run->transaction;
