@@ -1,6 +1,7 @@
 /* Children of a process that has a handle: those that behave, and those that are killed. */
 #include "tests/behaviour/memory.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -84,38 +85,50 @@ static void expect_nothing_left_behind(void)
     await_server_counter("gpu_used", 0);
 }
 
-/* An earlier client's session gives its memory back some time after it has stopped counting. */
-static uint64_t steady_session_bytes(void)
+static void kill_workers(kvd_key key, size_t size)
 {
-    enum { MOST_LOOKS = 20, PAUSE_MS = 250 };
-    uint64_t bytes = server_counter("sessions_memory");
-
-    for (uint64_t look = 0, before = 0; bytes != before && look < MOST_LOOKS; look++) {
-        before = bytes;
-        sleep_ms(PAUSE_MS);
-        bytes = server_counter("sessions_memory");
-    }
-    return bytes;
-}
-
-DEFINE(clients_killed_at_any_moment_leave_nothing)
-{
-    size_t size = capped(5 * MIB);
-    kvd_key key = key_of("value");
     void *value = scratch(size);
     uint64_t seed;
 
-    put_pattern(key, size, 0);
-    expect_pattern(key, size, 0);
-    await_server_counter("sessions", 1);
-    uint64_t session_bytes = steady_session_bytes();
     for (size_t round = 0; round < rounds(16); round++) {
         kill_a_worker_after(random_below(round % 4 ? 40000 : 2000), key, size, round % 2);
         expect_ok(kvd_get(client, KEY(key), value, size, &size));
         memcpy(&seed, value, sizeof seed);
         assert_true(is_pattern(value, size, seed));
     }
-    await_server_counter("sessions_memory", session_bytes);
+}
+
+static uint64_t await_session_bytes_of_at_most(uint64_t most)
+{
+    uint64_t bytes;
+
+    for (int ms = 0; (bytes = server_counter("sessions_memory")) > most; ms++, sleep_ms(1))
+        if (ms == PATIENCE_MS)
+            fail_msg("sessions_memory stays at %" PRIu64 ", above %" PRIu64, bytes, most);
+    return bytes;
+}
+
+DEFINE(clients_killed_at_any_moment_leave_nothing)
+{
+    enum { MOST_PASSES = 4 };
+    size_t size = capped(5 * MIB);
+    kvd_key key = key_of("value");
+
+    put_pattern(key, size, 0);
+    expect_pattern(key, size, 0);
+    await_server_counter("sessions", 1);
+
+    /*
+     * An earlier client's session gives its memory back some time after it has stopped counting.
+     * So if the figure falls, the first one was too high, and another pass must end where it began.
+     */
+    uint64_t bytes = server_counter("sessions_memory");
+    for (uint64_t pass = 0, before = 0; bytes != before; pass++) {
+        assert_true(pass < MOST_PASSES);
+        before = bytes;
+        kill_workers(key, size);
+        bytes = await_session_bytes_of_at_most(before);
+    }
     expect_nothing_left_behind();
 }
 
