@@ -70,8 +70,10 @@ def test_writes_into_the_session_of_a_restarted_primary_are_repeated(make_manage
 def test_with_one_copy_a_dead_nodes_keys_are_unavailable_until_it_returns(make_managed):
     cluster = make_managed(sync="always", settings={"cluster.replicas": 1}).start("ab")
     values = {f"key{number}": bytes([number]) * 100 * number for number in range(100)}
-    with cluster.client(timeout=2) as client:
+    with cluster.client() as client:
         client.put_many(values)
+    with cluster.client(timeout=2) as client:
+        assert all(client.exists_many(values))
         own = cluster.stats_of("b")["keys"]
         cluster["b"].kill()
         found = client.get_many(values, return_exceptions=True)
