@@ -20,7 +20,8 @@ def test_behaviour(rig, group):
 
 def test_a_full_store(rig):
     rig.use_jumbo_frames()
-    rig.behave(rig.node({"memory": "32M" if LONG else "16M"}), "full", SMALL)
+    only = "" if LONG else "--only 'a_full_store*'"
+    rig.behave(rig.node({"memory": "32M" if LONG else "16M"}), "full", f"{SMALL} {only}")
 
 
 def test_sizes_up_to_the_devices_largest_message(rig):
@@ -30,7 +31,7 @@ def test_sizes_up_to_the_devices_largest_message(rig):
 
 def test_the_largest_value(rig):
     rig.use_jumbo_frames()
-    size = "256M" if LONG else "64M"
+    size = "256M" if LONG else "64M --only 'the_largest*ALLOCATED*'"
     rig.behave(rig.node({"memory": "400M"}), "huge", f"--max-size {size}")
 
 
