@@ -132,7 +132,7 @@ static char *unescape(char *path)
     for (const char *in = path; *in; out++) {
         bool escaped = *in == '\\' && strspn(in + 1, "01234567") >= 3;
 
-        *out = escaped ? (char)((in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0')) : *in;
+        *out = (char)(escaped ? (in[1] - '0') << 6 | (in[2] - '0') << 3 | (in[3] - '0') : *in);
         in += escaped ? 4 : 1;
     }
     *out = '\0';

@@ -61,6 +61,31 @@ static bool all_in_sync_are_out(const struct sight *sight, const struct slot *sl
     return true;
 }
 
+/* A copy that was given up by force is never waited for. */
+static bool has_copy_to_await(const struct slot_map *map, const struct slot *slot,
+                              enum copy_state state)
+{
+    for (const struct slot_copy *copy = slot->copies; copy < slot->copies + slot->count; copy++)
+        if (copy->state == state && map->members[copy->member].status != MEMBER_FORCED)
+            return true;
+    return false;
+}
+
+/* The slot stays down, but must not keep a member from being removed. */
+static void strand(struct planning *planning, struct slot *slot)
+{
+    planning->plan.stranded++;
+    row_remove_learner(slot);
+    for (uint32_t i = slot->count; i-- > 0;) {
+        if (planning->map->members[slot->copies[i].member].status == MEMBER_FORCED) {
+            row_remove(slot, &slot->copies[i]);
+            planning->plan.released++;
+        }
+    }
+    if (slot->witness == slot_primary(slot))
+        row_remove_witness(slot);
+}
+
 /* A copy from before a restart leads alone, since it cannot know how the others differ from it. */
 static void consider_resuming(struct planning *planning, uint32_t number, enum copy_state state)
 {
@@ -68,12 +93,12 @@ static void consider_resuming(struct planning *planning, uint32_t number, enum c
     struct slot *slot = &planning->map->slots[number];
 
     for (enum copy_state better = COPY_RESTARTED; better < state; better++)
-        if (row_find(slot, better) || row_find(slot, COPY_IN_SYNC))
+        if (has_copy_to_await(planning->map, slot, better) || row_find(slot, COPY_IN_SYNC))
             return;
     if (!all_in_sync_are_out(sight, slot) || !primary_is_out(planning, slot, 2))
         return;
     if (state >= COPY_NO_DISK && row_find(slot, COPY_LOST) && !sight->is_cache) {
-        planning->plan.stranded++;
+        strand(planning, slot);
         return;
     }
     if (!is_first_choice(planning, number, slot_members_in(slot, state)) ||

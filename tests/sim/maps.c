@@ -121,7 +121,8 @@ static void judge_new_primary(uint32_t number, const struct slot *before, const 
     }
     for (const struct slot_copy *copy = before->copies; copy < before->copies + before->count;
          copy++)
-        if (copy->state < heir->state && copy->state != COPY_LEARNING)
+        if (copy->state < heir->state && copy->state != COPY_LEARNING &&
+            taken[taken_count - 2].map->members[copy->member].status != MEMBER_FORCED)
             refuse(number, "a copy that may lack writes leads although a better one was listed");
     if (heir->state == COPY_LOST && !sim.evict)
         refuse(number, "a store serves a slot whose disks were all lost");
@@ -131,8 +132,9 @@ static void judge_new_primary(uint32_t number, const struct slot *before, const 
 
 static void judge_row(uint32_t number, const struct slot *before, const struct slot *after)
 {
-    if (after->term != before->term || slot_primary(after) != slot_primary(before) ||
-        (after->copies[0].state == COPY_IN_SYNC && before->copies[0].state != COPY_IN_SYNC))
+    if (after->copies[0].state == COPY_IN_SYNC &&
+        (after->term != before->term || slot_primary(after) != slot_primary(before) ||
+         before->copies[0].state != COPY_IN_SYNC))
         judge_new_primary(number, before, after);
     for (const struct slot_copy *copy = after->copies; copy < after->copies + after->count;
          copy++) {

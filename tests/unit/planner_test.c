@@ -378,6 +378,17 @@ static void force_counts_a_partial_copy_that_is_the_last(void **state)
     assert_int_equal(amend(AMEND_FORCE, A, 0, just(A)), STATUS_VERSION_MISMATCH);
 }
 
+static void disk_that_comes_back_empty_does_not_hold_up_a_forced_removal(void **state)
+{
+    (void)state;
+    begin(3, 2, 16);
+    assert_int_equal(amend(AMEND_FORCE, A, 0, just(A)), STATUS_OK);
+    enter(B, COPY_LOST);
+    settle(just(A));
+    assert_int_equal(map->members[A].status, MEMBER_GONE);
+    assert_true(propose(all_is_well(B)).stranded > 0);
+}
+
 static void witness_takes_over_a_cache_with_one_copy(void **state)
 {
     (void)state;
@@ -447,6 +458,7 @@ int main(void)
         TEST(change_that_would_not_fit_is_refused),
         TEST(force_gives_up_only_what_the_operator_was_told_of),
         TEST(force_counts_a_partial_copy_that_is_the_last),
+        TEST(disk_that_comes_back_empty_does_not_hold_up_a_forced_removal),
         TEST(witness_takes_over_a_cache_with_one_copy),
         TEST(writes_need_more_copies_only_once_all_slots_have_them),
         TEST(member_owes_the_longer_lease_until_it_has_run_out),
