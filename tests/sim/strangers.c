@@ -62,10 +62,14 @@ static void check_late_refusal(struct sim_node *node)
 void strangers_try_one(struct sim_node *node)
 {
     struct disk *disk = &node->disk->disk;
-    /* A cache leaves out what does not fit when it starts. */
-    uint64_t keys = sim.evict ? 0 : count_keys(node);
     struct bytes own;
     struct error err;
+
+    /* A key may expire while a member stops, but not before it has joined again. */
+    node_stop(node, true);
+    node_start(node);
+    /* A cache leaves out what does not fit when it starts. */
+    uint64_t keys = sim.evict ? 0 : count_keys(node);
 
     sim.tallies.strangers++;
     node_stop(node, true);
