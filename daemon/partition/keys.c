@@ -84,14 +84,11 @@ enum status partition_delete(struct partition *partition, const struct lookup *l
     return end(partition, status, CHANGE_DELETE, lookup, &(struct item){0});
 }
 
-enum status partition_scan(struct partition *partition, enum partition_listing listing,
-                           uint64_t *cursor, uint32_t buckets, store_visitor *visit, void *context,
-                           bool *more)
+bool partition_scan(struct partition *partition, const struct slot_set *slots, uint64_t *cursor,
+                    uint32_t buckets, store_visitor *visit, void *context)
 {
-    if (partition->hot.lead)
-        return lead_scan(partition, listing, cursor, buckets, visit, context, more);
-    *more = store_scan(partition->hot.store, cursor, buckets, visit, context);
-    return STATUS_OK;
+    return partition->hot.lead ? lead_scan(partition, slots, cursor, buckets, visit, context)
+                               : store_scan(partition->hot.store, cursor, buckets, visit, context);
 }
 
 bool partition_scan_all(struct partition *partition, uint64_t *cursor, uint32_t buckets,

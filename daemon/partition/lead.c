@@ -208,34 +208,65 @@ bool lead_lets_go(struct partition *partition, struct bytes key, bool evicts)
     return true;
 }
 
-struct led_scan {
-    struct partition *partition;
-    store_visitor *visit;
-    void *context;
-    enum status status;
-    bool with_backups;
-};
-
-static bool visit_if_led(void *context, struct bytes key, const struct item *item)
+/* A caller whose map is old is told so first, since a newer one may spare it the wait. */
+static enum status explain_slots(struct lead *lead, const struct slot_set *slots)
 {
-    const struct led_scan *scan = context;
-    const struct lead *lead = scan->partition->hot.lead;
+    enum status status = STATUS_INVALID;
 
-    if (!lead->leads[lead_slot_of(lead, key)] && !scan->with_backups)
-        return true;
-    return scan->visit(scan->context, key, item);
+    for (uint32_t slot = 0; slot <= lead->slot_mask && status != STATUS_WRONG_OWNER; slot++) {
+        if (!slot_set_has(slots, slot))
+            continue;
+        enum status own = lead->ops->explain(lead, slot);
+        status = status == STATUS_AGAIN && own != STATUS_WRONG_OWNER ? status : own;
+    }
+    return status;
 }
 
-enum status lead_scan(struct partition *partition, enum partition_listing listing, uint64_t *cursor,
-                      uint32_t buckets, store_visitor *visit, void *context, bool *more)
+enum status partition_cover(struct partition *partition, bool of_backups, struct listing_head *head)
 {
     struct lead *lead = partition->hot.lead;
-    struct led_scan scan = {partition, visit, context, lead->ops->explain_all(lead),
-                            listing == PARTITION_TO_CLEAR && partition->config.evict};
+    struct slot_set wanted = head->slots;
+    bool any = false;
 
-    if (scan.status == STATUS_OK)
-        *more = store_scan(partition->hot.store, cursor, buckets, visit_if_led, &scan);
-    return scan.status;
+    *head = (struct listing_head){.seed = partition->config.hash_seed,
+                                  .workers = partition->config.workers,
+                                  .epoch = lead->epoch};
+    for (uint32_t word = 0; word < COUNT_OF(wanted.words); word++) {
+        for (uint64_t left = wanted.words[word]; left != 0; left &= left - 1) {
+            uint32_t slot = word * 64 + (uint32_t)__builtin_ctzll(left);
+            if (of_backups ? !lead->ops->follows(lead, slot) : !lead_is_open(lead, slot))
+                continue;
+            slot_set_put(&head->slots, slot, true);
+            head->has_holes |= !of_backups && lead->has_holes[slot];
+            any = true;
+        }
+    }
+    if (any)
+        return STATUS_OK;
+    return of_backups ? STATUS_WRONG_OWNER : explain_slots(lead, &wanted);
+}
+
+struct covered_scan {
+    const struct lead *lead;
+    const struct slot_set *slots;
+    store_visitor *visit;
+    void *context;
+};
+
+static bool visit_if_covered(void *context, struct bytes key, const struct item *item)
+{
+    const struct covered_scan *scan = context;
+
+    return !slot_set_has(scan->slots, lead_slot_of(scan->lead, key)) ||
+           scan->visit(scan->context, key, item);
+}
+
+bool lead_scan(struct partition *partition, const struct slot_set *slots, uint64_t *cursor,
+               uint32_t buckets, store_visitor *visit, void *context)
+{
+    struct covered_scan scan = {partition->hot.lead, slots, visit, context};
+
+    return store_scan(partition->hot.store, cursor, buckets, visit_if_covered, &scan);
 }
 
 /* A cache's backup may have a key that its primary has dropped, so a clear must reach it too. */
@@ -246,6 +277,8 @@ enum status partition_clear_key(struct partition *partition, const struct lookup
 
     if (!lead || lead->leads[slot])
         return partition_delete(partition, lookup, (struct store_rules){0});
+    if (!partition->config.evict)
+        return STATUS_NOT_FOUND;
 
     enum status status = partition_apply(partition, slot, CHANGE_DELETE, lookup, &(struct item){0});
     lead->has_holes[slot] = true;

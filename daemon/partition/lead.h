@@ -8,8 +8,7 @@
 #pragma once
 
 #include "daemon/changes/change.h"
-#include "proto/placement/slots.h"
-#include "proto/wire/op.h"
+#include "proto/wire/listing.h"
 
 struct partition;
 struct lead;
@@ -30,8 +29,8 @@ struct lead_ops {
     /* Why a slot is not open to the caller. STATUS_AGAIN if it soon may be. */
     enum status (*explain)(struct lead *lead, uint32_t slot);
 
-    /* The same for all the slots that it leads, or STATUS_OK. */
-    enum status (*explain_all)(struct lead *lead);
+    /* Whether another member leads the slot, and has done so since the caller's epoch. */
+    bool (*follows)(struct lead *lead, uint32_t slot);
 
     /* Whether the other copies can take a client's write. */
     enum status (*admit)(struct lead *lead, const struct lead_write *write);
@@ -89,6 +88,13 @@ enum status partition_apply(struct partition *partition, uint32_t slot, enum cha
 
 /* Sends the key as it is here, or its removal. There must be room, as may_remove() says. */
 void partition_restate(struct partition *partition, uint32_t slot, const struct lookup *lookup);
+
+/*
+ * Narrows head->slots to those that are being served to the caller, or with `of_backups` to those
+ * that it follows, and fills in the rest of *head. If none is left, the status says why.
+ */
+enum status partition_cover(struct partition *partition, bool of_backups,
+                            struct listing_head *head);
 
 /* As store_scan(), over the keys of all slots. */
 bool partition_scan_all(struct partition *partition, uint64_t *cursor, uint32_t buckets,

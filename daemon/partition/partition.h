@@ -75,12 +75,9 @@ bool partition_may_wait_for(const struct partition *partition, uint32_t size);
 void partition_pin(struct partition *partition, struct extent *extent);
 void partition_unpin(struct partition *partition, struct extent *extent);
 
-enum partition_listing { PARTITION_TO_LIST, PARTITION_TO_CLEAR };
-
-/* As store_scan(), whose result goes to *more, for the keys that a client's listing covers. */
-enum status partition_scan(struct partition *partition, enum partition_listing listing,
-                           uint64_t *cursor, uint32_t buckets, store_visitor *visit, void *context,
-                           bool *more);
+/* As store_scan(), for a client. With a lead, `slots` is what partition_cover() has just left. */
+bool partition_scan(struct partition *partition, const struct slot_set *slots, uint64_t *cursor,
+                    uint32_t buckets, store_visitor *visit, void *context);
 
 /* Deletes a key that a scan has given for clearing. STATUS_NOT_FOUND if it does not count. */
 enum status partition_clear_key(struct partition *partition, const struct lookup *lookup);

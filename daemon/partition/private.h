@@ -46,5 +46,5 @@ enum status lead_end(struct partition *partition, enum status status, enum chang
 /* Whether the store may drop a key by eviction or expiry. If so, that counts as done. */
 bool lead_lets_go(struct partition *partition, struct bytes key, bool evicts);
 
-enum status lead_scan(struct partition *partition, enum partition_listing listing, uint64_t *cursor,
-                      uint32_t buckets, store_visitor *visit, void *context, bool *more);
+bool lead_scan(struct partition *partition, const struct slot_set *slots, uint64_t *cursor,
+               uint32_t buckets, store_visitor *visit, void *context);

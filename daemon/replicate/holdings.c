@@ -81,7 +81,6 @@ static void adopt_slot(struct replicator *replicator, uint32_t number)
         lead->has_holes[number] = partition_evicts(replicator->partition) && slot->count > 2;
     }
     if ((role == ROLE_PRIMARY) != lead->leads[number] || (is_new_term && lead->leads[number])) {
-        replicator->leads_epoch = map->epoch;
         replicator->takeover_mark = partition_disk_mark(replicator->partition);
         holding->is_ready = false;
         holding->closed_ns = replicator->worker->now_ns;
@@ -114,7 +113,6 @@ static void open_and_close(struct replicator *replicator)
 {
     struct lead *lead = &replicator->lead;
 
-    replicator->closed_slot = SLOT_COUNT;
     for (uint32_t slot = 0; slot <= lead->slot_mask; slot++) {
         struct holding *holding = &replicator->holdings[slot];
         bool serves = lead->leads[slot] && holding->is_ready && !holding->is_blocked &&
@@ -122,8 +120,6 @@ static void open_and_close(struct replicator *replicator)
 
         lead->open_terms[slot] = serves ? holding->term : LEAD_CLOSED;
         holding->closed_ns = serves ? NEVER : MIN(holding->closed_ns, replicator->worker->now_ns);
-        if (lead->leads[slot] && !serves)
-            replicator->closed_slot = slot;
     }
 }
 
@@ -135,9 +131,6 @@ void holdings_adopt(struct replicator *replicator)
 
     /* A store that has keys was opened with the right number of slots. */
     lead->slot_mask = map->slot_count - 1;
-    /* A client may have a map that this worker never saw, by which it led other slots. */
-    if (map->epoch > lead->epoch + 1)
-        replicator->leads_epoch = map->epoch;
     lead->epoch = map->epoch;
     lead->led_keys = 0;
     replicator->unready = 0;

@@ -147,8 +147,6 @@ struct replicator {
 
     member_set leases;      /* that open_terms counts on */
     uint64_t leases_end_ns; /* the first end of one of them, on the lease clock */
-    uint32_t leads_epoch;   /* when the set of slots that it leads last changed */
-    uint32_t closed_slot;   /* one that it leads and does not serve, or SLOT_COUNT */
     uint32_t unready;       /* slots */
     uint64_t takeover_mark; /* they also wait for the disk to reach this */
     uint64_t drain_position;

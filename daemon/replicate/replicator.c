@@ -88,15 +88,9 @@ static enum status explain(struct lead *lead, uint32_t slot)
     return wait_or_give_up(replicator, slot);
 }
 
-static enum status explain_all(struct lead *lead)
+static bool follows(struct lead *lead, uint32_t slot)
 {
-    const struct replicator *replicator = replicator_of(lead);
-
-    if (!replicator->orders.view || replicator->leads_epoch > lead->caller_epoch)
-        return STATUS_WRONG_OWNER;
-    return replicator->closed_slot == SLOT_COUNT
-               ? STATUS_OK
-               : wait_or_give_up(replicator, replicator->closed_slot);
+    return !lead->leads[slot] && replicator_of(lead)->holdings[slot].term <= lead->caller_epoch;
 }
 
 static enum status admit(struct lead *lead, const struct lead_write *write)
@@ -215,8 +209,8 @@ static bool arm(struct poller *poller)
 enum status replicator_open(const struct replicator_config *config, struct replicator **opened,
                             struct error *err)
 {
-    static const struct lead_ops ops = {check_leases, explain, explain_all, admit,
-                                        may_remove,   add,     take,        next_step_ns};
+    static const struct lead_ops ops = {check_leases, explain, follows, admit,
+                                        may_remove,   add,     take,    next_step_ns};
     struct replicator *replicator = calloc(1, sizeof *replicator);
 
     if (!replicator || !outbox_open(&replicator->outbox)) {

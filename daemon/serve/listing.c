@@ -12,6 +12,7 @@ struct matches {
     const struct partition *partition;
     struct bytes prefix;
     struct encoder *keys;
+    size_t first; /* where they start in there */
     bool any_expired;
     bool any_key; /* matching or not */
 };
@@ -45,19 +46,37 @@ static bool next_match(const struct partition *partition, struct bytes keys, siz
     return true;
 }
 
-static enum status find_matches(struct partition *partition, enum partition_listing listing,
-                                const struct wire_op *op, struct matches *matches,
-                                struct wire_reply *reply)
+/* For a managed cluster: finds the slots that the reply covers, and starts the payload with them.
+ */
+static enum status cover_slots(struct partition *partition, const struct wire_op *op,
+                               struct listing_head *head, struct encoder *payload)
 {
+    struct decoder in = {.rest = op->value};
+
+    listing_slots_decode(&in, &head->slots);
+    if (in.failed)
+        return STATUS_INVALID;
+    enum status status =
+        partition_cover(partition, op->code == OP_CLEAR && (op->options & OP_OF_BACKUPS), head);
+    listing_head_encode(payload, head);
+    return status;
+}
+
+static enum status find_matches(struct partition *partition, const struct wire_op *op,
+                                struct matches *matches, struct wire_reply *reply)
+{
+    struct listing_head head;
     uint64_t cursor = op->number;
     bool more = true;
+    enum status status =
+        partition_lead(partition) ? cover_slots(partition, op, &head, matches->keys) : STATUS_OK;
 
-    for (int i = 0; i < MOST_STRETCHES && more && !matches->any_key; i++) {
-        enum status status = partition_scan(partition, listing, &cursor, BUCKETS_A_STRETCH,
-                                            add_match, matches, &more);
-        if (status != STATUS_OK)
-            return status;
-    }
+    matches->first = matches->keys->size;
+    if (status != STATUS_OK)
+        return status;
+    for (int i = 0; i < MOST_STRETCHES && more && !matches->any_key; i++)
+        more =
+            partition_scan(partition, &head.slots, &cursor, BUCKETS_A_STRETCH, add_match, matches);
     reply->fields = REPLY_NUMBER;
     reply->number = more ? cursor : 0;
     return STATUS_OK;
@@ -68,16 +87,18 @@ enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
 {
     struct partition *partition = lane->worker->base.partition;
     struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
-    enum status status = find_matches(partition, PARTITION_TO_LIST, op, &matches, reply);
+    enum status status = find_matches(partition, op, &matches, reply);
     struct lookup lookup;
 
-    if (status != STATUS_OK || !matches.any_expired) {
-        reply->payload = encoded(payload);
+    if (status != STATUS_OK)
         return status;
+    if (!matches.any_expired) {
+        reply->payload = encoded(payload);
+        return STATUS_OK;
     }
 
     /* Leaving a key out says that it is gone, so it must go first. Then the scan runs again. */
-    for (size_t at = 0; next_match(partition, encoded(payload), &at, &lookup);)
+    for (size_t at = matches.first; next_match(partition, encoded(payload), &at, &lookup);)
         if (partition_peek(partition, &lookup, &(struct item){0}) == STATUS_STORAGE)
             return STATUS_STORAGE;
     return STATUS_AGAIN;
@@ -88,10 +109,10 @@ enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
 {
     struct partition *partition = lane->worker->base.partition;
     struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
-    enum status status = find_matches(partition, PARTITION_TO_CLEAR, op, &matches, reply);
+    enum status status = find_matches(partition, op, &matches, reply);
     struct lookup lookup;
 
-    for (size_t at = 0;
+    for (size_t at = matches.first;
          status == STATUS_OK && next_match(partition, encoded(payload), &at, &lookup);) {
         status = partition_clear_key(partition, &lookup);
         lane->cleared += status == STATUS_OK;
@@ -99,6 +120,11 @@ enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
     }
     if (status == STATUS_AGAIN)
         return status;
+    /* The slots were handed over while this waited. A refusal would lose what it has counted. */
+    if (status == STATUS_WRONG_OWNER && lane->cleared > 0 && partition_lead(partition))
+        status = STATUS_OK;
+    if (status == STATUS_OK)
+        reply->payload = bytes_of(payload->data, matches.first);
     reply->fields |= REPLY_SIZE;
     reply->size = lane->cleared;
     lane->cleared = 0;

@@ -1,6 +1,7 @@
 /*
  * A scan goes through the keys in the order of their hashes read backwards. Each bucket is one
- * range of that order at any size of the index, and a cursor is just a place in it.
+ * range of that order at any size of the index, and a cursor is just a place in it. The clients
+ * of a managed cluster work that place out too, with listing_place().
  */
 #include "daemon/store/private.h"
 
@@ -8,14 +9,6 @@ struct placed_record {
     uint64_t place;
     const uint8_t *record;
 };
-
-static uint64_t reverse_bits(uint64_t n)
-{
-    n = (n & 0x5555555555555555) << 1 | (n >> 1 & 0x5555555555555555);
-    n = (n & 0x3333333333333333) << 2 | (n >> 2 & 0x3333333333333333);
-    n = (n & 0x0f0f0f0f0f0f0f0f) << 4 | (n >> 4 & 0x0f0f0f0f0f0f0f0f);
-    return __builtin_bswap64(n);
-}
 
 /* The first place in the next bucket, which is 0 after the last. */
 static uint64_t next_bucket_place(const struct store_hot *hot, uint64_t place)

@@ -50,6 +50,14 @@ DEFINE_LITTLE_ENDIAN(32)
 DEFINE_LITTLE_ENDIAN(64)
 #undef DEFINE_LITTLE_ENDIAN
 
+static inline uint64_t reverse_bits(uint64_t n)
+{
+    n = (n & 0x5555555555555555) << 1 | (n >> 1 & 0x5555555555555555);
+    n = (n & 0x3333333333333333) << 2 | (n >> 2 & 0x3333333333333333);
+    n = (n & 0x0f0f0f0f0f0f0f0f) << 4 | (n >> 4 & 0x0f0f0f0f0f0f0f0f);
+    return __builtin_bswap64(n);
+}
+
 /* Takes a line over from the CPU that read it last, ahead of a store. Never faults. */
 static inline void prefetch_for_store(const void *at)
 {

@@ -20,7 +20,8 @@ enum op_code {
     OP_TOUCH = 5,  /* [TTL | EXPIRES_AT | KEEP_EXPIRY] [IF_VERSION] [FLAGS]; keeps the version */
     OP_INCR = 6,   /* NUMBER, and [TTL | EXPIRES_AT] for a missing key; the reply has NUMBER */
     /* The key is a prefix and NUMBER a cursor, from 0. The reply's NUMBER is the next cursor, or
-     * 0 at the end. A scan's payload is keys, each after a u16 size; a clear's SIZE, a count. */
+     * 0 at the end. A scan's payload is keys, each after a u16 size; a clear's SIZE, a count.
+     * listing.h has what a managed cluster adds. */
     OP_SCAN = 7,
     OP_CLEAR = 8,
     OP_PING = 9,

@@ -158,18 +158,27 @@ void changes_finish(void)
     }
 }
 
-void changes_run_drill(void)
+static void begin_unseen_change(struct sim_node *node)
 {
-    struct sim_node *node = &sim.nodes[sim_below(sim.members.count)];
     uint32_t min_copies = sim.min_copies ? sim.min_copies : MAX(sim.replicas - 1, 1U);
 
-    sim.tallies.planned_drills++;
-    for (uint32_t client = 0; client < SIM_CLIENTS; client++)
-        clients_write_all(client);
     if (sim.replicas > min_copies && sim_below(2))
         stop_gently(node);
     else
         ask_for_harmless_change(&sim.nodes[sim_below(sim.members.count)], node);
+}
+
+void changes_run_drill(void)
+{
+    struct sim_node *node = &sim.nodes[sim_below(sim.members.count)];
+
+    sim.tallies.planned_drills++;
+    for (uint32_t client = 0; client < SIM_CLIENTS; client++)
+        clients_write_all(client);
+    if (sim_below(3) == 0)
+        scans_check_among_moves(clients_caught_up(READER), begin_unseen_change, node);
+    else
+        begin_unseen_change(node);
 
     for (uint64_t until_ns = sim.now_ns + DRILL_LEASES * sim.lease_ns;
          changes_poll() == STATUS_PENDING || !healing_is_complete();) {

@@ -435,6 +435,12 @@ void clients_read_all(uint32_t index)
     }
 }
 
+kvd_client *clients_caught_up(uint32_t index)
+{
+    clients_read_all(index);
+    return clients[index].handle;
+}
+
 void clients_write_all(uint32_t index)
 {
     struct client *client = &clients[index];

@@ -53,12 +53,8 @@ static bool is_in_sync_anywhere(const struct sim_node *node)
     return false;
 }
 
-/* The others must soon do without the node, and it must serve nothing stale when it is back. */
-static void lose_node(struct sim_node *node)
+static void await_others(const struct sim_node *node, uint64_t until_ns)
 {
-    uint64_t until_ns = sim.now_ns + NOTICE_LEASES * sim.lease_ns;
-
-    fail_somehow(node, until_ns);
     while (is_in_sync_anywhere(node)) {
         if (sim.now_ns >= until_ns) {
             maps_print();
@@ -66,6 +62,15 @@ static void lose_node(struct sim_node *node)
         }
         sim_run(sim.now_ns + sim.lease_ns / 8, NULL);
     }
+}
+
+/* The others must soon do without the node, and it must serve nothing stale when it is back. */
+static void lose_node(struct sim_node *node)
+{
+    uint64_t until_ns = sim.now_ns + NOTICE_LEASES * sim.lease_ns;
+
+    fail_somehow(node, until_ns);
+    await_others(node, until_ns);
     clients_drain();
     clients_read_all(WRITER);
     healing_compare_copies(WRITER);
@@ -76,6 +81,14 @@ static void lose_node(struct sim_node *node)
     clients_start_on_all(READER, ACT_GET);
     sim_run(sim.now_ns + NS_PER_MS, NULL);
     node_settle(node);
+}
+
+/* A node that returns takes its share back by planned moves alone. */
+static void return_under_scan(struct sim_node *node)
+{
+    node_stop(node, false);
+    await_others(node, sim.now_ns + NOTICE_LEASES * sim.lease_ns);
+    scans_check_among_moves(clients_caught_up(WRITER), node_settle, node);
 }
 
 /* Sessions break with writes on their way, which arrive after the next sessions' later ones. */
@@ -109,6 +122,8 @@ void drills_run_one(void)
     }
     if (sim.min_copies == sim.replicas || sim_below(6) == 0)
         deliver_late(sim_below(2) ? node_index(node) : PARTY_CLIENTS + WRITER);
+    else if (sim_below(4) == 0)
+        return_under_scan(node);
     else
         lose_node(node);
 }

@@ -169,20 +169,21 @@ static struct census take_census(struct sim_node *node)
 }
 
 /* libkvd sifts what a scan gives it, so only the partition can show that it lists too much. */
-static void check_listing(struct sim_node *node, enum partition_listing listing)
+static void check_listing(struct sim_node *node)
 {
     struct census census = {.node = node};
-    bool more;
 
     for (uint32_t i = 0; i < node->server->config.workers; i++) {
         struct partition *partition = node->server->workers[i]->partition;
+        struct listing_head head;
 
+        memset(&head.slots, 0xff, sizeof head.slots);
         partition_lead(partition)->caller_epoch = maps_newest()->epoch;
-        partition_scan(partition, listing, &(uint64_t){0}, UINT32_MAX, count_key, &census, &more);
+        partition_cover(partition, false, &head);
+        partition_scan(partition, &head.slots, &(uint64_t){0}, UINT32_MAX, count_key, &census);
     }
     if (census.held != census.led)
-        sim_fail("a %s at node %u sees %lu keys that it does not lead",
-                 listing == PARTITION_TO_LIST ? "scan" : "clear", node_index(node),
+        sim_fail("a scan at node %u sees %lu keys that it does not lead", node_index(node),
                  census.held - census.led);
 }
 
@@ -199,8 +200,7 @@ void healing_count_keys(void)
         if (sum.keys != census.led || census.strays > 0)
             sim_fail("node %u counts %lu keys, leads %lu, and has %lu of slots that it has lost",
                      node_index(node), sum.keys, census.led, census.strays);
-        /* A cache's clear must reach its backups too. */
-        check_listing(node, sim.evict || sim_below(2) ? PARTITION_TO_LIST : PARTITION_TO_CLEAR);
+        check_listing(node);
     }
 }
 

@@ -41,7 +41,7 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
     X(lossy_leaders) X(learners) X(dropped_copies) X(doubts) X(dead_slots) X(drills) \
     X(compared_copies) X(counted_clears) X(strangers) X(gentle_stops) X(removals) \
     X(forced_removals) X(replacements) X(replica_changes) X(lease_changes) X(empty_leaders) \
-    X(killed_sources) X(killed_learners) X(planned_drills)
+    X(killed_sources) X(killed_learners) X(planned_drills) X(maps_under_scans)
 /* clang-format on */
 
 struct tallies {
@@ -340,6 +340,11 @@ void scans_go_on(kvd_client *handle);
 void scans_forget(const kvd_client *handle);
 void scans_clear(kvd_client *handle);
 
+/* Starts a planned change in mid-scan. That scan, and a clear after it, must succeed, and be exact.
+ */
+void scans_check_among_moves(kvd_client *handle, void (*change)(struct sim_node *),
+                             struct sim_node *node);
+
 /* clients.c */
 void clients_begin(void);
 void clients_act(void);
@@ -348,7 +353,8 @@ void clients_reconnect(uint32_t index); /* some node must be within its reach */
 void clients_add_ballast(size_t bytes);
 void clients_remove_ballast(void);
 void clients_drain(void);
-uint64_t clients_clear_all(void); /* must succeed, and returns its count of keys */
+kvd_client *clients_caught_up(uint32_t index); /* its handle, once that reaches every key */
+uint64_t clients_clear_all(void);              /* must succeed, and returns its count of keys */
 
 /* One client reads or writes each key that is not in a dead slot. The last does not wait. */
 void clients_read_all(uint32_t index);

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "proto/wire/cluster.h"
+#include "proto/wire/listing.h"
 
 /* Small, so that every map takes several. */
 enum { MAP_PAGE = 100 };
@@ -114,32 +115,69 @@ static struct wire_reply page_of_map(struct played_node *node, const struct wire
     return reply;
 }
 
-static bool leads(const struct played_node *node, const struct played_lane *lane, struct bytes key)
+static bool leads_slot(const struct played_node *node, const struct played_lane *lane,
+                       uint32_t number)
 {
-    const struct slot_map *map = node->map;
-    const struct slot *slot = map ? &map->slots[slot_map_slot_of(map, placement_hash(key))] : NULL;
+    const struct slot *slot = &node->map->slots[number];
 
-    return slot && slot->term <= lane->epoch &&
-           strcmp(map->members[slot_primary(slot)].name, node->name) == 0;
+    return slot->term <= lane->epoch &&
+           strcmp(node->map->members[slot_primary(slot)].name, node->name) == 0;
 }
 
-static struct wire_reply next_key(const struct played_link *played, uint32_t worker,
-                                  uint64_t cursor)
+static bool leads(const struct played_node *node, const struct played_lane *lane, struct bytes key)
 {
-    static uint8_t bytes[sizeof(uint16_t) + sizeof *played->world->keys];
+    return node->map && leads_slot(node, lane, slot_map_slot_of(node->map, placement_hash(key)));
+}
 
-    for (uint64_t i = cursor; i < played->world->key_count; i++) {
+/* Appends the first key from the cursor on, and returns the next cursor. */
+static uint64_t next_key(const struct played_link *played, uint32_t worker,
+                         const struct listing_head *head, uint64_t cursor, struct encoder *out)
+{
+    const char *next = NULL;
+    uint64_t next_place = UINT64_MAX;
+
+    for (uint32_t i = 0; i < played->world->key_count; i++) {
         struct bytes key = bytes_of(played->world->keys[i], strlen(played->world->keys[i]));
-        if (placement_worker(placement_hash(key), PLAYED_WORKERS) != worker ||
-            !leads(played->node, &played->lanes[worker], key))
-            continue;
-        store_u16(bytes, (uint16_t)key.size);
-        memcpy(bytes + sizeof(uint16_t), key.data, key.size);
-        return (struct wire_reply){.fields = REPLY_NUMBER,
-                                   .number = i + 1,
-                                   .payload = bytes_of(bytes, sizeof(uint16_t) + key.size)};
+        uint64_t hash = placement_hash(key);
+        uint64_t place = listing_place(key, head->seed);
+        if (placement_worker(hash, PLAYED_WORKERS) == worker && place >= cursor &&
+            place < next_place &&
+            slot_set_has(&head->slots, slot_map_slot_of(played->node->map, hash))) {
+            next = played->world->keys[i];
+            next_place = place;
+        }
     }
-    return (struct wire_reply){.fields = REPLY_NUMBER};
+    if (next)
+        encode_text(out, next);
+    return next_place + 1;
+}
+
+static struct wire_reply list_slots(const struct played_link *played, uint32_t worker,
+                                    const struct wire_op *op)
+{
+    static uint8_t bytes[WIRE_MAX_INLINE];
+    const struct played_node *node = played->node;
+    const struct played_lane *lane = &played->lanes[worker];
+    struct listing_head head = {.seed = (uint64_t)node->name[0] << 8 | node->restarts,
+                                .workers = PLAYED_WORKERS,
+                                .epoch = node->map->epoch,
+                                .has_holes = node->has_holes && !(op->options & OP_OF_BACKUPS)};
+    struct encoder out = {.data = bytes, .capacity = sizeof bytes};
+    struct wire_reply reply = {.status = STATUS_WRONG_OWNER, .fields = REPLY_NUMBER};
+
+    listing_slots_decode(&(struct decoder){.rest = op->value}, &head.slots);
+    for (uint32_t i = 0; i < node->map->slot_count; i++) {
+        if (op->options & OP_OF_BACKUPS ? node->map->slots[i].term > lane->epoch
+                                        : !leads_slot(node, lane, i))
+            slot_set_put(&head.slots, i, false);
+        if (slot_set_has(&head.slots, i))
+            reply.status = STATUS_OK;
+    }
+    listing_head_encode(&out, &head);
+    if (op->code == OP_SCAN)
+        reply.number = next_key(played, worker, &head, op->number, &out);
+    reply.payload = encoded(&out);
+    return reply;
 }
 
 static void answer_as_managed(struct played_link *played, uint32_t worker, const struct wire_op *op,
@@ -153,10 +191,8 @@ static void answer_as_managed(struct played_link *played, uint32_t worker, const
         *reply = page_of_map(node, op);
     else if (op->code == OP_EPOCH && (status = node->epoch_refusal) == STATUS_OK)
         lane->epoch = op->number;
-    else if ((op->code == OP_SCAN || op->code == OP_CLEAR) && lane->epoch != node->map->epoch)
-        status = STATUS_WRONG_OWNER;
-    else if (op->code == OP_SCAN)
-        *reply = next_key(played, worker, op->number);
+    else if (op->code == OP_SCAN || op->code == OP_CLEAR)
+        *reply = list_slots(played, worker, op);
     else if (op->code <= OP_INCR)
         status = leads(node, lane, op->key) ? node->refusal : STATUS_WRONG_OWNER;
     if (status != STATUS_OK)
@@ -315,6 +351,7 @@ void played_node_restart(struct played_node *node, const char *members)
 
     if (node->link)
         node->link->broken = true;
+    node->restarts++;
     node->down = !strstr(members, node->name);
     node->members = (struct members){0};
     for (; *members; members++)

@@ -24,6 +24,8 @@ struct played_node {
     bool damages_map;                /* it changes a byte of each page */
     enum status refusal;             /* its answer to the keys that it would serve */
     enum status epoch_refusal;       /* its answer to OP_EPOCH */
+    bool has_holes;                  /* it tells a clear that its backups may have more keys */
+    uint8_t restarts;                /* each gives it another order of the keys */
     uint32_t dials;
     uint32_t op_count;
     struct {

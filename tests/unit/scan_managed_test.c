@@ -28,12 +28,12 @@ static kvd_scan *open_scan(void)
     return scan;
 }
 
-static void finish_scan(kvd_scan *scan, int most_times)
+static void finish_scan(kvd_scan *scan)
 {
     assert_int_equal(take_keys(scan, 3 * KEYS), KVD_NOT_FOUND);
     kvd_scan_close(scan);
     for (int i = 0; i < KEYS; i++)
-        assert_in_range(listed[i], 1, most_times);
+        assert_int_equal(listed[i], 1);
 }
 
 static uint32_t clears_at(int member)
@@ -51,7 +51,7 @@ static void a_scan_passes_a_dead_member_that_leads_nothing(void **state)
     (void)state;
     world.nodes[C].down = true;
     move_slots_from(C, false);
-    finish_scan(open_scan(), 1);
+    finish_scan(open_scan());
 }
 
 static void a_scan_stays_exact_when_slots_move_to_the_member_that_it_is_at(void **state)
@@ -61,7 +61,7 @@ static void a_scan_stays_exact_when_slots_move_to_the_member_that_it_is_at(void 
     (void)state;
     assert_int_equal(take_keys(scan, 3), KVD_OK);
     move_slots_from(C, true);
-    finish_scan(scan, 1);
+    finish_scan(scan);
 }
 
 static void a_scan_stays_exact_when_listed_slots_move_on(void **state)
@@ -74,19 +74,49 @@ static void a_scan_stays_exact_when_listed_slots_move_on(void **state)
         at_a += slot_primary(&map->slots[slot_of(keys[i])]) == A;
     assert_int_equal(take_keys(scan, at_a + 1), KVD_OK);
     move_slots_from(A, true);
-    finish_scan(scan, 1);
+    finish_scan(scan);
 }
 
-static void a_scan_says_so_when_a_half_listed_slot_moves(void **state)
+static void a_scan_stays_exact_when_half_listed_slots_keep_moving(void **state)
 {
     kvd_scan *scan = open_scan();
 
     (void)state;
+    for (int i = 0; i < KEYS; i++) {
+        assert_int_equal(take_keys(scan, 1), KVD_OK);
+        maps[0] = *map;
+        map = maps;
+        move_slots_from((uint16_t)(i % PLAYED_NODES), true);
+    }
+    finish_scan(scan);
+}
+
+static void a_scan_stays_exact_when_its_node_restarts_with_another_order(void **state)
+{
+    kvd_scan *scan = open_scan();
+
+    (void)state;
+    for (int i = 0; i < 4; i++) {
+        assert_int_equal(take_keys(scan, 3), KVD_OK);
+        played_node_restart(&world.nodes[A], "abc");
+    }
+    finish_scan(scan);
+}
+
+static void a_scan_of_one_member_follows_the_slots_that_it_led(void **state)
+{
+    kvd_scan *scan;
+
+    (void)state;
+    memset(listed, 0, sizeof listed);
+    assert_int_equal(kvd_scan_open_node(client, A, "", 0, &scan), KVD_OK);
     assert_int_equal(take_keys(scan, 3), KVD_OK);
-    move_slots_from(A, true);
-    assert_int_equal(take_keys(scan, KEYS), KVD_UNAVAILABLE);
-    assert_non_null(strstr(kvd_last_error(), "try again"));
-    finish_scan(scan, 2);
+    world.nodes[A].down = true;
+    move_slots_from(A, false);
+    assert_int_equal(take_keys(scan, KEYS), KVD_NOT_FOUND);
+    kvd_scan_close(scan);
+    for (int i = 0; i < KEYS; i++)
+        assert_int_equal(listed[i], slot_primary(&maps[0].slots[slot_of(keys[i])]) == A);
 }
 
 static void a_scan_leaves_a_hung_member(void **state)
@@ -96,7 +126,7 @@ static void a_scan_leaves_a_hung_member(void **state)
     (void)state;
     world.nodes[A].silent = true;
     move_slots_from(A, false);
-    finish_scan(open_scan(), 1);
+    finish_scan(open_scan());
     assert_in_range(now_ms() - start_ms, 0, LEASE_MS);
 }
 
@@ -111,7 +141,7 @@ static void a_scan_lists_the_rest_before_it_fails_for_a_dead_primary(void **stat
     for (int i = 0; i < KEYS; i++)
         assert_int_equal(listed[i], slot_primary(&map->slots[slot_of(keys[i])]) != B);
     world.nodes[B].down = false;
-    finish_scan(scan, 1);
+    finish_scan(scan);
 }
 
 static void a_scan_of_one_member_does_not_trust_an_old_map(void **state)
@@ -130,13 +160,28 @@ static void a_scan_of_one_member_does_not_trust_an_old_map(void **state)
         assert_int_equal(listed[i], slot_primary(&map->slots[slot_of(keys[i])]) == B);
 }
 
-static void a_clear_reaches_a_member_that_has_only_backups(void **state)
+static void a_clear_reaches_the_backups_of_a_primary_with_holes(void **state)
 {
     (void)state;
     move_slots_from(B, true);
     assert_int_equal(kvd_clear(client, "", 0, NULL), KVD_OK);
-    for (int i = 0; i < PLAYED_NODES; i++)
-        assert_true(clears_at(i) >= PLAYED_WORKERS);
+    assert_int_equal(clears_at(B), 0);
+    world.nodes[A].has_holes = true;
+    assert_int_equal(kvd_clear(client, "", 0, NULL), KVD_OK);
+    assert_int_equal(clears_at(B), PLAYED_WORKERS);
+}
+
+static void a_clear_reaches_a_backup_that_the_handle_did_not_know(void **state)
+{
+    (void)state;
+    move_slots_from(B, false);
+    assert_int_equal(connect_handle(), KVD_OK);
+    next_map();
+    map->slots[0].copies[map->slots[0].count++] = (struct slot_copy){map->epoch, B, COPY_IN_SYNC};
+    played_world_manage(&world, map);
+    world.nodes[A].has_holes = true;
+    assert_int_equal(kvd_clear(client, "", 0, NULL), KVD_OK);
+    assert_int_equal(clears_at(B), PLAYED_WORKERS);
 }
 
 static void a_clear_fails_only_for_a_dead_member_that_has_copies(void **state)
@@ -196,11 +241,14 @@ int main(void)
         TEST(a_scan_passes_a_dead_member_that_leads_nothing),
         TEST(a_scan_stays_exact_when_slots_move_to_the_member_that_it_is_at),
         TEST(a_scan_stays_exact_when_listed_slots_move_on),
-        TEST(a_scan_says_so_when_a_half_listed_slot_moves),
+        TEST(a_scan_stays_exact_when_half_listed_slots_keep_moving),
+        TEST(a_scan_stays_exact_when_its_node_restarts_with_another_order),
+        TEST(a_scan_of_one_member_follows_the_slots_that_it_led),
         TEST(a_scan_leaves_a_hung_member),
         TEST(a_scan_lists_the_rest_before_it_fails_for_a_dead_primary),
         TEST(a_scan_of_one_member_does_not_trust_an_old_map),
-        TEST(a_clear_reaches_a_member_that_has_only_backups),
+        TEST(a_clear_reaches_the_backups_of_a_primary_with_holes),
+        TEST(a_clear_reaches_a_backup_that_the_handle_did_not_know),
         TEST(a_clear_fails_only_for_a_dead_member_that_has_copies),
         TEST(a_description_has_the_newest_map_and_who_is_silent),
         TEST(a_fixed_cluster_has_no_description),

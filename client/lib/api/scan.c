@@ -15,8 +15,7 @@ static kvd_status begin(kvd_scan *scan, kvd_client *client, uint8_t code, const 
     *scan = (kvd_scan){.client = client};
     copy_small(scan->prefix, prefix, prefix_size);
     scan->call.op = (kvd_op){.value = scan->payload, .size = sizeof scan->payload};
-    scan->call.request = (struct wire_op){
-        .code = code, .options = OP_NUMBER, .key = bytes_of(scan->prefix, prefix_size)};
+    scan->call.request = (struct wire_op){.code = code, .key = bytes_of(scan->prefix, prefix_size)};
     return KVD_OK;
 }
 
@@ -32,7 +31,8 @@ static kvd_status rewind_scan(kvd_scan *scan)
     scan->map_changes = router_map_changes(scan->client->router);
     scan->has_stepped = false;
     scan->by_slots = router_is_managed(scan->client->router);
-    scan->slots = (struct slot_scan){0};
+    scan_forget_slots(scan);
+    scan->call.request.options = OP_NUMBER;
     scan->end = scan->only[0] ? (uint32_t)only + 1 : placement_map_node_count(map);
     scan_go_to_node(scan, (uint32_t)only);
     return KVD_OK;
@@ -52,7 +52,7 @@ static kvd_status follow_map(kvd_scan *scan)
 
 static bool is_complete(const kvd_scan *scan)
 {
-    return scan->by_slots ? scan->slots.complete : scan->node == scan->end;
+    return scan->by_slots ? scan->complete : scan->node == scan->end;
 }
 
 /* Runs one call, unless the map has changed. scan->call.reply is empty if it had none. */
@@ -63,9 +63,12 @@ static kvd_status step(kvd_scan *scan)
 
     call->reply = (struct wire_reply){0};
     kvd_status status = KVD_OK;
-    if (!scan_members_changed(scan))
-        status =
-            scan->by_slots ? scan_step_by_slots(scan) : handle_call(scan->client, scan->node, call);
+    if (!scan_members_changed(scan) && scan->by_slots) {
+        status = scan_step_by_slots(scan);
+    } else if (!scan_members_changed(scan)) {
+        status = handle_call(scan->client, scan->node, call);
+        scan->deleted += call->reply.size;
+    }
     if (scan_members_changed(scan)) {
         call->reply.payload.size = 0;
         return follow_map(scan);
@@ -152,25 +155,13 @@ kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key)
 
 void kvd_scan_close(kvd_scan *scan)
 {
+    if (scan)
+        scan_forget_slots(scan);
     free(scan);
 }
 
-static void pass_over_node(kvd_scan *scan)
-{
-    struct slot_scan *slots = &scan->slots;
-
-    if (!scan->by_slots) {
-        scan_go_to_node(scan, scan->node + 1);
-        return;
-    }
-    /* A failure that comes again is not the node's. */
-    slots->complete = !router_slots(scan->client->router) || member_has(&slots->failed, scan->node);
-    member_add(&slots->failed, scan->node);
-    slots->epoch = 0;
-}
-
 /* A node that fails is passed over, so that its keys are the only ones to stay. */
-static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
+static kvd_status clear_all(kvd_scan *scan)
 {
     /* An unknown outcome must not hide behind another node's error. */
     struct error worst = {STATUS_OK, ""};
@@ -179,14 +170,16 @@ static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
         uint32_t map_changes = scan->map_changes;
         kvd_status status = step(scan);
 
-        *count += scan->call.reply.size;
         /* Clearing a key twice does no harm, so under a new map it just starts again. */
         if (scan->map_changes != map_changes) {
             worst.status = STATUS_OK;
         } else if (status != KVD_OK) {
             if (worst.status == STATUS_OK || status == KVD_TIMEOUT || status == KVD_OUTCOME_UNKNOWN)
                 worst = *handle_last_error();
-            pass_over_node(scan);
+            if (scan->by_slots)
+                scan_pass_over_slots(scan);
+            else
+                scan_go_to_node(scan, scan->node + 1);
         }
     }
     if (worst.status != STATUS_OK)
@@ -196,15 +189,15 @@ static kvd_status clear_all(kvd_scan *scan, uint64_t *count)
 
 kvd_status kvd_clear(kvd_client *client, const void *prefix, size_t prefix_size, uint64_t *deleted)
 {
-    kvd_scan scan;
-    uint64_t count = 0;
+    kvd_scan scan = {0};
     kvd_status status = begin(&scan, client, OP_CLEAR, prefix, prefix_size);
 
     if (status == KVD_OK)
         status = rewind_scan(&scan);
     if (status == KVD_OK)
-        status = clear_all(&scan, &count);
+        status = clear_all(&scan);
+    scan_forget_slots(&scan);
     if (deleted)
-        *deleted = count;
+        *deleted = scan.deleted;
     return status;
 }

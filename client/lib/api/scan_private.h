@@ -3,19 +3,7 @@
 
 #include "client/lib/api/private.h"
 
-/*
- * In a managed cluster a scan covers slots and not nodes. A *pass* goes through one member's
- * workers, and covers the slots that the member has led from its first call to its last.
- */
-struct slot_scan {
-    struct slot_set done;
-    struct slot_set in_pass;
-    struct slot_set given; /* the slots of the pass from which the caller has had keys */
-    uint32_t epoch;        /* of the map when the pass began, or 0 between passes */
-    member_set passed;     /* the members that have had a whole pass */
-    member_set failed;     /* those that a clear has given up on */
-    bool complete;
-};
+struct slot_scan;
 
 struct kvd_scan {
     kvd_client *client;
@@ -23,14 +11,16 @@ struct kvd_scan {
     uint32_t map_changes;      /* the router's count when `node` and `end` were set */
     bool has_stepped;          /* since then */
     bool by_slots;
+    bool complete; /* this and the next are for a scan by slots */
+    struct slot_scan *slots;
     uint32_t node;
     uint32_t end;     /* the index after the last node to scan */
     uint64_t session; /* that gave out the cursor */
+    uint64_t deleted;
     struct decoder keys;
     uint8_t prefix[WIRE_MAX_KEY];
     struct call call;
     uint8_t payload[WIRE_MAX_INLINE];
-    struct slot_scan slots;
 };
 
 static inline void scan_go_to_node(kvd_scan *scan, uint32_t node)
@@ -46,7 +36,13 @@ static inline bool scan_members_changed(const kvd_scan *scan)
 }
 
 /*
- * Runs one call, or finds that the scan is complete or that the members were replaced. Afterwards
- * scan->call.reply has only the keys that are for the caller.
+ * Runs one call, or finds that the scan is complete or that the members were replaced. After
+ * KVD_OK, scan->call.reply has only the keys that are for the caller.
  */
 kvd_status scan_step_by_slots(kvd_scan *scan);
+
+/* After a step has failed: gives up the slots that are waiting for scan->node. */
+void scan_pass_over_slots(kvd_scan *scan);
+
+/* Frees what the steps have allocated, so that the next one starts from the beginning. */
+void scan_forget_slots(kvd_scan *scan);

@@ -1,173 +1,284 @@
-/* Listing and clearing the keys of a managed cluster, whose slots may move meanwhile. */
+/*
+ * Listing and clearing the keys of a managed cluster, whose slots may move meanwhile.
+ *
+ * A *pass* goes through one worker of one member, for the slots that have come as far as that
+ * worker's range. A slot that moves, or that a reply leaves out, drops out of the pass and joins a
+ * later one. The other slots go on undisturbed.
+ */
+#include <stdlib.h>
+
 #include "client/lib/api/scan_private.h"
+#include "client/lib/api/slot_progress.h"
+#include "proto/wire/listing.h"
+
+/* Of 24 bytes each. That is enough for every slot to be cut short by 16 different workers. */
+enum { MOST_CUTS = 16 * SLOT_COUNT };
+
+struct pass {
+    struct slot_set slots;
+    uint32_t count; /* of those; 0 between passes */
+    uint32_t workers;
+    uint32_t holes_epoch;
+    struct cut reached;
+};
+
+struct slot_scan {
+    struct pass pass;
+    uint32_t epoch; /* of the map that the slots have followed */
+    uint32_t cut_count;
+    bool lost_cut;
+    uint8_t request[LISTING_SLOTS_SIZE];
+    uint32_t slot_count;
+    struct slot_progress slots[];
+};
 
 static bool is_clear(const kvd_scan *scan)
 {
     return scan->call.request.code == OP_CLEAR;
 }
 
-static bool leads(const struct slot *slot, uint32_t member)
+static kvd_status set_out(kvd_scan *scan, const struct slot_map *map)
 {
-    return slot_primary(slot) == member && slot->copies[0].state == COPY_IN_SYNC;
+    struct slot_scan *state = calloc(1, sizeof *state + map->slot_count * sizeof *state->slots);
+    int only = scan->only[0] ? slot_map_find(map, scan->only) : -1;
+
+    if (!state)
+        return REFUSE(STATUS_NO_MEMORY, "out of memory for a scan");
+    state->slot_count = map->slot_count;
+    for (uint32_t i = 0; i < map->slot_count && scan->only[0]; i++)
+        if ((int)slot_primary(&map->slots[i]) != only)
+            slot_progress_finish(&state->slots[i]);
+    scan->slots = state;
+    return KVD_OK;
 }
 
-/* The members that need a pass, and in *serving those of them that could have one now. */
-static member_set members_left(const kvd_scan *scan, const struct slot_map *map,
-                               member_set *serving)
+void scan_forget_slots(kvd_scan *scan)
 {
-    const struct slot_scan *state = &scan->slots;
-    int only = slot_map_find(map, scan->only);
-    member_set left = NO_MEMBERS;
-
-    *serving = NO_MEMBERS;
-    for (uint32_t i = 0; i < map->slot_count; i++) {
-        const struct slot *slot = &map->slots[i];
-        uint32_t primary = slot_primary(slot);
-        if (!slot_set_has(&state->done, i) && (!scan->only[0] || (int)primary == only)) {
-            member_add(&left, primary);
-            if (leads(slot, primary))
-                member_add(serving, primary);
-        }
-        /* A cache's backup may hold keys that their primary has dropped. */
-        for (uint32_t j = 0; j < slot->count && is_clear(scan); j++)
-            if (slot->copies[j].state <= COPY_LEARNING &&
-                !member_has(&state->passed, slot->copies[j].member))
-                member_add(serving, slot->copies[j].member);
-    }
-    *serving = member_except(*serving, state->failed);
-    member_add_all(&left, *serving);
-    return member_except(left, state->failed);
+    for (uint32_t i = 0; scan->slots && i < scan->slots->slot_count; i++)
+        slot_progress_finish(&scan->slots->slots[i]);
+    free(scan->slots);
+    scan->slots = NULL;
+    scan->complete = false;
 }
 
-static void begin_pass(kvd_scan *scan, const struct slot_map *map, uint32_t member)
+/* A clear needs no cuts, since it does not find again what it has deleted. */
+static void drop_from_pass(kvd_scan *scan, uint32_t slot)
 {
-    struct slot_scan *state = &scan->slots;
+    struct slot_scan *state = scan->slots;
+    struct slot_progress *progress = &state->slots[slot];
+    uint32_t had = progress->cut_count;
 
-    state->in_pass = state->given = (struct slot_set){0};
-    for (uint32_t i = 0; i < map->slot_count; i++)
-        if (leads(&map->slots[i], member) && !slot_set_has(&state->done, i))
-            slot_set_put(&state->in_pass, i, true);
+    if (!slot_set_has(&state->pass.slots, slot))
+        return;
+    slot_set_put(&state->pass.slots, slot, false);
+    state->pass.count--;
+    if (is_clear(scan) || state->pass.reached.cursor == 0)
+        return;
+    if (state->cut_count == MOST_CUTS || !slot_progress_cut(progress, &state->pass.reached))
+        state->lost_cut = true;
+    state->cut_count += progress->cut_count - had;
+}
+
+static void drop_all_from_pass(kvd_scan *scan)
+{
+    for (uint32_t i = 0; scan->slots->pass.count > 0; i++)
+        drop_from_pass(scan, i);
+}
+
+static void follow(kvd_scan *scan, const struct slot_map *map)
+{
+    struct slot_scan *state = scan->slots;
+
+    if (state->epoch == map->epoch)
+        return;
     state->epoch = map->epoch;
-    scan->session = router_session(scan->client->router, member).id;
-    scan_go_to_node(scan, member);
+    for (uint32_t i = 0; i < map->slot_count; i++)
+        if (!slot_progress_follow(&state->slots[i], &map->slots[i], map->epoch))
+            drop_from_pass(scan, i);
 }
 
-/* Begins a pass at any member that is ready for one. If there is none, scan->node is one to blame.
- */
-static void choose_pass(kvd_scan *scan, const struct slot_map *map)
+static bool is_ready_at(const struct slot_scan *state, const struct slot_map *map, uint32_t slot,
+                        uint32_t member)
 {
-    member_set serving;
-    member_set left = members_left(scan, map, &serving);
+    return state->slots[slot].member == member &&
+           slot_progress_is_ready(&state->slots[slot], &map->slots[slot], map->epoch);
+}
 
-    scan->slots.complete = !member_any(&left);
-    if (member_any(&left))
-        scan->node = member_next(&left, 0);
-    EACH_MEMBER (member, serving) {
-        if (router_reach(scan->client->router, member)) {
-            begin_pass(scan, map, member);
-            return;
+/* Begins a pass at the member's first worker that has anything to do from that position on. */
+static bool begin_pass(kvd_scan *scan, const struct slot_map *map, uint32_t member, uint64_t from)
+{
+    struct slot_scan *state = scan->slots;
+    const struct slot_progress *first = NULL;
+
+    for (uint32_t i = 0; i < map->slot_count; i++)
+        if (is_ready_at(state, map, i, member) && state->slots[i].from >= from &&
+            (!first || state->slots[i].from < first->from))
+            first = &state->slots[i];
+    if (!first || !router_reach(scan->client->router, member))
+        return false;
+
+    uint32_t workers = router_session(scan->client->router, member).workers;
+    uint32_t worker = placement_worker(first->from << 32, workers);
+    struct pass *pass = &state->pass;
+
+    *pass = (struct pass){.workers = workers, .reached.end = position_after(worker, workers)};
+    for (uint32_t i = 0; i < map->slot_count; i++) {
+        const struct slot_progress *progress = &state->slots[i];
+        if (is_ready_at(state, map, i, member) && progress->stage == first->stage &&
+            progress->from >= first->from && progress->from < pass->reached.end) {
+            slot_set_put(&pass->slots, i, true);
+            pass->count++;
         }
     }
+    scan->node = member;
+    scan->call.worker = worker;
+    scan->call.request.options =
+        OP_NUMBER | OP_VALUE | (first->stage == STAGE_BACKUPS ? OP_OF_BACKUPS : 0);
+    return true;
 }
 
 /*
- * Takes from the pass the slots that have moved, or all if its session has ended, and leaves them
- * for a later pass. That fails if the caller has had some of their keys, which will come again.
+ * Passes go round all the workers of all members, so that slots which keep arriving at one cannot
+ * hold up the others. If no member is ready for one, scan->node is one to blame.
  */
-static kvd_status check_pass(kvd_scan *scan, const struct slot_map *map)
+static void choose_pass(kvd_scan *scan, const struct slot_map *map)
 {
-    struct slot_scan *state = &scan->slots;
-    struct session_facts session = router_session(scan->client->router, scan->node);
-    bool broke = !session.link || session.id != scan->session;
-    struct slot_set kept = {0};
-    bool spoilt = false;
+    struct slot_scan *state = scan->slots;
+    const struct slot_progress *left = state->slots;
 
-    for (uint32_t i = 0; i < map->slot_count; i++) {
-        const struct slot *slot = &map->slots[i];
-        if (!slot_set_has(&state->in_pass, i))
-            continue;
-        if (!broke && leads(slot, scan->node) && slot->term <= state->epoch)
-            slot_set_put(&kept, i, true);
-        else
-            spoilt |= slot_set_has(&state->given, i) || (scan->only[0] && scan->has_stepped);
-    }
-    state->in_pass = kept;
-    if (broke)
-        state->epoch = 0;
-    if (!spoilt)
-        return KVD_OK;
-    return REFUSE(STATUS_UNAVAILABLE,
-                  "node %s: %s during the scan, so going on may repeat keys; try again once "
-                  "`kvctl cluster wait` returns",
-                  map->members[scan->node].name, broke ? "the connection broke" : "slots moved");
+    while (left < state->slots + state->slot_count && left->stage == STAGE_DONE)
+        left++;
+    scan->complete = left == state->slots + state->slot_count;
+    if (scan->complete || begin_pass(scan, map, scan->node, state->pass.reached.end))
+        return;
+    for (uint32_t i = 1; i <= map->member_count; i++)
+        if (begin_pass(scan, map, (scan->node + i) % map->member_count, 0))
+            return;
+    scan->node = left->member;
 }
 
-/* The member may have gained slots since the pass began, or lead some that are done. */
-static kvd_status keep_keys_of_pass(kvd_scan *scan, const struct slot_map *map)
+static void finish_pass(struct slot_scan *state, const struct slot_map *map)
+{
+    for (uint32_t i = 0; i < map->slot_count; i++) {
+        struct slot_progress *progress = &state->slots[i];
+        if (!slot_set_has(&state->pass.slots, i))
+            continue;
+        state->cut_count -= progress->cut_count;
+        slot_progress_advance(progress, state->pass.reached.end, state->pass.holes_epoch);
+        slot_progress_follow(progress, &map->slots[i], map->epoch);
+        state->cut_count += progress->cut_count;
+    }
+    state->pass.slots = (struct slot_set){0};
+    state->pass.count = 0;
+}
+
+/* If this worker has cut all the slots short before, the pass need not go over that part again. */
+static uint64_t cursor_of_cuts(const struct slot_scan *state)
+{
+    const struct cut *reached = &state->pass.reached;
+    uint64_t cursor = UINT64_MAX;
+
+    for (uint32_t i = 0; i < state->slot_count && cursor != 0; i++) {
+        if (!slot_set_has(&state->pass.slots, i))
+            continue;
+        uint64_t own = slot_progress_cursor(&state->slots[i], reached->end, reached->seed);
+        cursor = MIN(cursor, own);
+    }
+    return cursor;
+}
+
+/* Leaves in the payload the keys that are new to the caller. False if the list is malformed. */
+static bool keep_new_keys(kvd_scan *scan, const struct slot_map *map, struct decoder *in)
 {
     struct bytes *payload = &scan->call.reply.payload;
-    struct decoder in = {.rest = *payload};
 
-    for (payload->size = 0; in.rest.size > 0;) {
-        const uint8_t *entry = in.rest.data;
-        size_t size = decode_u16(&in);
-        if (in.failed || size > in.rest.size)
-            return REFUSE(STATUS_PROTOCOL, "the server sent a malformed list of keys");
+    while (in->rest.size > 0) {
+        const uint8_t *entry = in->rest.data;
+        size_t size = decode_u16(in);
+        if (in->failed || size > in->rest.size)
+            return false;
 
-        uint32_t slot = slot_map_slot_of(map, placement_hash(bytes_of(in.rest.data, size)));
-        in.rest = bytes_of(in.rest.data + size, in.rest.size - size);
-        if (slot_set_has(&scan->slots.in_pass, slot)) {
-            slot_set_put(&scan->slots.given, slot, true);
+        struct bytes key = bytes_of(in->rest.data, size);
+        uint64_t hash = placement_hash(key);
+        uint32_t slot = slot_map_slot_of(map, hash);
+        in->rest = bytes_of(in->rest.data + size, in->rest.size - size);
+        if (slot_set_has(&scan->slots->pass.slots, slot) &&
+            !slot_progress_covers(&scan->slots->slots[slot], key, hash)) {
             memmove(scan->payload + payload->size, entry, sizeof(uint16_t) + size);
             payload->size += sizeof(uint16_t) + size;
         }
     }
-    return KVD_OK;
+    return true;
 }
 
-static void advance(kvd_scan *scan)
+static void narrow_pass(kvd_scan *scan, const struct listing_head *head)
 {
-    struct slot_scan *state = &scan->slots;
-    struct call *call = &scan->call;
+    const struct pass *pass = &scan->slots->pass;
+
+    /* The node has restarted, so the cursor or the range means something else to it. */
+    if (head->workers != pass->workers ||
+        (pass->reached.cursor != 0 && head->seed != pass->reached.seed))
+        drop_all_from_pass(scan);
+    if (memcmp(&head->slots, &pass->slots, sizeof pass->slots) == 0)
+        return;
+    for (uint32_t i = 0; i < scan->slots->slot_count; i++)
+        if (!slot_set_has(&head->slots, i))
+            drop_from_pass(scan, i);
+}
+
+static kvd_status take_reply(kvd_scan *scan, const struct slot_map *map)
+{
+    struct pass *pass = &scan->slots->pass;
+    struct wire_reply *reply = &scan->call.reply;
+    struct decoder in = {.rest = reply->payload};
+    struct listing_head head;
+
+    scan->deleted += reply->size;
+    reply->payload.size = 0;
+    listing_head_decode(&in, &head);
+    if (!in.failed)
+        narrow_pass(scan, &head);
+    if (in.failed || !keep_new_keys(scan, map, &in))
+        return REFUSE(STATUS_PROTOCOL, "the server sent a malformed list of keys");
+    if (pass->count == 0)
+        return KVD_PENDING;
 
     scan->has_stepped = true;
-    call->request.number = call->reply.number;
-    if (call->request.number != 0 ||
-        ++call->worker < router_session(scan->client->router, scan->node).workers)
-        return;
-    for (size_t i = 0; i < COUNT_OF(state->done.words); i++)
-        state->done.words[i] |= state->in_pass.words[i];
-    member_add(&state->passed, scan->node);
-    state->epoch = 0;
+    pass->reached.seed = head.seed;
+    if (is_clear(scan) && head.has_holes)
+        pass->holes_epoch = head.epoch;
+    if (reply->number == 0) {
+        finish_pass(scan->slots, map);
+        return KVD_OK;
+    }
+    uint64_t known = pass->reached.cursor == 0 ? cursor_of_cuts(scan->slots) : 0;
+    pass->reached.cursor = MAX(reply->number, known);
+    return KVD_OK;
 }
 
 /* KVD_PENDING if nothing came of it, and it is to be tried again after news. */
 static kvd_status call_in_pass(kvd_scan *scan)
 {
     struct router *router = scan->client->router;
-    kvd_status status = check_pass(scan, router_slots(router));
-    if (status != KVD_OK || scan->slots.epoch == 0)
-        return status != KVD_OK ? status : KVD_PENDING;
+    struct slot_scan *state = scan->slots;
+    struct encoder slots = {.data = state->request, .capacity = sizeof state->request};
+    uint64_t session_id = router_session(router, scan->node).id;
 
-    uint32_t epoch = router_slots(router)->epoch;
-    status = handle_call(scan->client, scan->node, &scan->call);
+    listing_slots_encode(&slots, &state->pass.slots);
+    scan->call.request.value = encoded(&slots);
+    scan->call.request.number = state->pass.reached.cursor;
+    kvd_status status = handle_call(scan->client, scan->node, &scan->call);
     if (scan_members_changed(scan))
         return KVD_OK;
-    if (status == KVD_OK) {
-        /* A session that ended after its reply has still given a true one, but no next. */
-        if (router_slots(router)->epoch != epoch || !router_session(router, scan->node).link)
-            status = check_pass(scan, router_slots(router));
-        if (status == KVD_OK && scan->slots.epoch == 0)
-            return KVD_PENDING;
-        if (status == KVD_OK)
-            status = keep_keys_of_pass(scan, router_slots(router));
-        if (status == KVD_OK)
-            advance(scan);
-        return status;
-    }
+    follow(scan, router_slots(router));
+    if (status == KVD_OK)
+        return take_reply(scan, router_slots(router));
+    if (state->pass.count == 0)
+        return KVD_PENDING;
 
+    drop_all_from_pass(scan);
     struct session_facts session = router_session(router, scan->node);
-    bool broke = !session.link || session.id != scan->session;
+    bool broke = !session.link || session.id != session_id;
     if (status == KVD_WRONG_OWNER || (broke && status != KVD_TIMEOUT))
         return KVD_PENDING;
     if (status == KVD_UNAVAILABLE)
@@ -194,38 +305,61 @@ static kvd_status give_up(const kvd_scan *scan)
                   placement_map_name(router_map(router), scan->node));
 }
 
-static kvd_status try_step(kvd_scan *scan)
+/* With `may_call` false, it only brings scan->node and scan->complete up to date. */
+static kvd_status try_step(kvd_scan *scan, bool may_call)
 {
-    struct slot_scan *state = &scan->slots;
     const struct slot_map *map = router_slots(scan->client->router);
 
-    if (map && state->epoch == 0)
+    if (!map)
+        return KVD_PENDING;
+    if (!scan->slots && set_out(scan, map) != KVD_OK)
+        return KVD_NO_MEMORY;
+    follow(scan, map);
+    if (scan->slots->lost_cut) {
+        scan->slots->lost_cut = false;
+        return REFUSE(STATUS_NO_MEMORY, "the scan has no memory left for the slots that have "
+                                        "moved under it, so going on may repeat keys");
+    }
+    if (scan->slots->pass.count == 0)
         choose_pass(scan, map);
-    if (state->complete)
+    if (scan->complete)
         return KVD_OK;
-    return state->epoch != 0 ? call_in_pass(scan) : KVD_PENDING;
+    return scan->slots->pass.count > 0 && may_call ? call_in_pass(scan) : KVD_PENDING;
 }
 
 kvd_status scan_step_by_slots(kvd_scan *scan)
 {
     struct router *router = scan->client->router;
-    uint64_t deadline_ns = router_deadline_ns(router);
     kvd_status status = (kvd_status)router_check_process(router, handle_last_error());
 
-    /* A node that leads nothing is not asked, so nobody would tell us that our map is old. */
-    if (status == KVD_OK && scan->only[0] && !scan->has_stepped && router_slots(router)) {
-        member_set serving;
-        member_set left = members_left(scan, router_slots(router), &serving);
-        if (!member_any(&left))
-            router_survey(router);
+    /* One member's slots are chosen once, and nothing would show that the map for that was old. */
+    if (status == KVD_OK && scan->only[0] && !scan->slots)
+        router_survey(router);
+
+    uint64_t deadline_ns = router_deadline_ns(router);
+    for (bool late = false; status == KVD_OK && !scan_members_changed(scan) &&
+                            (status = try_step(scan, !late)) == KVD_PENDING;) {
+        if (late)
+            return give_up(scan);
+        router_await_news(router);
+        late = router_is_past(router, deadline_ns);
+        status = KVD_OK;
     }
-    while (status == KVD_OK && !scan_members_changed(scan) &&
-           (status = try_step(scan)) == KVD_PENDING) {
-        status = router_is_past(router, deadline_ns) ? give_up(scan) : KVD_OK;
-        if (status == KVD_OK)
-            router_await_news(router);
-    }
-    if (status != KVD_OK || scan->slots.complete)
-        scan->call.reply.payload.size = 0;
     return status;
+}
+
+void scan_pass_over_slots(kvd_scan *scan)
+{
+    struct slot_scan *state = scan->slots;
+    bool any = false;
+
+    for (uint32_t i = 0; state && i < state->slot_count; i++) {
+        if (state->slots[i].stage != STAGE_DONE && state->slots[i].member == scan->node) {
+            drop_from_pass(scan, i);
+            slot_progress_finish(&state->slots[i]);
+            any = true;
+        }
+    }
+    /* Any other failure is not a node's, and would only come again. */
+    scan->complete = !any;
 }

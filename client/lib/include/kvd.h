@@ -83,7 +83,8 @@ typedef struct kvd_options {
  * answers will do. NULL means $KVD_SERVER, else the user's own kvd, else the service.
  *
  * The handle reconnects by itself when a node comes back. In a managed cluster it follows the map,
- * and within its timeout repeats reads, and writes that are known to have changed nothing.
+ * and within its timeout repeats reads, and writes that are known to have changed nothing. A read
+ * that the handle's own later operation may have overtaken is not repeated, but KVD_UNAVAILABLE.
  */
 KVD_API kvd_status kvd_connect(const char *address, const kvd_options *options,
                                kvd_client **client);
@@ -309,7 +310,10 @@ typedef struct kvd_scan kvd_scan;
 KVD_API kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t prefix_size,
                                  kvd_scan **scan);
 
-/* The same on one node, so that the others can be listed while it is down. */
+/*
+ * The same on one node, so that the others can be listed while it is down. In a managed cluster it
+ * lists the slots that the node leads at the first kvd_scan_next(), wherever they then move.
+ */
 KVD_API kvd_status kvd_scan_open_node(kvd_client *client, size_t node, const void *prefix,
                                       size_t prefix_size, kvd_scan **scan);
 
