@@ -4,6 +4,7 @@
 
 #include "client/kvctl/dump_format.h"
 #include "client/kvctl/listing.h"
+#include "client/kvctl/nodes.h"
 #include "client/kvctl/output.h"
 #include "client/kvctl/request.h"
 #include "proto/base/clock.h"
@@ -32,7 +33,11 @@ static bool fetch_and_write(struct dumping *dumping, kvd_op *ops, size_t count)
     size_t found = 0;
 
     kvd_batch(dumping->request->client, ops, count);
-    for (const kvd_op *op = ops; op < ops + count; op++) {
+    for (kvd_op *op = ops; op < ops + count; op++) {
+        /* After a failover the library cannot repeat every get of a batch, but it can a lone one.
+         */
+        if (op->status == KVD_UNAVAILABLE && nodes_are_managed(dumping->request->client))
+            kvd_batch(dumping->request->client, op, 1);
         if (op->status == KVD_NOT_FOUND || op->status == KVD_BUFFER_TOO_SMALL)
             continue;
         if (request_outcome(dumping->request, op) != EXIT_OK)

@@ -19,12 +19,18 @@ static bool list_node(kvd_client *client, size_t node, struct listing *listing)
     return whole;
 }
 
-/* Slots may move between the scans of single nodes, and only one scan of all can tell. */
-static int list_managed(kvd_client *client, struct listing *listing)
+/*
+ * Slots may move between the scans of single nodes, so only one scan of all is exact. A scan
+ * follows its slots, and it does not matter to it who joins or leaves.
+ */
+static int list_managed(const struct request *request, size_t node, struct listing *listing)
 {
+    struct bytes prefix = listing->prefix;
     kvd_scan *scan;
 
-    if (kvd_scan_open(client, listing->prefix.data, listing->prefix.size, &scan) != KVD_OK)
+    if (request->options[OPTION_NODE]
+            ? kvd_scan_open_node(request->client, node, prefix.data, prefix.size, &scan)
+            : kvd_scan_open(request->client, prefix.data, prefix.size, &scan))
         return request_failed("cannot list the keys");
     bool whole = listing->take(listing, scan);
     kvd_scan_close(scan);
@@ -41,10 +47,10 @@ int listing_run(const struct request *request, struct listing *listing)
     char missing[ERROR_TEXT_SIZE] = "";
     size_t missing_count = 0;
 
-    if (!request->options[OPTION_NODE] && nodes_are_managed(request->client))
-        return list_managed(request->client, listing);
     if (!nodes_choose(request, &choice))
         return EXIT_USAGE;
+    if (nodes_are_managed(request->client))
+        return list_managed(request, choice.first, listing);
     for (size_t node = choice.first; node < choice.first + choice.count; node++) {
         bool whole = list_node(request->client, node, listing);
         if (!output_flush())
