@@ -98,7 +98,7 @@ BREAKS = [
     Break("11c", "a node opens the directory of another cluster", JOINING,
           "noted.tentative ? 0 : noted.cluster_id", "0"),
     Break("11d", "a node opens the directory of a single node", JOINING,
-          "is_strange = has_files &&", "is_strange = false &&"),
+          "status = has_files &&", "status = false &&"),
     Break("11e", "an agent joins with the directory of another cluster", CALLS,
           "agent->note.is_tentative ? 0 : agent->note.cluster_id", "0"),
     Break("11f", "an agent joins with the keys of a single node", JOINING,

@@ -111,7 +111,9 @@ struct agent {
         bool is_current; /* it answered the last call, and had no newer map than this node's */
         uint32_t called_epoch; /* of the map when the call began */
         uint64_t read_ns;
-        uint64_t quiet_ns; /* until then other nodes may still write a newer map back */
+        uint64_t quiet_ns;       /* until then other nodes may still write a newer map back */
+        uint32_t withheld_epoch; /* of a map that it could not fetch, */
+        uint64_t withheld_ns;    /* and for which it waits until then */
         uint64_t pause_ns;
         struct error trouble;
     } etcd;

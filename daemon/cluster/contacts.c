@@ -267,6 +267,9 @@ static void fetch_map(struct agent *agent)
         fetch->bytes = malloc(SLOT_MAP_MOST_BYTES + WIRE_MAX_INLINE);
     }
     if (!fetch->from || !fetch->bytes || !peer_is_open(&fetch->from->peer)) {
+        /* If etcd has no newer map either, that member will soon write its own back. */
+        agent->etcd.withheld_epoch = agent->rumoured_epoch;
+        agent->etcd.withheld_ns = agent->now_ns + agent_lease_ns(agent);
         end_fetch(agent);
         return;
     }

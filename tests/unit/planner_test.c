@@ -142,8 +142,8 @@ static const struct slot *begin_with_one_slot(uint16_t copies)
     begin(copies, copies, 1);
     for (uint16_t member = 0; member < copies; member++)
         map->slots[0].copies[member] = (struct slot_copy){1, member, COPY_IN_SYNC};
-    for (uint8_t member = 0; member < copies; member++)
-        map->slots[0].targets[member] = member;
+    for (uint16_t member = 0; member < copies; member++)
+        map->slots[0].targets[member] = (uint8_t)member;
     return map->slots;
 }
 
