@@ -145,6 +145,32 @@ static void update_node(struct node *node, const struct slot_member *member, uin
         client_session_fail(node->session, &stale);
 }
 
+static void note_callers_op(void *context, const kvd_op *op)
+{
+    const struct call *call = call_of((kvd_op *)op);
+
+    *(bool *)context |= !call || (call->request.code != OP_MAP && call->request.code != OP_EPOCH);
+}
+
+/*
+ * Operations that waited for a member before it restarted must not count against it now. A session
+ * from before may have died in silence, which the next write would have to sit out.
+ */
+static void take_restart(struct node *node)
+{
+    static const struct error restarted = {STATUS_UNAVAILABLE, "it has restarted"};
+    bool is_in_use = false;
+
+    node->missed_ns = 0;
+    if (node->state != NODE_UP)
+        return;
+    client_session_visit(node->session, note_callers_op, &is_in_use);
+    if (is_in_use)
+        return;
+    client_session_fail(node->session, &restarted);
+    node_dial(node);
+}
+
 static bool is_busy(const struct node *node)
 {
     return node->state == NODE_UP && client_session_is_busy(node->session);
@@ -219,15 +245,16 @@ void follower_adopt(struct router *router, struct slot_map *map)
             slot->copies[0].state != COPY_IN_SYNC)
             follower->routes[i] = ROUTE_PAUSED;
     }
-    /* Operations that waited for a member before it restarted must not count against it now. */
-    for (uint32_t i = 0; old && i < MIN(old->member_count, map->member_count); i++)
-        if (old->members[i].incarnation != map->members[i].incarnation)
-            router->nodes[i]->missed_ns = 0;
-    free(old);
 
     uint64_t now_ns = router_now_ns(router);
-    for (uint32_t i = 0; i < router->node_count; i++)
+    for (uint32_t i = 0; i < router->node_count; i++) {
+        int before = old ? slot_map_find(old, map->members[i].name) : -1;
+
         update_node(router->nodes[i], &map->members[i], now_ns);
+        if (before >= 0 && old->members[before].incarnation != map->members[i].incarnation)
+            take_restart(router->nodes[i]);
+    }
+    free(old);
 }
 
 bool member_tell_epoch(struct node *node, uint32_t worker)
