@@ -58,7 +58,11 @@ static void sleep_until(struct environment *environment, uint64_t until_ns)
 {
     if (until_ns == NEVER)
         sim_fail("a client sleeps with no timer");
-    sim_run(until_ns, &CONTAINER_OF(environment, struct caller, environment)->news);
+
+    struct caller *caller = CONTAINER_OF(environment, struct caller, environment);
+    sim_run(until_ns, &caller->news);
+    /* The link that had news may be closed before it is armed again, as the last one. */
+    caller->news = false;
 }
 
 static enum status dial(struct environment *environment, const struct target *target,
