@@ -82,10 +82,14 @@ static void add_peer(void)
     map->members[map->member_count++] = (struct slot_member){.name = "peer",
                                                              .address = "tcp://127.0.0.1",
                                                              .incarnation = STILL_PEER_INCARNATION,
-                                                             .workers = 1};
-    map->slots[1] = (struct slot){1, 2, {{1, 0, COPY_IN_SYNC}, peer}};
-    map->slots[2] = (struct slot){STILL_EPOCH, 2, {peer, {1, 0, COPY_IN_SYNC}}};
-    map->slots[3] = (struct slot){STILL_EPOCH, 2, {peer, {STILL_EPOCH, 0, COPY_LEARNING}}};
+                                                             .workers = 1,
+                                                             .joined = STILL_EPOCH,
+                                                             .lease_ms = map->lease_ms};
+    map->slots[1] = (struct slot){1, 2, 2, {0, STILL_PEER}, .copies = {{1, 0, COPY_IN_SYNC}, peer}};
+    map->slots[2] =
+        (struct slot){STILL_EPOCH, 2, 2, {STILL_PEER, 0}, .copies = {peer, {1, 0, COPY_IN_SYNC}}};
+    map->slots[3] = (struct slot){
+        STILL_EPOCH, 2, 2, {STILL_PEER, 0}, .copies = {peer, {STILL_EPOCH, 0, COPY_LEARNING}}};
     store(seal_map(&no_secret, map));
     free(map);
 }
