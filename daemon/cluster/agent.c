@@ -118,7 +118,9 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
         free(map);
         return false;
     }
-    if (agent->proposal.stage != PROPOSAL_NONE && bytes_equal(sealed, agent->proposal.sealed))
+    bool is_own =
+        agent->proposal.stage != PROPOSAL_NONE && bytes_equal(sealed, agent->proposal.sealed);
+    if (is_own)
         proposals_announce(agent);
     if (agent->is_member)
         amendments_tell(old, map);
@@ -132,6 +134,15 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
         agent->lease_changed_ns = agent->server->config.lease_ns();
     if (old && old->lease_ms != map->lease_ms)
         contacts_follow_lease(agent, map->lease_ms < old->lease_ms);
+    /* Whoever made the map spreads the news of it. */
+    if (is_own || !old || !agent->is_member || old->lease_ms != map->lease_ms)
+        contacts_hurry(agent);
+    else
+        contacts_hurry_partners(agent, old);
+    agent->newest_term = 0;
+    for (const struct slot *slot = map->slots; slot < map->slots + map->slot_count; slot++)
+        if (slot_copy_of(slot, agent->self))
+            agent->newest_term = MAX(agent->newest_term, slot->term);
     free((void *)old_sealed.data);
     free(old);
 
@@ -140,7 +151,6 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
     agent->needs_view = true;
     agent->is_planned = false;
     counter_set(&agent->server->counters.cluster_epoch, map->epoch);
-    contacts_hurry(agent);
     return true;
 }
 

@@ -140,6 +140,7 @@ struct agent {
     struct sight sight; /* that it last planned for, */
     bool is_planned;    /* with this map */
     bool could_propose;
+    uint32_t newest_term; /* of the slots of which it has a copy */
     bool said_stranded;
 
     struct desk desk;
@@ -208,6 +209,8 @@ bool agent_adopt(struct agent *agent, struct slot_map *map);
 /* contacts.c: heartbeats, and maps from other members. */
 void contacts_step(struct agent *agent);
 void contacts_hurry(struct agent *agent);
+void contacts_hurry_partners(struct agent *agent,
+                             const struct slot_map *old); /* in changed slots */
 void contacts_follow_lease(struct agent *agent, bool is_shorter);
 void contacts_arm(struct agent *agent);
 void contacts_close(struct agent *agent);

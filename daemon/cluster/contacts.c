@@ -54,6 +54,21 @@ void contacts_follow_lease(struct agent *agent, bool is_shorter)
             agent->contacts[member]->known_ns = agent->now_ns;
 }
 
+/* To hurry all members at each map would cost a large cluster the square of its size. */
+void contacts_hurry_partners(struct agent *agent, const struct slot_map *old)
+{
+    for (uint32_t number = 0; number < old->slot_count; number++) {
+        const struct slot *slot = &agent->map->slots[number];
+
+        if (!slot_copy_of(slot, agent->self) ||
+            memcmp(slot, &old->slots[number], sizeof *slot) == 0)
+            continue;
+        for (uint32_t i = 0; i < slot->count; i++)
+            if (agent->contacts[slot->copies[i].member])
+                hurry(agent->contacts[slot->copies[i].member]);
+    }
+}
+
 static void hear_of(struct agent *agent, uint32_t epoch, uint32_t member)
 {
     if (epoch <= MAX(agent->map->epoch, agent->rumoured_epoch))

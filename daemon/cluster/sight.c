@@ -79,7 +79,8 @@ static void look_at(struct contact *contact, bool may_blame, struct sight *sight
     member_put(&sight->roomy, member,
                !is_shunned && MIN(standing->memory_room, standing->disk_room) >
                                   agent->server->config.memory / LEAST_ROOM_SHARE);
-    sight->doubts_epochs[member] = standing->doubts_epoch;
+    /* Later epochs would only have the node plan again after each heartbeat. */
+    sight->doubts_epochs[member] = MIN(standing->doubts_epoch, agent->newest_term);
     if (visitor->incarnation != contact->incarnation)
         return;
     member_put(&sight->lapsed_before_restart, member,
