@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, cluster, growth, large, latency, network, small, storage
+from bench import cache, cluster, growth, large, latency, network, shapes, small, storage
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -22,6 +22,8 @@ from bench.servers import Failure
 
 SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "rates": small.rates,
+    "shapes": shapes.shapes,
+    "habits": shapes.habits,
     "keys": small.many_keys,
     "rdma": small.rdma_path,
     "memory": small.memory,
@@ -32,6 +34,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "large": large.blocks,
     "python": large.python,
     "sweep": large.sweep,
+    "twitter": network.twitter,
     "tcp": network.tcp,
     "memcached": network.memcached,
     "journal": storage.journal,

@@ -8,6 +8,7 @@ from bench import peers
 from bench.figures import Figure
 from bench.rig import MIB, Report, Rig, endpoint, mops
 from bench.servers import Failure, Valkey
+from bench.shapes import TWITTER, TWITTER_READS
 
 CONNECTIONS = 4
 DEPTH = 64
@@ -53,6 +54,26 @@ def tcp(rig: Rig) -> Iterator[Figure]:
                      at_least=4)
         yield Figure("resident size with the keys stored", [kvd.memory_mib("VmRSS")], "MiB", name,
                      [valkey.memory_mib("VmRSS")])
+
+
+def twitter(rig: Rig) -> Iterator[Figure]:
+    """kvbench drives all three, each in its own protocol."""
+    shape = TWITTER.arguments(rig)
+    cpus = [rig.server_cpu]
+    with rig.kvd({"listen": endpoint(), "memory": TWITTER.memory(rig)}, cpus=cpus) as kvd, \
+            rig.valkey(cpus) as valkey, \
+            rig.memcached(int(TWITTER.memory(rig).removesuffix("M")) + 64) as cache:
+        addresses = (kvd.tcp, valkey.address, cache.address)
+        for address in addresses:
+            rig.load(address, *shape, *PIPELINED)
+        for title, load in (("4 connections of depth 64", PIPELINED),
+                            ("one at a time", ("--depth", 1))):
+            ours, *others = rig.interleave(*(
+                partial(rig.measure, address, *shape, "--reads", TWITTER_READS, *load, "--meta")
+                for address in addresses))
+            for peer, theirs in zip((peers.valkey(), peers.memcached()), others):
+                yield Figure(f"Twitter's shape over TCP, {title}", mops(ours), "M/s", peer.name,
+                             mops(theirs))
 
 
 def memcached(rig: Rig) -> Iterator[Figure]:

@@ -2,6 +2,9 @@
  * The CPU cost of a worker's RDMA path: checksummed frames of a 1024-byte MTU, the reply cache, and
  * a copy of each reply into a send queue. The link is only memory, and another thread plays both
  * NIC and client, with the standard load. Prints {"ops_per_s": ...}.
+ *
+ * The load is `full` frames from one session, or `lone` operations from many sessions, each with
+ * one in flight. `lone-unchecked` leaves out the checksums and the copy, as shared memory does.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,17 +18,15 @@
 #include "proto/link/packer.h"
 
 enum { MTU = 1024, SEND_QUEUE = 64, DEPTH = 256, VALUE_SIZE = 32, READS_PERCENT = 95 };
-enum { MOST_FRAMES = WIRE_MAX_REQUEST_RING / MTU };
+enum { MOST_FRAMES = WIRE_MAX_REQUEST_RING / MTU, LONE_SESSIONS = 128 };
 
 static uint8_t send_queue[SEND_QUEUE][MTU];
 
-/* The last reply's sequence number, and above it its ack. */
-static struct {
-    _Alignas(CACHE_LINE) _Atomic uint64_t word;
-} last_reply;
-
 struct feeder {
-    struct packer requests;
+    struct session session;
+    /* The last reply's sequence number, and above it its ack. */
+    _Alignas(CACHE_LINE) _Atomic uint64_t last_reply;
+    _Alignas(CACHE_LINE) struct packer requests;
     uint32_t published;
     uint64_t keys;
     uint64_t random;
@@ -44,24 +45,30 @@ static void stop(struct session *session)
     (void)session;
 }
 
-static void send_reply(struct lane *lane, struct bytes frame)
+static void show_reply(struct lane *lane, struct bytes frame)
 {
     struct frame_header header = frame_read_header(frame.data);
 
-    (void)lane;
-    memcpy(send_queue[header.seq % SEND_QUEUE], frame.data, frame.size);
-    __asm__ volatile("" : : "r"(send_queue) : "memory");
-    atomic_store_explicit(&last_reply.word, (uint64_t)header.ack << 32 | header.seq,
-                          memory_order_release);
+    atomic_store_explicit(&CONTAINER_OF(lane->session, struct feeder, session)->last_reply,
+                          (uint64_t)header.ack << 32 | header.seq, memory_order_release);
 }
 
-static const struct session_link memory_link = {.transport = TRANSPORT_RDMA,
-                                                .lossy = true,
-                                                .park_ns = 60 * NS_PER_S,
-                                                .open_lane = open_lane,
-                                                .stop = stop,
-                                                .destroy = in_process_free_lanes,
-                                                .send_reply = send_reply};
+static void send_reply(struct lane *lane, struct bytes frame)
+{
+    static uint32_t sent;
+
+    memcpy(send_queue[sent++ % SEND_QUEUE], frame.data, frame.size);
+    __asm__ volatile("" : : "r"(send_queue) : "memory");
+    show_reply(lane, frame);
+}
+
+static struct session_link memory_link = {.transport = TRANSPORT_RDMA,
+                                          .lossy = true,
+                                          .park_ns = 60 * NS_PER_S,
+                                          .open_lane = open_lane,
+                                          .stop = stop,
+                                          .destroy = in_process_free_lanes,
+                                          .send_reply = send_reply};
 
 /* False if the open frame has no room for it. */
 static bool write_op(struct packer *requests, uint64_t key, bool put)
@@ -81,19 +88,19 @@ static bool write_op(struct packer *requests, uint64_t key, bool put)
     return true;
 }
 
-/* Sends a full frame if the window has room. Returns the operations that have been answered. */
-static uint64_t feed(struct feeder *feeder, bool loading)
+/* Sends a frame if the window has room. Returns the operations that have been answered. */
+static uint64_t feed(struct feeder *feeder, bool loading, bool lone)
 {
     struct packer *requests = &feeder->requests;
-    uint64_t reply = atomic_load_explicit(&last_reply.word, memory_order_acquire);
+    uint64_t reply = atomic_load_explicit(&feeder->last_reply, memory_order_acquire);
 
     packer_take_ack(requests, (uint32_t)(reply >> 32), feeder->published);
     uint64_t answered = feeder->sent_through[requests->acked % MOST_FRAMES];
-    if (feeder->sent - answered + MTU / (OP_HEAD_SIZE + KEY_DIGITS) > DEPTH ||
+    if (feeder->sent - answered > (lone ? 0 : DEPTH - MTU / (OP_HEAD_SIZE + KEY_DIGITS)) ||
         !packer_reserve(requests, 1, (uint32_t)reply))
         return answered;
 
-    for (;; feeder->sent++) {
+    for (; !lone || feeder->sent == answered; feeder->sent++) {
         uint64_t word = random_next(&feeder->random);
         uint64_t key = loading ? feeder->sent % feeder->keys : random_below(word, feeder->keys);
 
@@ -106,29 +113,38 @@ static uint64_t feed(struct feeder *feeder, bool loading)
     return answered;
 }
 
-static double measure(struct lane *lane, uint64_t keys, double seconds)
+static double measure(struct feeder *feeders, size_t count, uint64_t keys, double seconds)
 {
-    struct feeder feeder = {.keys = keys};
     uint64_t loaded = 0;
 
-    packer_init(&feeder.requests, &lane->rings.requests, lane->session->id, 0, true);
-    lane_wake(lane);
+    for (size_t i = 0; i < count; i++) {
+        struct lane *lane = feeders[i].session.lanes[0];
+
+        feeders[i].keys = keys;
+        feeders[i].random = (uint64_t)i << 32;
+        packer_init(&feeders[i].requests, &lane->rings.requests, lane->session->id, 0,
+                    memory_link.lossy);
+        lane_wake(lane);
+    }
     while (loaded < keys)
-        loaded = feed(&feeder, true);
+        loaded = feed(&feeders[0], true, false);
 
     uint64_t start_ns = clock_now_ns();
     uint64_t answered = loaded;
     double elapsed = 0;
     while (elapsed < seconds) {
-        for (int i = 0; i < 1000; i++)
-            answered = feed(&feeder, false);
+        for (int round = 0; round < 100; round++) {
+            answered = 0;
+            for (size_t i = 0; i < count; i++)
+                answered += feed(&feeders[i], false, count > 1);
+        }
         elapsed = (double)(clock_now_ns() - start_ns) / NS_PER_S;
     }
     return (double)(answered - loaded) / elapsed;
 }
 
 static enum status start(struct server_config *config, struct server **server,
-                         struct session *session, struct error *err)
+                         struct feeder *feeders, size_t count, struct error *err)
 {
     enum status status = members_add(&config->members, "node", err);
     if (status == STATUS_OK)
@@ -140,36 +156,44 @@ static enum status start(struct server_config *config, struct server **server,
                                   .owner = &(*server)->control,
                                   .frame_size = MTU,
                                   .peer = "the feeder"};
-    if (session_start(session, *server, &link, err) != STATUS_OK ||
-        session_open_internal(session, WIRE_MAX_REPLY_RING, err) != STATUS_OK)
-        return err->status;
+    for (size_t i = 0; i < count; i++) {
+        if (session_start(&feeders[i].session, *server, &link, err) != STATUS_OK ||
+            session_open_internal(&feeders[i].session, WIRE_MAX_REPLY_RING, err) != STATUS_OK)
+            return err->status;
+    }
     return server_start(*server, err);
 }
 
 int main(int argc, char **argv)
 {
-    static struct session session;
-    uint64_t keys = argc == 5 ? strtoull(argv[1], NULL, 10) : 0;
+    static struct feeder feeders[LONE_SESSIONS];
+    uint64_t keys = argc == 6 ? strtoull(argv[1], NULL, 10) : 0;
     struct server_config config = {.memory = MAX(keys * 128, (uint64_t)64 << 20),
                                    .workers = 1,
-                                   .max_sessions = 1,
-                                   .sessions_memory = 16 << 20};
+                                   .max_sessions = LONE_SESSIONS,
+                                   .sessions_memory = 1 << 30};
     struct server *server = NULL;
     struct counters counters;
     struct error err;
 
     if (keys == 0 || keys > UINT32_MAX) {
-        fputs("usage: rdma_path KEYS SECONDS WORKER_CPU OTHER_CPU\n", stderr);
+        fputs("usage: rdma_path KEYS SECONDS WORKER_CPU OTHER_CPU full|lone|lone-unchecked\n",
+              stderr);
         return 2;
     }
     log_set_level(LOG_LEVEL_ERROR);
     CPU_SET(strtoul(argv[3], NULL, 10), &config.cpus);
-    if (start(&config, &server, &session, &err) != STATUS_OK) {
+    size_t count = strcmp(argv[5], "full") == 0 ? 1 : LONE_SESSIONS;
+    if (strcmp(argv[5], "lone-unchecked") == 0) {
+        memory_link.lossy = false;
+        memory_link.send_reply = show_reply;
+    }
+    if (start(&config, &server, feeders, count, &err) != STATUS_OK) {
         fprintf(stderr, "rdma_path: %s\n", err.text);
         return 1;
     }
     topology_enter((int)strtol(argv[4], NULL, 10), server->workers[0]->numa_node);
-    double rate = measure(session.lanes[0], keys, strtod(argv[2], NULL));
+    double rate = measure(feeders, count, keys, strtod(argv[2], NULL));
 
     server_read_counters(server, &counters);
     server_end_sessions(server);

@@ -154,6 +154,7 @@ class Valkey(Server):
     def __init__(self, program: Path, stem: Path, directory: Path, cpus: Sequence[int],
                  *options: object) -> None:
         self.port = free_port()
+        self.address = f"valkey://127.0.0.1:{self.port}"
         self.program = program
         super().__init__([program, "--bind", "127.0.0.1", "--port", self.port, "--dir", directory,
                           "--save", "", "--appendonly", "no", *options], cpus,

@@ -34,14 +34,19 @@ def rates(rig: Rig) -> Iterator[Figure]:
 
 
 def rdma_path(rig: Rig) -> Iterator[Figure]:
-    def measure() -> Report:
-        report = rig.tool("rdma_path", rig.keys, rig.seconds, rig.server_cpu, rig.client_cpu)
+    def measure(load: str) -> Report:
+        report = rig.tool("rdma_path", rig.keys, rig.seconds, rig.server_cpu, rig.client_cpu, load)
         time.sleep(FREED_PAGES_S)
         return report
 
-    floor, path = rig.interleave(rig.floor, measure)
+    floor, path, lone, unchecked = rig.interleave(
+        rig.floor, *(partial(measure, load) for load in ("full", "lone", "lone-unchecked")))
     yield Figure("the worker's RDMA path, fed from memory", mops(path), "M/s", "floor",
                  column(floor, "lookup_mops"), at_least=0.45)
+    for link, reports in (("the RDMA path", lone), ("a link with no checksums", unchecked)):
+        yield Figure(f"the worker's time for a frame of one operation, on {link}",
+                     [1000 / rate for rate in mops(reports)], "ns", "in full frames",
+                     [1000 / rate for rate in mops(path)])
 
 
 def many_keys(rig: Rig) -> Iterator[Figure]:
@@ -129,4 +134,5 @@ def frames(rig: Rig) -> Iterator[Figure]:
                                             depth, "--duration", "200ms") for depth in depths))
         for depth, reports in zip(depths, runs):
             yield Figure(f"operations a frame, {workers} worker{'s' * (workers > 1)}, "
-                         f"depth {depth:,}", column(reports, "ops_per_frame"))
+                         f"depth {depth:,}", column(reports, "ops_per_frame"),
+                         at_least=12 if (workers, depth) == (8, 256) else None)

@@ -22,8 +22,8 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 ## Server
 
 *-s*, *--server* _ADDRESS_
-	An address as in *kvctl*(1), or *memcached://*_HOST_:_PORT_ for any server of
-	that protocol.
+	An address as in *kvctl*(1), or *memcached://*_HOST_:_PORT_ or
+	*valkey://*_HOST_:_PORT_ for any server of those protocols.
 
 *--secret-file* _FILE_, *--timeout* _TIME_
 	As in *kvctl*(1), whose environment variables apply too.

@@ -1,7 +1,7 @@
 # The benchmark. docs/performance.md gives its method and these variables.
 
-BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold stalls rdma_path steps)
-TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor stalls rdma_path steps)
+BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold record_floor stalls rdma_path steps)
+TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor record_floor stalls rdma_path steps)
 
 $(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(CLIENT) $(PROTO)
 	@mkdir -p $(@D)
@@ -11,7 +11,8 @@ $(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/be
 $(BUILD)/bench/floor $(BUILD)/bench/floor_tenfold: tools/floor.c
 $(BUILD)/bench/floor_tenfold: KVD_CPPFLAGS += -DSCALE=10
 $(BUILD)/bench/stalls: tools/stalls.c
-$(addprefix $(BUILD)/bench/,floor floor_tenfold stalls):
+$(BUILD)/bench/record_floor: tools/record-floor.c
+$(addprefix $(BUILD)/bench/,floor floor_tenfold record_floor stalls):
 	@mkdir -p $(@D)
 	$(call quiet,CC)$(CC) $(KVD_CPPFLAGS) -O2 -pthread $(WARNINGS) $(SOURCE_WARNINGS) $< -o $@
 
@@ -28,4 +29,4 @@ bench-docs: ## Put the table and plots of the last `make bench` into docs/perfor
 	@$(PYTHON) -B -m bench --build $(BUILD) --publish docs/performance.md
 
 $(BUILD)/tests/kvbench_test: $(call objects,$(addprefix client/kvbench/, \
-    chooser.c draws.c history.c latency.c memcached_text.c pattern.c))
+    chooser.c dialect.c dialect_memcached.c dialect_valkey.c draws.c history.c latency.c pattern.c))

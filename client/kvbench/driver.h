@@ -27,7 +27,5 @@ struct driver {
     void (*stats)(void *handle, kvd_counter_fn *visit, void *context);
 };
 
-#define MEMCACHED_SCHEME "memcached://"
-
 extern const struct driver native_driver;
-extern const struct driver memcached_driver;
+extern const struct driver text_driver; /* for an address that dialect_of() knows */

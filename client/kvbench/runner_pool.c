@@ -5,10 +5,10 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <strings.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "client/kvbench/dialect.h"
 #include "client/kvbench/key.h"
 #include "client/kvbench/progress.h"
 #include "client/kvbench/workload.h"
@@ -179,10 +179,9 @@ static void allow_all_descriptors(void)
 static enum status make_plan(struct plan *plan, struct error *err)
 {
     const struct options *o = &plan->options;
-    bool memcached =
-        o->address && strncasecmp(o->address, MEMCACHED_SCHEME, strlen(MEMCACHED_SCHEME)) == 0;
+    const struct dialect *dialect = dialect_of(o->address);
 
-    plan->driver = memcached ? &memcached_driver : &native_driver;
+    plan->driver = dialect ? &text_driver : &native_driver;
     if (o->distribution == DIST_ZIPF || o->distribution == DIST_LATEST)
         chooser_init(&plan->chooser, o->keys, o->theta);
     if (o->verify) {
@@ -192,8 +191,9 @@ static enum status make_plan(struct plan *plan, struct error *err)
     }
     if (o->buffers != BUFFERS_GPU)
         return STATUS_OK;
-    if (memcached)
-        return FAIL(err, STATUS_INVALID, "memcached:// cannot reach a GPU; use --buffers host");
+    if (dialect)
+        return FAIL(err, STATUS_INVALID, "%s:// cannot reach a GPU; use --buffers host",
+                    dialect->name);
     return gpu_open((int)o->gpu_device, &plan->gpu, err);
 }
 

@@ -72,7 +72,7 @@ STORE_INLINE enum status partition_peek_under(struct partition *partition, const
     bool is_open = !lead || lead_is_open(lead, lead_slot_of(lead, lookup->key));
 
     if (LIKELY(is_open && store_peek(partition_hot(partition)->store, lookup, item)) &&
-        LIKELY(!lead || item->expires_at_ms == 0))
+        LIKELY(!lead || !store_is_past(partition_store(partition), item->expires_at_ms)))
         return partition_allows(partition, lookup->key, KEY_FOUND);
     if (lead) {
         struct item found; /* a copy, so that the caller's can stay in registers */

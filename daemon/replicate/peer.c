@@ -110,11 +110,11 @@ bool peer_poll(struct peer *peer, uint64_t now_ns)
     runs_timers |= now_ns - peer->thorough_ns >= THOROUGH_NS;
     peer->has_news = false;
     client_session_disarm(session);
-    client_session_send(session, true);
+    client_session_send(session, SEND_ALL);
 
     bool arrived = client_session_receive(session, runs_timers);
     if (arrived)
-        client_session_send(session, true);
+        client_session_send(session, SEND_ALL);
     if (runs_timers) {
         peer->thorough_ns = now_ns;
         peer->due_ns = client_session_run_timers(session, now_ns);

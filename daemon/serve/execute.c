@@ -39,16 +39,7 @@ static struct store_rules rules_of(const struct request *request)
 
 static struct item item_of(const struct request *request)
 {
-    const struct wire_op *op = request->op;
-    uint64_t now_ms = request->worker->base.unix_ms;
-    uint64_t latest_ms = INT64_MAX;
-
-    return (struct item){.value = op->value.data,
-                         .size = (uint32_t)op->value.size,
-                         .flags = op->flags,
-                         .marks = op->marks,
-                         .expires_at_ms = op->ttl_ms ? now_ms + MIN(op->ttl_ms, latest_ms - now_ms)
-                                                     : MIN(op->expires_at_ms, latest_ms)};
+    return execute_item_of(request->op, request->worker->base.unix_ms);
 }
 
 static enum status describe(struct request *request, enum status status, const struct item *item)

@@ -17,3 +17,16 @@ static inline bool execute_may_see_news(uint32_t code)
  */
 enum stall execute_op(struct lane_private *lane, const struct wire_op *op,
                       const struct lookup *lookup, uint32_t ack);
+
+/* What a write stores, if it runs at this Unix time. */
+static inline struct item execute_item_of(const struct wire_op *op, uint64_t now_ms)
+{
+    uint64_t latest_ms = INT64_MAX;
+
+    return (struct item){.value = op->value.data,
+                         .size = (uint32_t)op->value.size,
+                         .flags = op->flags,
+                         .marks = op->marks,
+                         .expires_at_ms = op->ttl_ms ? now_ms + MIN(op->ttl_ms, latest_ms - now_ms)
+                                                     : MIN(op->expires_at_ms, latest_ms)};
+}

@@ -4,6 +4,7 @@
 
 #include "daemon/serve/execute.h"
 #include "daemon/serve/server.h"
+#include "proto/wire/op_fields.h"
 
 /*
  * A prefetch that misses the TLB cannot retire until its page walk ends, and the CPU overlaps only
@@ -16,6 +17,7 @@ enum {
     BATCH_OPS = 128,        /* a batch runs once it has this many */
     BATCH_BYTES = 16 << 10, /* or this much */
     STAGE_DISTANCE = 16,    /* the least from stage two to execution: one trip to memory */
+    REST_DISTANCE = 8,      /* from stage three to execution */
     TIMED_BATCHES = 64,     /* one in this many is timed */
     MOST_OPS = BATCH_OPS + RING_COLLECT_SIZE / OP_HEAD_SIZE,
     WITHOUT_KEY_SIZE = ~(OP_KEY_MASK << OP_KEY_SHIFT)
@@ -24,6 +26,12 @@ enum {
 struct entry {
     struct lookup lookup;
     const uint8_t *op;
+};
+
+/* Of the plain gets in a span. */
+struct tally {
+    uint64_t hits;
+    uint64_t misses;
 };
 
 /* One group of one lane's frames. */
@@ -41,7 +49,7 @@ struct pipeline {
     struct entry *staged;     /* the first that has not had stage two */
     struct entry *overflowed; /* needs stage two again; or lies past all entries */
     struct span spans[BATCH_OPS];
-    struct entry entries[MOST_OPS];
+    struct entry entries[MOST_OPS + REST_DISTANCE];
     _Alignas(CACHE_LINE) uint8_t copies[BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE];
 };
 
@@ -80,24 +88,13 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
         }
         /* A head that reaches past the end stays within `copies`, and fails the check below. */
         uint32_t head = load_u32(at);
-        struct bytes key;
+        uint32_t options = head >> OP_OPTIONS_SHIFT;
+        struct bytes key = bytes_of(at + op_key_at(options), head >> OP_KEY_SHIFT & OP_KEY_MASK);
 
         entry->op = at;
-        if (LIKELY(head >> OP_OPTIONS_SHIFT <= OP_VALUE)) {
-            /* No branch on the kind of operation, which nothing can predict. */
-            size_t has_value = head >> OP_OPTIONS_SHIFT;
-            key = bytes_of(at + OP_HEAD_SIZE + has_value * sizeof(uint16_t),
-                           head >> OP_KEY_SHIFT & OP_KEY_MASK);
-            at = key.data + key.size + (load_u16(at + OP_HEAD_SIZE) & -has_value);
-        } else {
-            struct wire_op op;
-            size_t size = op_decode(bytes_of(at, (size_t)(end - at)), &op);
-            if (size == 0)
-                return NULL;
-            key = op.key;
-            at += size;
-        }
-        if (UNLIKELY(at > end))
+        /* No branch on the kind of operation, which nothing can predict. */
+        at = key.data + key.size + (load_u16(at + OP_HEAD_SIZE) & -(options & OP_VALUE));
+        if (UNLIKELY(at > end || options > OP_KNOWN_OPTIONS))
             return NULL;
         store_find_bucket(store, key, &entry->lookup);
     }
@@ -183,17 +180,27 @@ static inline uint8_t *write_plain_reply(struct packer *replies, enum status sta
     return at + PLAIN_REPLY_SIZE;
 }
 
-__attribute__((always_inline)) static inline bool get_plain(struct worker_private *worker,
-                                                            const struct lead *lead,
-                                                            struct lane_private *lane,
-                                                            const struct entry *entry)
+__attribute__((always_inline)) static inline bool
+get_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
+          const struct entry *entry, struct tally *tally)
 {
     struct item item;
+    uint64_t mark = lead ? lead->mark : 0;
+    enum status status = partition_peek_under(worker->base.partition, lead, &entry->lookup, &item);
 
-    if (UNLIKELY(partition_peek_under(worker->base.partition, lead, &entry->lookup, &item) !=
-                     STATUS_OK ||
-                 !has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
+    if (status != STATUS_OK) {
+        /* Under a lead, a miss may have sent a removal, which its reply must then wait for. */
+        if (status != STATUS_NOT_FOUND || (lead && lead->mark != mark) ||
+            !has_room(lane, REPLY_HEAD_SIZE))
+            return false;
+        store_u32(lane->replies.at, reply_head(STATUS_NOT_FOUND, 0, 0));
+        lane->replies.at += REPLY_HEAD_SIZE;
+        tally->misses++;
+        return true;
+    }
+    if (UNLIKELY(!has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
         return false;
+    tally->hits++;
     copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
                item.size);
     partition_note_use(worker->base.partition, &item);
@@ -205,10 +212,13 @@ __attribute__((always_inline)) static inline bool put_plain(struct worker_privat
                                                             struct lane_private *lane,
                                                             const struct entry *entry)
 {
-    struct item item = {.value = entry->lookup.key.data + entry->lookup.key.size,
-                        .size = load_u16(entry->op + OP_HEAD_SIZE)};
+    struct wire_op op;
 
-    if (UNLIKELY(item.size > WIRE_MAX_INLINE || packer_room(&lane->replies) < PLAIN_REPLY_SIZE))
+    op_decode_fields(entry->op, load_u32(entry->op) >> OP_OPTIONS_SHIFT & OP_PLAIN_PUT, &op);
+    op.value.data = entry->lookup.key.data + entry->lookup.key.size;
+
+    struct item item = execute_item_of(&op, worker->base.unix_ms);
+    if (UNLIKELY(item.size > WIRE_MAX_INLINE || !has_room(lane, PLAIN_REPLY_SIZE)))
         return false;
     enum status status = partition_put_under(worker->base.partition, lead, &entry->lookup,
                                              (struct store_rules){0}, &item);
@@ -218,19 +228,17 @@ __attribute__((always_inline)) static inline bool put_plain(struct worker_privat
     return true;
 }
 
-/* The two plainest operations, without decoding. False leaves the entry to execute_op(). */
+/* Gets and puts of small values, with no condition. False leaves the entry to execute_op(). */
 __attribute__((always_inline)) static inline bool
 execute_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
-              const struct entry *entry, uint64_t *hits)
+              const struct entry *entry, struct tally *tally)
 {
     uint32_t kind = load_u32(entry->op) & (uint32_t)WITHOUT_KEY_SIZE;
 
-    if (UNLIKELY(kind != op_head(OP_GET, 0, 0)))
-        return kind == op_head(OP_PUT, 0, OP_VALUE) && put_plain(worker, lead, lane, entry);
-    if (UNLIKELY(!get_plain(worker, lead, lane, entry)))
-        return false;
-    ++*hits;
-    return true;
+    if (LIKELY(kind == op_head(OP_GET, 0, 0)))
+        return get_plain(worker, lead, lane, entry, tally);
+    return (kind & ~op_head(0, 0, OP_PLAIN_PUT & ~OP_VALUE)) == op_head(OP_PUT, 0, OP_VALUE) &&
+           put_plain(worker, lead, lane, entry);
 }
 
 __attribute__((noinline)) static enum stall execute_any(const struct span *span,
@@ -275,7 +283,7 @@ execute_under(struct worker_private *worker, const struct lead *lead, const stru
     const struct entry *first = entry;
     struct pipeline *pipeline = worker->pipeline;
     struct lane_private *lane = span->lane;
-    uint64_t hits = 0;
+    struct tally tally = {0};
     uint64_t others = 0;
 
     while (entry < end && lane->stall == STALL_NONE) {
@@ -285,7 +293,9 @@ execute_under(struct worker_private *worker, const struct lead *lead, const stru
             repeat_stage_two(pipeline, store);
         stage_two(pipeline, store, stop - entry);
         for (; entry < stop; entry++) {
-            if (LIKELY(execute_plain(worker, lead, lane, entry, &hits)))
+            if (entry[REST_DISTANCE].lookup.size_class != 0)
+                store_prefetch_rest(&entry[REST_DISTANCE].lookup);
+            if (LIKELY(execute_plain(worker, lead, lane, entry, &tally)))
                 continue;
             lane->stall = execute_any(span, entry);
             if (lane->stall != STALL_NONE)
@@ -296,8 +306,9 @@ execute_under(struct worker_private *worker, const struct lead *lead, const stru
         }
     }
     counter_add(&worker->base.counters.ops, (uint64_t)(entry - first) - others);
-    counter_add(&worker->base.counters.gets, hits);
-    counter_add(&worker->base.counters.hits, hits);
+    counter_add(&worker->base.counters.gets, tally.hits + tally.misses);
+    counter_add(&worker->base.counters.hits, tally.hits);
+    counter_add(&worker->base.counters.misses, tally.misses);
     return entry;
 }
 
@@ -406,6 +417,8 @@ static void prime(struct pipeline *pipeline, const struct store *store, struct e
     pipeline->overflowed = pipeline->entries + MOST_OPS;
     pipeline->staged = entry;
     stage_two(pipeline, store, STAGE_DISTANCE);
+    for (ptrdiff_t i = 0; i < MIN(REST_DISTANCE, pipeline->end - entry); i++)
+        store_prefetch_rest(&entry[i].lookup);
 }
 
 static bool execute_batch(struct worker_private *worker, struct pipeline *pipeline)
@@ -414,6 +427,8 @@ static bool execute_batch(struct worker_private *worker, struct pipeline *pipeli
     const struct span *last = &pipeline->spans[pipeline->span_count - 1];
     bool ran = false;
 
+    for (ptrdiff_t i = 0; i < REST_DISTANCE; i++)
+        pipeline->end[i].lookup.size_class = 0;
     prime(pipeline, partition_store(worker->base.partition), entry);
     for (const struct span *span = pipeline->spans; span <= last; entry = span++->end) {
         struct lane_private *lane = span->lane;

@@ -1,5 +1,5 @@
 /* Frees the segment with the most garbage, by moving what lives in it to the end of its queue. */
-#include "daemon/store/private.h"
+#include "daemon/store/segment_private.h"
 
 /* The least garbage that is worth the copying. A cache would rather evict than copy much. */
 static uint32_t least_grade(const struct store *store, enum urge urge)

@@ -3,7 +3,7 @@
  * ghost; with one, or on returning while its ghost is young, it joins main. At the front of main
  * each hit buys another round. The ghosts of both queues steer the border between them.
  */
-#include "daemon/store/private.h"
+#include "daemon/store/segment_private.h"
 
 enum {
     GHOST_INDEX_SHARE = 16, /* of the keys' weight is the most that the index grows to for ghosts */
@@ -89,7 +89,7 @@ static uint32_t heavier_rank(const struct store *store, enum tier tier)
 
 uint64_t evict_offer(const struct store *store, enum tier tier)
 {
-    if (!store->hot.evict || store->stats.keys == 0 || store->now_ms < store->eviction.retry_ms)
+    if (!store->hot.evict || store->stats.keys == 0 || store->hot.now_ms < store->eviction.retry_ms)
         return 0;
     uint64_t weight = scaled_weight(store, tier, heavier_rank(store, tier));
 
@@ -100,7 +100,7 @@ uint64_t evict_offer(const struct store *store, enum tier tier)
 static void evict(struct store *store, uint32_t rank, uint64_t hash, uint8_t *record)
 {
     struct eviction *eviction = &store->eviction;
-    uint32_t weight = weight_of(record);
+    uint32_t weight = weight_of(account_of(record));
 
     store->stats.evictions++;
     eviction->evicted_bytes[rank] += weight;
@@ -121,12 +121,12 @@ static bool is_allowed(struct store *store, const uint8_t *record)
         return true;
     }
     /* Nobody asked in between, so the refusal need not have lasted. */
-    if (store->now_ms > eviction->refused_last_ms + REFUSAL_PATIENCE_MS)
+    if (store->hot.now_ms > eviction->refused_last_ms + REFUSAL_PATIENCE_MS)
         eviction->refused_since_ms = NO_TIME;
-    eviction->refused_since_ms = MIN(eviction->refused_since_ms, store->now_ms);
-    eviction->refused_last_ms = store->now_ms;
-    if (store->now_ms - eviction->refused_since_ms >= REFUSAL_PATIENCE_MS)
-        eviction->retry_ms = store->now_ms + REFUSAL_RETRY_MS;
+    eviction->refused_since_ms = MIN(eviction->refused_since_ms, store->hot.now_ms);
+    eviction->refused_last_ms = store->hot.now_ms;
+    if (store->hot.now_ms - eviction->refused_since_ms >= REFUSAL_PATIENCE_MS)
+        eviction->retry_ms = store->hot.now_ms + REFUSAL_RETRY_MS;
     return false;
 }
 

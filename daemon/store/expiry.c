@@ -2,7 +2,7 @@
  * Frees expired keys that nobody reads. Each segment knows its earliest expiry, and a pass sweeps
  * those whose time has come. The more records a pass looked at in vain, the later the next begins.
  */
-#include "daemon/store/private.h"
+#include "daemon/store/segment_private.h"
 
 enum {
     PASS_LEAST_GAP_MS = 100,
@@ -13,14 +13,6 @@ enum {
     POOR_SURVIVORS_PER_DROP = 32,
     POOR_LEAST_SURVIVORS = 8192
 };
-
-void expiry_note(struct store *store, struct segment *segment, uint64_t expires_at_ms)
-{
-    segment->expiry_ms = MIN(segment->expiry_ms, expires_at_ms);
-    store->expiry.next_ms = MIN(store->expiry.next_ms, expires_at_ms);
-    if (list_is_empty(&segment->in_expiry))
-        list_append(&store->expiry.waiting, &segment->in_expiry);
-}
 
 void expiry_drop(struct store *store, uint64_t hash, uint8_t *record)
 {
@@ -48,7 +40,7 @@ uint64_t expiry_due_ms(const struct store *store, enum urge urge)
     if (list_is_empty(&expiry->waiting))
         return NO_TIME;
     /* No write is refused while an expired key holds memory; nor does a clock set back delay. */
-    if ((urge == URGE_NOW && !store->hot.evict) || expiry->pass_ms > store->now_ms)
+    if ((urge == URGE_NOW && !store->hot.evict) || expiry->pass_ms > store->hot.now_ms)
         return expiry->next_ms;
     if (urge == URGE_IDLE)
         gap_ms = PASS_LEAST_GAP_MS + expiry->survivors / SURVIVORS_PER_MS_IDLE;
@@ -65,7 +57,7 @@ static void begin_pass(struct store *store)
     list_append(&expiry->waiting, &expiry->unswept);
     list_remove(&expiry->waiting);
     expiry->next_ms = NO_TIME;
-    expiry->pass_ms = store->now_ms;
+    expiry->pass_ms = store->hot.now_ms;
     expiry->survivors = expiry->dropped = 0;
 }
 
@@ -75,9 +67,9 @@ static void look_at_next_segment(struct store *store)
     struct segment *segment = LIST_FIRST_OF(&expiry->unswept, struct segment, in_expiry);
 
     list_remove(&segment->in_expiry);
-    if (segment->expiry_ms > store->now_ms) {
+    if (segment->expiry_ms > store->hot.now_ms) {
         expiry->survivors++;
-        expiry_note(store, segment, segment->expiry_ms);
+        segment_note_expiry(store, segment, segment->expiry_ms);
         return;
     }
     segment->expiry_ms = NO_TIME;
@@ -107,7 +99,7 @@ uint32_t expiry_step(struct store *store)
             expiry_drop(store, batch.hashes[i], batch.records[i]);
             expiry->dropped++;
         } else {
-            expiry_note(store, segment, store->now_ms + ASK_AGAIN_MS);
+            segment_note_expiry(store, segment, store->hot.now_ms + ASK_AGAIN_MS);
             expiry->survivors++;
         }
     }

@@ -68,10 +68,8 @@ void ghost_add(struct store *store, uint64_t hash, uint32_t rank)
         bucket_set(bucket, ghost_oldest_slot(store, bucket, slots), 0, bits);
 }
 
-struct ghost ghost_find(const struct store *store, uint64_t hash)
+struct ghost ghost_find(const struct store *store, struct index_bucket *bucket, uint64_t hash)
 {
-    struct index_bucket *bucket = store_bucket_of(&store->hot, hash);
-
     for (uint32_t slots = store->hot.evict ? free_slots(bucket) : 0; slots; slots &= slots - 1) {
         uint32_t slot = (uint32_t)__builtin_ctz(slots);
         uint64_t bits = bucket_offset(bucket, slot);

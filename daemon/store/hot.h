@@ -1,10 +1,11 @@
 /*
- * The small path, inlined into the worker: a hit on a short record, and an overwrite of one with
- * a value of the same size. All else goes to the general calls. Include store.h, not this.
+ * The small path, inlined into the worker: a hit on a small value, a miss, and an overwrite that
+ * leaves the record's form as it is. All else goes to the general calls. Include store.h, not this.
  */
 #pragma once
 
 #include "daemon/store/bucket.h"
+#include "daemon/store/record.h"
 #include "daemon/store/store.h"
 
 #define XXH_INLINE_ALL
@@ -14,19 +15,6 @@ enum { STORE_BLOCK_SHIFT = 16, STORE_BLOCK_BUCKETS = (1 << STORE_BLOCK_SHIFT) / 
 
 enum { STORE_SHORT_HASH = 16 }; /* the longest key whose hash is worked out inline */
 
-/* The first 16 bits of a record. record.h has the whole layout. */
-enum {
-    STORE_HEAD_SHORT_KEY = 0x1f,
-    STORE_HEAD_VALUE_SHIFT = 5,
-    STORE_HEAD_SHORT_VALUE = 0x7f << STORE_HEAD_VALUE_SHIFT,
-    STORE_HEAD_HIT = 1 << 12,
-    STORE_HEAD_HITS = 3 * STORE_HEAD_HIT,
-    STORE_HEAD_LONG = 1 << 14,
-    STORE_HEAD_DEAD = 1 << 15,
-    STORE_VERSION_AT = 2,
-    STORE_SHORT_HEADER = 10
-};
-
 /* The first member of struct store. */
 struct store_hot {
     uint8_t *base;
@@ -34,8 +22,9 @@ struct store_hot {
     uint64_t buckets;
     uint64_t mask; /* covers twice the largest power of two within `buckets` */
     uint64_t seed;
-    uint64_t epoch; /* even; moves on whenever memory that a hint may name is given up */
     uint64_t next_version;
+    uint64_t now_ms;
+    uint32_t epoch; /* even; moves on whenever memory that a hint may name is given up */
     bool evict;
 };
 
@@ -95,8 +84,8 @@ STORE_INLINE void store_prefetch_bucket(const struct store *store, struct bytes 
 /* A slot refers to a record by half its offset in the pool, above a class for its size. */
 enum { STORE_CLASS_BITS = 3, STORE_CLASSES = 1 << STORE_CLASS_BITS };
 
-/* The bytes that are prefetched. The processor sees for itself that a longer record goes on. */
-static const uint16_t store_class_bytes[STORE_CLASSES] = {58, 96, 144, 208, 320, 576, 832, 1152};
+/* The lines that are prefetched. The processor sees for itself that a longer record goes on. */
+static const uint8_t store_class_lines[STORE_CLASSES] = {2, 3, 4, 5, 6, 8, 12, 18};
 
 STORE_INLINE uint8_t *store_record_at(const struct store_hot *hot, uint64_t reference)
 {
@@ -107,7 +96,7 @@ STORE_INLINE uint8_t *store_record_at(const struct store_hot *hot, uint64_t refe
 STORE_INLINE void store_prefetch_lines(const uint8_t *record)
 {
     __builtin_prefetch(record);
-    __builtin_prefetch(record + CACHE_LINE - sizeof(uint64_t));
+    __builtin_prefetch(record + CACHE_LINE);
 }
 
 STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup *lookup)
@@ -126,17 +115,19 @@ STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup
         return true;
     }
     uint64_t reference = bucket_offset(bucket, (uint32_t)__builtin_ctz(matches));
-    uint8_t *record = store_record_at(hot, reference);
-    store_prefetch_lines(record);
-    if (UNLIKELY(reference % STORE_CLASSES != 0)) {
-        for (int at = store_class_bytes[reference % STORE_CLASSES] - 1; at >= CACHE_LINE;
-             at -= CACHE_LINE)
-            __builtin_prefetch(record + at);
-        __builtin_prefetch(record + CACHE_LINE);
-    }
-    lookup->hint = record;
+    lookup->hint = store_record_at(hot, reference);
+    lookup->size_class = reference % STORE_CLASSES;
     lookup->epoch++;
+    store_prefetch_lines(lookup->hint);
     return false;
+}
+
+STORE_INLINE void store_prefetch_rest(const struct lookup *lookup)
+{
+    const uint8_t *record = lookup->hint;
+
+    for (size_t line = 2; line < store_class_lines[lookup->size_class]; line++)
+        __builtin_prefetch(record + line * CACHE_LINE);
 }
 
 STORE_INLINE uint64_t store_words_differ(const uint8_t *a, const uint8_t *b, size_t at)
@@ -144,8 +135,8 @@ STORE_INLINE uint64_t store_words_differ(const uint8_t *a, const uint8_t *b, siz
     return load_u64(a + at) ^ load_u64(b + at);
 }
 
-/* For 1 to 32 bytes. */
-STORE_INLINE bool store_short_keys_equal(const uint8_t *a, const uint8_t *b, size_t size)
+/* For keys of at least one byte. */
+STORE_INLINE bool store_keys_equal(const uint8_t *a, const uint8_t *b, size_t size)
 {
     if (UNLIKELY(size < 8)) {
         if (size < 4)
@@ -153,32 +144,45 @@ STORE_INLINE bool store_short_keys_equal(const uint8_t *a, const uint8_t *b, siz
         return load_u32(a) == load_u32(b) && load_u32(a + size - 4) == load_u32(b + size - 4);
     }
     uint64_t differ = store_words_differ(a, b, 0) | store_words_differ(a, b, size - 8);
-    if (size > 16)
-        differ |= store_words_differ(a, b, 8) | store_words_differ(a, b, size - 16);
-    return differ == 0;
+    if (size <= 16)
+        return differ == 0;
+    differ |= store_words_differ(a, b, 8) | store_words_differ(a, b, size - 16);
+    if (size <= 32)
+        return differ == 0;
+    if (size > 48)
+        return memcmp(a, b, size) == 0;
+    return (differ | store_words_differ(a, b, 16) | store_words_differ(a, b, size - 24)) == 0;
 }
 
-/* Whether the hint is this key's record, live and short. */
-STORE_INLINE bool store_hint_holds(const struct store_hot *hot, const struct lookup *lookup)
+STORE_INLINE bool store_record_has_key(const uint8_t *record, struct record_form form,
+                                       struct bytes key)
 {
-    const uint8_t *record = lookup->hint;
-    const size_t checked = STORE_HEAD_DEAD | STORE_HEAD_LONG | STORE_HEAD_SHORT_KEY;
-
-    return LIKELY(lookup->epoch == hot->epoch + 1) &&
-           LIKELY((load_u16(record) & checked) + 1 == lookup->key.size) &&
-           LIKELY(store_short_keys_equal(record + STORE_SHORT_HEADER, lookup->key.data,
-                                         lookup->key.size));
+    return LIKELY(form.key_size == key.size) &&
+           LIKELY(store_keys_equal(record + form.key_at, key.data, key.size));
 }
 
-STORE_INLINE uint32_t store_short_value_size(const uint8_t *record)
+STORE_INLINE bool store_hint_is_a_record(const struct store_hot *hot, const struct lookup *lookup)
 {
-    return (uint32_t)(load_u16(record) & STORE_HEAD_SHORT_VALUE) >> STORE_HEAD_VALUE_SHIFT;
+    return LIKELY(lookup->epoch == hot->epoch + 1) && LIKELY(!record_is_dead(lookup->hint));
+}
+
+/* True only if the key is absent. It looks at the index anew, since a put may have come between. */
+STORE_INLINE bool store_surely_lacks(const struct store_hot *hot, const struct lookup *lookup)
+{
+    const struct index_bucket *bucket = store_bucket_of(hot, lookup->hash);
+
+    return bucket_match(bucket, bucket_tag(lookup->hash)) == 0 && bucket_link(bucket) == 0;
+}
+
+STORE_INLINE bool store_is_past(const struct store *store, uint64_t expires_at_ms)
+{
+    return expires_at_ms - 1 < ((const struct store_hot *)store)->now_ms;
 }
 
 STORE_INLINE void store_count_hit(const struct store_hot *hot, uint8_t *record)
 {
-    if (hot->evict && (load_u16(record) & STORE_HEAD_HITS) != STORE_HEAD_HITS)
-        store_u16(record, (uint16_t)(load_u16(record) + STORE_HEAD_HIT));
+    if (hot->evict && (load_u16(record) & RECORD_HITS) != RECORD_HITS)
+        store_u16(record, (uint16_t)(load_u16(record) + RECORD_HIT));
 }
 
 /* The general calls get a copy of the item, so that the caller's can stay in registers. */
@@ -186,19 +190,23 @@ STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, s
 {
     const struct store_hot *hot = (const struct store_hot *)store;
     uint8_t *record = lookup->hint;
+    struct item found;
 
-    if (UNLIKELY(!store_hint_holds(hot, lookup))) {
-        struct item found;
+    if (store_hint_is_a_record(hot, lookup)) {
+        struct record_form form = record_form_of(record);
 
-        if (!store_peek_any(store, lookup, &found))
-            return false;
-        *item = found;
-        return true;
+        *item = record_read_small(record, form);
+        item->record = record;
+        if (LIKELY(!record_head_has(form.head, RECORD_IS_LARGE) &&
+                   !store_is_past(store, item->expires_at_ms)) &&
+            store_record_has_key(record, form, lookup->key))
+            return true;
+    } else if (store_surely_lacks(hot, lookup)) {
+        return false;
     }
-    *item = (struct item){.value = record + STORE_SHORT_HEADER + lookup->key.size,
-                          .size = store_short_value_size(record),
-                          .version = load_u64(record + STORE_VERSION_AT),
-                          .record = record};
+    if (!store_peek_any(store, lookup, &found))
+        return false;
+    *item = found;
     return true;
 }
 
@@ -215,28 +223,45 @@ STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, st
     return true;
 }
 
+/*
+ * Whether a small value can replace the record with no change to any account. A segment knows a
+ * time before which none of its records expires, and a later expiry leaves that true.
+ */
+STORE_INLINE bool store_keeps_form(const struct store *store, const uint8_t *record,
+                                   struct record_form form, const struct item *item)
+{
+    struct record_form wanted = record_form_for(form.key_size, item);
+    uint64_t old_expiry_ms = record_expiry_ms(record);
+
+    return wanted.head == form.head && wanted.value_size == form.value_size &&
+           item->expires_at_ms >= old_expiry_ms && !store_is_past(store, old_expiry_ms);
+}
+
 STORE_INLINE enum status store_put(struct store *store, const struct lookup *lookup,
                                    struct store_rules rules, struct item *item)
 {
     struct store_hot *hot = (struct store_hot *)store;
     uint8_t *record = lookup->hint;
-    bool plain =
-        (rules.bits | item->flags | item->marks | item->expires_at_ms) == 0 && !item->extent;
 
-    if (UNLIKELY(!plain || !store_hint_holds(hot, lookup) ||
-                 store_short_value_size(record) != item->size)) {
-        struct item stored = *item;
-        enum status status = store_put_any(store, lookup, rules, &stored);
+    if (LIKELY(rules.bits == 0 && !item->extent) && store_hint_is_a_record(hot, lookup)) {
+        struct record_form form = record_form_of(record);
 
-        if (status == STATUS_OK)
-            *item = stored;
-        return status;
+        if (store_keeps_form(store, record, form, item) &&
+            store_record_has_key(record, form, lookup->key)) {
+            uint8_t *value = record + form.key_at + form.key_size;
+
+            item->version = hot->next_version++;
+            store_count_hit(hot, record);
+            record_write_fields(record, form, item);
+            copy_small(value, item->value, item->size);
+            item->value = value;
+            return STATUS_OK;
+        }
     }
-    uint8_t *value = record + STORE_SHORT_HEADER + lookup->key.size;
-    item->version = hot->next_version++;
-    store_count_hit(hot, record);
-    store_u64(record + STORE_VERSION_AT, item->version);
-    copy_small(value, item->value, item->size);
-    item->value = value;
-    return STATUS_OK;
+
+    struct item stored = *item;
+    enum status status = store_put_any(store, lookup, rules, &stored);
+    if (status == STATUS_OK)
+        *item = stored;
+    return status;
 }

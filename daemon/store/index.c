@@ -43,17 +43,6 @@ static uint8_t *first_record(const struct store *store, const struct index_bucke
     return store_record_at(&store->hot, bucket_offset(bucket, first_slot(slots)));
 }
 
-struct slot_entry index_entry(const struct store *store, uint64_t hash, const uint8_t *record)
-{
-    uint32_t size = record_size(record);
-    uint64_t size_class = 0;
-
-    for (size_t i = 0; size > store_class_bytes[0] && i < STORE_CLASSES - 1; i++)
-        size_class += size > store_class_bytes[i];
-    return (struct slot_entry){bucket_tag(hash),
-                               offset_in_pool(store, record) / 2 << STORE_CLASS_BITS | size_class};
-}
-
 uint8_t *index_find(const struct store *store, const struct lookup *lookup)
 {
     const struct index_bucket *bucket = store_bucket_of(&store->hot, lookup->hash);
@@ -63,7 +52,7 @@ uint8_t *index_find(const struct store *store, const struct lookup *lookup)
         for (uint32_t slots = bucket_match(bucket, tag); slots; slots &= slots - 1) {
             uint8_t *record = first_record(store, bucket, slots);
 
-            if (bytes_equal(record_key(record), lookup->key))
+            if (store_record_has_key(record, record_form_of(record), lookup->key))
                 return record;
         }
     }
@@ -71,7 +60,7 @@ uint8_t *index_find(const struct store *store, const struct lookup *lookup)
 }
 
 /* The record is in the index. */
-static struct slot slot_of(const struct store *store, uint64_t hash, const uint8_t *record)
+STORE_INLINE struct slot slot_of(const struct store *store, uint64_t hash, const uint8_t *record)
 {
     struct index_bucket *bucket = store_bucket_of(&store->hot, hash);
 
@@ -139,12 +128,11 @@ void index_insert(struct store *store, struct index_bucket *bucket, struct slot_
     bucket_set(bucket, BUCKET_LAST, 0, offset_in_pool(store, overflow));
 }
 
-void index_replace(struct store *store, uint64_t hash, const uint8_t *old, const uint8_t *record)
+void index_replace(struct store *store, uint64_t hash, const uint8_t *old, uint64_t reference)
 {
     struct slot slot = slot_of(store, hash, old);
-    struct slot_entry entry = index_entry(store, hash, record);
 
-    bucket_set(slot.bucket, slot.number, entry.tag, entry.reference);
+    bucket_set(slot.bucket, slot.number, bucket_tag(hash), reference);
 }
 
 void index_remove(struct store *store, uint64_t hash, const uint8_t *record)

@@ -2,16 +2,16 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "daemon/store/private.h"
+#include "daemon/store/segment_private.h"
 
-static uint8_t *find_live(struct store *store, const struct lookup *lookup)
+STORE_INLINE uint8_t *find_live(struct store *store, const struct lookup *lookup)
 {
     uint8_t *record = lookup->hint;
 
-    if (lookup->epoch != store->hot.epoch + 1 || record_is_dead(record) ||
-        !bytes_equal(record_key(record), lookup->key))
+    if (!store_hint_is_a_record(&store->hot, lookup) ||
+        !store_record_has_key(record, record_form_of(record), lookup->key))
         record = index_find(store, lookup);
-    if (record && has_expired(store, record_expiry_ms(record))) {
+    if (record && UNLIKELY(has_expired(store, record_expiry_ms(record)))) {
         expiry_drop(store, lookup->hash, record);
         upkeep_note_change(store);
         return NULL;
@@ -25,7 +25,7 @@ bool store_peek_any(struct store *store, const struct lookup *lookup, struct ite
 
     if (!record)
         return false;
-    record_read(record, item);
+    *item = record_read(record, record_form_of(record));
     item->record = record;
     return true;
 }
@@ -46,9 +46,8 @@ static void keep_from(const uint8_t *record, struct store_rules rules, struct it
     if (rules.bits & STORE_KEEP_EXPIRY)
         item->expires_at_ms = record_expiry_ms(record);
     if (rules.bits & STORE_KEEP_FLAGS) {
-        struct item old;
+        struct item old = record_read_small(record, record_form_of(record));
 
-        record_read(record, &old);
         item->flags = old.flags;
         item->marks = old.marks;
     }
@@ -59,74 +58,97 @@ static uint32_t queue_for(const struct item *item, uint32_t rank)
     return (item->extent ? item->extent->tier : (uint32_t)TIER_HOST) * TIER_QUEUES + rank;
 }
 
-static enum status insert(struct store *store, const struct lookup *lookup, const struct item *item,
-                          uint8_t **record)
+/* Points the item at the value as stored. Until then its value may lie in the same record. */
+STORE_INLINE void write_record(uint8_t *record, struct record_form form, uint32_t hits,
+                               struct bytes key, struct item *item)
 {
+    uint8_t *value = record + form.key_at + form.key_size;
+
+    if (UNLIKELY(item->extent))
+        memcpy(value, (const void *)&item->extent, sizeof(void *));
+    else if (UNLIKELY((uintptr_t)item->value - (uintptr_t)record <= RECORD_MOST_BEFORE_VALUE))
+        memmove(value, item->value, item->size);
+    else
+        copy_small(value, item->value, item->size);
+    copy_small(record + form.key_at, key.data, key.size);
+    store_u16(record, (uint16_t)(form.head | hits * RECORD_HIT));
+    record_write_fields(record, form, item);
+    item->value = item->extent ? NULL : value;
+}
+
+static enum status insert(struct store *store, const struct lookup *lookup, struct item *item)
+{
+    struct record_form form = record_form_for(lookup->key.size, item);
+    struct account account = account_for(form, item);
     enum status status = index_prepare(store, lookup->hash);
 
     if (status != STATUS_OK)
         return status;
-    struct ghost ghost = ghost_find(store, lookup->hash);
+    struct index_bucket *bucket = store_bucket_of(&store->hot, lookup->hash);
+    struct ghost ghost = ghost_find(store, bucket, lookup->hash);
     uint32_t queue = queue_for(item, evict_first_rank(store, &ghost));
-    *record = segment_append(store, queue, record_size_for(lookup->key, item), TAKER_WRITE);
-    if (!*record)
+    uint8_t *record = segment_append(store, queue, account.size, TAKER_WRITE);
+    if (!record)
         return STATUS_AGAIN;
-    record_write(*record, lookup->key, item);
-    segment_admit(store, *record);
-    evict_learn_from(store, &ghost, (uint32_t)lookup->key.size + item->size);
-    index_insert(store, store_bucket_of(&store->hot, lookup->hash),
-                 index_entry(store, lookup->hash, *record));
-    store->stats.keys++;
+    write_record(record, form, 0, lookup->key, item);
+    segment_admit(store, segment_of(store, record), account);
+    evict_learn_from(store, &ghost, account.payload);
+    index_insert(store, bucket,
+                 (struct slot_entry){bucket_tag(lookup->hash),
+                                     index_reference(store, record, account.size)});
+    store->offer_is_stale |= store->stats.keys++ == 0;
     store->appends++;
     return STATUS_OK;
 }
 
 /* A key keeps its hits and its queue, and its place too if the new record fits there. */
-static enum status replace(struct store *store, const struct lookup *lookup,
-                           const struct item *item, uint8_t **record)
+STORE_INLINE enum status replace(struct store *store, const struct lookup *lookup, uint8_t *old,
+                                 struct item *item)
 {
-    uint8_t *old = *record;
-    struct extent *old_extent = record_extent(old);
-    uint32_t old_size = record_size(old);
-    uint32_t old_queue = segment_of(store, old)->queue;
-    uint32_t hits = record_hits(old);
-    uint32_t size = record_size_for(lookup->key, item);
-    uint32_t queue = queue_for(item, old_queue % TIER_QUEUES);
-    uint32_t reused = size <= old_size && queue == old_queue ? size : 0;
+    struct segment *segment = segment_of(store, old);
+    struct record_form form = record_form_for(lookup->key.size, item);
+    struct account before = account_of(old);
+    struct account after = account_for(form, item);
+    uint32_t hits = MIN(record_hits(old) + store->hot.evict, RECORD_HITS / RECORD_HIT);
+    uint32_t queue = queue_for(item, segment->queue % TIER_QUEUES);
+    uint32_t room = before.size + segment_slack_at(store, segment, old + before.size);
+    uint8_t *record = old;
 
-    if (!reused) {
-        *record = segment_append(store, queue, size, TAKER_WRITE);
-        if (!*record)
+    if (after.size > room || UNLIKELY(queue != segment->queue)) {
+        record = segment_append(store, queue, after.size, TAKER_WRITE);
+        if (!record)
             return STATUS_AGAIN;
         store->appends++;
     }
-    segment_disown(store, old);
-    record_write(*record, lookup->key, item);
-    record_set_hits(*record, hits);
-    store_count_hit(&store->hot, *record);
-    segment_admit(store, *record);
-    if (reused < old_size) {
-        index_replace(store, lookup->hash, old, *record);
-        segment_discard(store, old + reused, old_size - reused);
+    segment_disown(store, segment, before);
+    write_record(record, form, hits, lookup->key, item);
+    segment_admit(store, segment_of(store, record), after);
+    index_replace(store, lookup->hash, old, index_reference(store, record, after.size));
+    if (record == old)
+        segment_resize(store, segment, record, before.size, after.size, room);
+    else
+        segment_discard(store, segment, old, before.size);
+    if (UNLIKELY(before.extent)) {
+        extent_release(store, before.extent);
+        store->offer_is_stale = true;
     }
-    if (old_extent)
-        extent_release(store, old_extent);
     return STATUS_OK;
 }
 
 /* Stores *item in place of `record`, which may be NULL, and points it at the stored value. */
-static enum status write_item(struct store *store, const struct lookup *lookup, uint8_t *record,
-                              struct item *item)
+STORE_INLINE enum status write_item(struct store *store, const struct lookup *lookup,
+                                    uint8_t *record, struct item *item)
 {
     enum status status =
-        record ? replace(store, lookup, item, &record) : insert(store, lookup, item, &record);
+        record ? replace(store, lookup, record, item) : insert(store, lookup, item);
 
-    if (status == STATUS_AGAIN)
+    if (UNLIKELY(status == STATUS_AGAIN))
         return upkeep_want_room(store, TIER_HOST, 1);
-    if (status != STATUS_OK)
+    if (UNLIKELY(status != STATUS_OK))
         return status == STATUS_FULL ? index_spread(store) : status;
-    item->value = item->extent ? NULL : record_value(record).data;
-    upkeep_note_change(store);
+    store->busy = true;
+    if (UNLIKELY(store->offer_is_stale || item->extent))
+        upkeep_note_change(store);
     return STATUS_OK;
 }
 
@@ -160,7 +182,7 @@ enum status store_put_any(struct store *store, const struct lookup *lookup,
     else if (record)
         delete_record(store, lookup, record);
     if (status == STATUS_OK)
-        store_skip_versions(store, item->version + 1);
+        store->hot.next_version = MAX(store->hot.next_version, item->version + 1);
     return status;
 }
 
@@ -169,11 +191,10 @@ enum status store_touch(struct store *store, const struct lookup *lookup, struct
 {
     uint8_t *record = find_live(store, lookup);
     enum status status = record ? check_rules(record, rules) : STATUS_NOT_FOUND;
-    struct item touched;
 
     if (status != STATUS_OK)
         return status;
-    record_read(record, &touched);
+    struct item touched = record_read(record, record_form_of(record));
     touched.expires_at_ms = item->expires_at_ms;
     touched.flags = item->flags;
     touched.marks = item->marks;

@@ -3,7 +3,7 @@
 
 #include "daemon/base/assert.h"
 #include "daemon/store/extent.h"
-#include "daemon/store/record.h"
+#include "daemon/store/store.h"
 
 #define NO_TIME UINT64_MAX
 
@@ -103,7 +103,6 @@ struct eviction {
 
 struct store {
     struct store_hot hot;
-    uint64_t now_ms;
     struct pool *pool;
     struct peer *peer;
     struct store_config config;
@@ -111,6 +110,7 @@ struct store {
     char decimal[sizeof "-9223372036854775808"];
 
     bool busy;               /* store_step() may have work */
+    bool offer_is_stale;     /* so much has changed that the other partitions must hear at once */
     bool hungry;             /* the log grew while the pool was low */
     uint64_t timer_ms;       /* when it has work again if it is not busy */
     uint64_t appends;        /* since the last step */
@@ -177,22 +177,52 @@ static inline uint8_t *segment_data(const struct store *store, const struct segm
     return block_address(store, offset_in_pool(store, segment) / CACHE_LINE);
 }
 
-static inline bool is_past_its_time(const struct store *store, uint64_t expires_at_ms)
-{
-    return expires_at_ms != 0 && expires_at_ms <= store->now_ms;
-}
-
 static inline bool has_expired(const struct store *store, uint64_t expires_at_ms)
 {
-    return is_past_its_time(store, expires_at_ms) && !store->config.may_expire;
+    return store_is_past(store, expires_at_ms) && !store->config.may_expire;
+}
+
+/* What a live record counts for. */
+struct account {
+    uint32_t size;
+    uint32_t payload; /* the bytes of its key and value */
+    struct extent *extent;
+    uint64_t expiry_ms;
+};
+
+STORE_INLINE struct account account_for(struct record_form form, const struct item *item)
+{
+    return (struct account){record_form_size(form), form.key_size + item->size, item->extent,
+                            item->expires_at_ms};
+}
+
+STORE_INLINE struct item record_read(const uint8_t *record, struct record_form form)
+{
+    struct item item = record_read_small(record, form);
+
+    if (UNLIKELY(record_head_has(form.head, RECORD_IS_LARGE))) {
+        struct extent *extent;
+
+        memcpy((void *)&extent, item.value, sizeof(void *));
+        item.value = NULL;
+        item.extent = extent;
+        item.size = extent->size;
+    }
+    return item;
+}
+
+STORE_INLINE struct account account_of(const uint8_t *record)
+{
+    struct record_form form = record_form_of(record);
+    struct item item = record_read(record, form);
+
+    return account_for(form, &item);
 }
 
 /* The bytes that a record takes, with its extent. */
-static inline uint32_t weight_of(const uint8_t *record)
+STORE_INLINE uint32_t weight_of(struct account account)
 {
-    const struct extent *extent = record_extent(record);
-
-    return record_size(record) + (extent ? extent->size : 0);
+    return account.size + (account.extent ? account.extent->size : 0);
 }
 
 /* blocks.c: single blocks. Upkeep must move records to free memory, so it has a few spares. */
@@ -213,11 +243,20 @@ struct slot_entry {
     uint16_t tag;
     uint64_t reference;
 };
-struct slot_entry index_entry(const struct store *store, uint64_t hash, const uint8_t *record);
+STORE_INLINE uint64_t index_reference(const struct store *store, const uint8_t *record,
+                                      uint32_t size)
+{
+    static const uint8_t class_of_lines[] = {0, 0, 0, 1, 2, 3, 4, 5, 5, 6, 6, 6, 6, 7};
+    uint64_t offset = offset_in_pool(store, record);
+    uint64_t lines = (offset % CACHE_LINE + size + CACHE_LINE - 1) / CACHE_LINE;
+
+    return offset / 2 << STORE_CLASS_BITS | class_of_lines[MIN(lines, sizeof class_of_lines - 1)];
+}
+
 uint8_t *index_find(const struct store *store, const struct lookup *lookup);
 enum status index_prepare(struct store *store, uint64_t hash);
 void index_insert(struct store *store, struct index_bucket *bucket, struct slot_entry entry);
-void index_replace(struct store *store, uint64_t hash, const uint8_t *old, const uint8_t *record);
+void index_replace(struct store *store, uint64_t hash, const uint8_t *old, uint64_t reference);
 void index_remove(struct store *store, uint64_t hash, const uint8_t *record);
 uint32_t index_list(const struct store *store, const struct index_bucket *bucket,
                     struct slot_entry entries[CHAIN_MAX_KEYS]);
@@ -232,18 +271,6 @@ bool index_grow(struct store *store, uint32_t buckets);
 uint64_t index_excess_blocks(const struct store *store, enum urge urge);
 uint32_t index_shrink_step(struct store *store);
 
-/* segment.c: the log. What segment_append() returns is written, then passed to segment_admit(). */
-uint8_t *segment_append(struct store *store, uint32_t queue, uint32_t size, enum taker taker);
-void segment_admit(struct store *store, const uint8_t *record);
-void segment_disown(struct store *store, const uint8_t *record);
-void segment_discard(struct store *store, uint8_t *bytes, uint32_t size);
-void segment_drop(struct store *store, uint64_t hash, uint8_t *record);
-uint8_t *segment_move(struct store *store, uint64_t hash, uint8_t *record, uint32_t queue,
-                      enum taker taker);
-void segment_set_start(struct store *store, struct segment *segment, uint16_t start);
-uint16_t segment_gather(struct store *store, struct segment *segment, uint16_t cursor,
-                        bool expired_only, struct record_batch *batch);
-
 /* The steps of upkeep each do one batch, and return its cost. */
 
 /* cleaner.c */
@@ -251,7 +278,6 @@ bool cleaner_has_work(const struct store *store, enum urge urge);
 uint32_t cleaner_step(struct store *store);
 
 /* expiry.c */
-void expiry_note(struct store *store, struct segment *segment, uint64_t expires_at_ms);
 void expiry_drop(struct store *store, uint64_t hash, uint8_t *record);
 uint64_t expiry_due_ms(const struct store *store, enum urge urge);
 uint32_t expiry_step(struct store *store);
@@ -266,7 +292,7 @@ uint32_t evict_step(struct store *store, enum tier tier);
 
 /* ghost.c */
 void ghost_add(struct store *store, uint64_t hash, uint32_t rank);
-struct ghost ghost_find(const struct store *store, uint64_t hash);
+struct ghost ghost_find(const struct store *store, struct index_bucket *bucket, uint64_t hash);
 uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket *bucket,
                            uint32_t slots);
 
@@ -284,7 +310,10 @@ void tail_free(struct store *store, struct extent *extent);
 bool tail_can_pack(const struct store *store, enum urge urge);
 uint32_t tail_pack_step(struct store *store);
 
-/* upkeep.c. Every change ends with upkeep_note_change(); a write without room, with the other. */
+/*
+ * upkeep.c. A change ends with upkeep_note_change(), and a write without room with the other. Most
+ * small writes only set `busy`, and leave it to the next step to publish their few bytes.
+ */
 void upkeep_note_change(struct store *store);
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks);
 

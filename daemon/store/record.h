@@ -6,107 +6,170 @@
  *          key, value
  *   dead   head (its own size), then anything
  *
- * The value of a large record is a pointer to its extent.
+ * The value of a large record is a pointer to its extent. A record that has shrunk is followed by
+ * its slack: a dead record that never had a key, and into which it may grow again.
  */
 #pragma once
 
-#include "daemon/store/store.h"
+#include "daemon/store/item.h"
 
 enum {
+    RECORD_HIT = 1 << 12,
+    RECORD_HITS = 3 * RECORD_HIT,
+    RECORD_LONG = 1 << 14,
+    RECORD_DEAD = 1 << 15,
+
+    RECORD_SHORT_KEY = 0x1f,
+    RECORD_SHORT_VALUE_SHIFT = 5,
+    RECORD_SHORT_MAX_VALUE = 0x7f,
+
     RECORD_LONG_KEY = 0x1ff,
     RECORD_WITH_EXPIRY = 1 << 9,
     RECORD_WITH_FLAGS = 1 << 10,
     RECORD_IS_LARGE = 1 << 11,
-    RECORD_MAX_KEY = RECORD_LONG_KEY + 1,
-    RECORD_LONG_HEADER = STORE_SHORT_HEADER + 2,
-    RECORD_EXPIRY_SIZE = 8,
-    RECORD_FLAGS_SIZE = 5
+
+    RECORD_SLACK = RECORD_DEAD | 1 << 14
 };
 
-static inline bool record_is_dead(const uint8_t *record)
+enum {
+    RECORD_MAX_KEY = RECORD_LONG_KEY + 1,
+    RECORD_HEAD_SIZE = 2,
+    RECORD_VERSION_AT = RECORD_HEAD_SIZE,
+    RECORD_SHORT_HEADER = RECORD_VERSION_AT + 8,
+    RECORD_LONG_HEADER = RECORD_SHORT_HEADER + 2,
+    RECORD_EXPIRY_SIZE = 8,
+    RECORD_FLAGS_SIZE = 5,
+    RECORD_MOST_BEFORE_VALUE =
+        RECORD_LONG_HEADER + RECORD_EXPIRY_SIZE + RECORD_FLAGS_SIZE + RECORD_MAX_KEY
+};
+
+/* Where the parts of a live record lie. */
+struct record_form {
+    uint32_t head; /* with no hits */
+    uint32_t key_at;
+    uint32_t key_size;
+    uint32_t value_size; /* for a large record, the size of the pointer */
+};
+
+STORE_INLINE bool record_head_has(uint32_t head, uint32_t option)
 {
-    return load_u16(record) & STORE_HEAD_DEAD;
+    return (head & (RECORD_LONG | option)) == (RECORD_LONG | option);
 }
 
-static inline void record_set_dead(uint8_t *record, uint32_t size)
+STORE_INLINE uint32_t record_long_header_size(uint32_t head)
 {
-    store_u16(record, (uint16_t)(STORE_HEAD_DEAD | size));
-}
-
-static inline uint32_t record_hits(const uint8_t *record)
-{
-    return (uint32_t)(load_u16(record) & STORE_HEAD_HITS) / STORE_HEAD_HIT;
-}
-
-static inline void record_set_hits(uint8_t *record, uint32_t hits)
-{
-    store_u16(record,
-              (uint16_t)((load_u16(record) & ~(uint32_t)STORE_HEAD_HITS) | hits * STORE_HEAD_HIT));
-}
-
-static inline bool record_head_has(uint32_t head, uint32_t option)
-{
-    return (head & STORE_HEAD_LONG) && (head & option);
-}
-
-static inline uint32_t record_header_size(uint32_t head)
-{
-    if (!(head & STORE_HEAD_LONG))
-        return STORE_SHORT_HEADER;
     return RECORD_LONG_HEADER + (head & RECORD_WITH_EXPIRY ? RECORD_EXPIRY_SIZE : 0U) +
            (head & RECORD_WITH_FLAGS ? RECORD_FLAGS_SIZE : 0U);
 }
 
-static inline struct bytes record_key(const uint8_t *record)
+STORE_INLINE struct record_form record_form_of(const uint8_t *record)
+{
+    uint32_t head = load_u16(record) & ~(uint32_t)RECORD_HITS;
+
+    if (!(head & RECORD_LONG))
+        return (struct record_form){head, RECORD_SHORT_HEADER, (head & RECORD_SHORT_KEY) + 1,
+                                    head >> RECORD_SHORT_VALUE_SHIFT};
+    return (struct record_form){head, record_long_header_size(head), (head & RECORD_LONG_KEY) + 1,
+                                load_u16(record + RECORD_SHORT_HEADER)};
+}
+
+/* The key has 1 to RECORD_MAX_KEY bytes. */
+STORE_INLINE struct record_form record_form_for(size_t key_size, const struct item *item)
+{
+    uint32_t key_bits = (uint32_t)key_size - 1;
+    uint32_t head = RECORD_LONG | (item->expires_at_ms ? RECORD_WITH_EXPIRY : 0U) |
+                    (item->flags || item->marks ? RECORD_WITH_FLAGS : 0U) |
+                    (item->extent ? RECORD_IS_LARGE : 0U) | key_bits;
+
+    if (head <= (RECORD_LONG | RECORD_SHORT_KEY) && item->size <= RECORD_SHORT_MAX_VALUE)
+        return (struct record_form){item->size << RECORD_SHORT_VALUE_SHIFT | key_bits,
+                                    RECORD_SHORT_HEADER, key_bits + 1, item->size};
+    return (struct record_form){head, record_long_header_size(head), key_bits + 1,
+                                item->extent ? (uint32_t)sizeof(void *) : item->size};
+}
+
+STORE_INLINE uint32_t record_form_size(struct record_form form)
+{
+    return ROUND_UP(form.key_at + form.key_size + form.value_size, 2);
+}
+
+STORE_INLINE bool record_is_dead(const uint8_t *record)
+{
+    return load_u16(record) & RECORD_DEAD;
+}
+
+/* The size of the record if it is slack, else 0. */
+STORE_INLINE uint32_t record_slack_size(const uint8_t *record)
 {
     uint32_t head = load_u16(record);
-    uint32_t mask = head & STORE_HEAD_LONG ? RECORD_LONG_KEY : STORE_HEAD_SHORT_KEY;
 
-    return bytes_of(record + record_header_size(head), (head & mask) + 1);
+    return head >= RECORD_SLACK ? head - RECORD_SLACK : 0;
 }
 
-static inline struct bytes record_value(const uint8_t *record)
+STORE_INLINE uint32_t record_size(const uint8_t *record)
 {
-    struct bytes key = record_key(record);
-
-    return bytes_of(key.data + key.size, load_u16(record) & STORE_HEAD_LONG
-                                             ? load_u16(record + STORE_SHORT_HEADER)
-                                             : store_short_value_size(record));
+    return record_is_dead(record) ? load_u16(record) & ~(uint32_t)RECORD_SLACK
+                                  : record_form_size(record_form_of(record));
 }
 
-static inline uint32_t record_size(const uint8_t *record)
+STORE_INLINE uint32_t record_hits(const uint8_t *record)
 {
-    if (record_is_dead(record))
-        return load_u16(record) & ~(uint32_t)STORE_HEAD_DEAD;
-    struct bytes value = record_value(record);
-    return ROUND_UP((uint32_t)(value.data + value.size - record), 2);
+    return (uint32_t)(load_u16(record) & RECORD_HITS) / RECORD_HIT;
 }
 
-static inline uint64_t record_version(const uint8_t *record)
+STORE_INLINE void record_set_hits(uint8_t *record, uint32_t hits)
 {
-    return load_u64(record + STORE_VERSION_AT);
+    store_u16(record, (uint16_t)((load_u16(record) & ~(uint32_t)RECORD_HITS) | hits * RECORD_HIT));
+}
+
+STORE_INLINE struct bytes record_key(const uint8_t *record)
+{
+    struct record_form form = record_form_of(record);
+
+    return bytes_of(record + form.key_at, form.key_size);
+}
+
+STORE_INLINE uint64_t record_version(const uint8_t *record)
+{
+    return load_u64(record + RECORD_VERSION_AT);
 }
 
 /* 0 for never. */
-static inline uint64_t record_expiry_ms(const uint8_t *record)
+STORE_INLINE uint64_t record_expiry_ms(const uint8_t *record)
 {
     return record_head_has(load_u16(record), RECORD_WITH_EXPIRY)
                ? load_u64(record + RECORD_LONG_HEADER)
                : 0;
 }
 
-static inline struct extent *record_extent(const uint8_t *record)
+/* Reads all but a large record's extent and size. */
+STORE_INLINE struct item record_read_small(const uint8_t *record, struct record_form form)
 {
-    void *extent = NULL;
+    struct item item = {.value = record + form.key_at + form.key_size,
+                        .size = form.value_size,
+                        .version = record_version(record)};
 
-    if (record_head_has(load_u16(record), RECORD_IS_LARGE))
-        memcpy(&extent, record_value(record).data, sizeof extent);
-    return extent;
+    if (record_head_has(form.head, RECORD_WITH_EXPIRY))
+        item.expires_at_ms = load_u64(record + RECORD_LONG_HEADER);
+    if (record_head_has(form.head, RECORD_WITH_FLAGS)) {
+        item.flags = load_u32(record + form.key_at - RECORD_FLAGS_SIZE);
+        item.marks = record[form.key_at - 1];
+    }
+    return item;
 }
 
-void record_read(const uint8_t *record, struct item *item);
-
-uint32_t record_size_for(struct bytes key, const struct item *item);
-
-/* Writes a record with no hits. The item's value may lie in the record that this replaces. */
-void record_write(uint8_t *record, struct bytes key, const struct item *item);
+/* Writes what lies between the head and the key. */
+STORE_INLINE void record_write_fields(uint8_t *record, struct record_form form,
+                                      const struct item *item)
+{
+    store_u64(record + RECORD_VERSION_AT, item->version);
+    if (!(form.head & RECORD_LONG))
+        return;
+    store_u16(record + RECORD_SHORT_HEADER, (uint16_t)form.value_size);
+    if (form.head & RECORD_WITH_EXPIRY)
+        store_u64(record + RECORD_LONG_HEADER, item->expires_at_ms);
+    if (form.head & RECORD_WITH_FLAGS) {
+        store_u32(record + form.key_at - RECORD_FLAGS_SIZE, item->flags);
+        record[form.key_at - 1] = item->marks;
+    }
+}

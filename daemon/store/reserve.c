@@ -31,13 +31,13 @@ static void renew_claim(struct store *store, enum tier tier, uint32_t blocks, bo
     if (blocks < MAX(claim->target, 2))
         return;
     if (claim->target == 0) {
-        claim->since_ms = store->now_ms;
+        claim->since_ms = store->hot.now_ms;
         atomic_fetch_add(&store->pool->arenas[tier].gatherers, 1);
     }
     if (gather)
         claim->blocks += arena_claim(&store->pool->arenas[tier], 1, blocks - claim->blocks);
     claim->target = blocks;
-    claim->lapses_ms = store->now_ms + CLAIM_PATIENCE_MS;
+    claim->lapses_ms = store->hot.now_ms + CLAIM_PATIENCE_MS;
 }
 
 /* The blocks of a partition's claim that a body of this size may use. */
@@ -156,8 +156,9 @@ static enum hope hope_for(const struct store *store, enum tier tier, uint32_t si
     at_hand += arena_available(&store->pool->arenas[tier]) + claimed_for(store, tier, body);
     if (at_hand + prospect.blocks >= body + (prospect.blocks > 0 ? 0 : BESIDE_BODY))
         return HOPE_GOOD;
-    return prospect.expiry_ms <= (claim->target ? claim->since_ms : store->now_ms) ? HOPE_IN_EXPIRY
-                                                                                   : HOPE_NONE;
+    return prospect.expiry_ms <= (claim->target ? claim->since_ms : store->hot.now_ms)
+               ? HOPE_IN_EXPIRY
+               : HOPE_NONE;
 }
 
 static enum status wait_for(struct store *store, enum tier tier, uint32_t size)

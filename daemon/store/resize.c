@@ -120,7 +120,7 @@ enum status index_spread(struct store *store)
 {
     if (store->hot.buckets == store->most_buckets)
         return STATUS_FULL;
-    store->crowded_until_ms = store->now_ms + CROWDED_MS;
+    store->crowded_until_ms = store->hot.now_ms + CROWDED_MS;
     upkeep_note_change(store);
     return index_grow(store, SPLIT_BATCH) ? STATUS_AGAIN : upkeep_want_room(store, TIER_HOST, 1);
 }
@@ -137,7 +137,7 @@ uint64_t index_excess_blocks(const struct store *store, enum urge urge)
     uint64_t fewer = buckets_without_last_block(store);
 
     if (8 * store->stats.keys >= keys_in_eight_buckets[urge] * fewer ||
-        store->now_ms < store->crowded_until_ms || store->spare_count < SPARE_BLOCKS - 1 ||
+        store->hot.now_ms < store->crowded_until_ms || store->spare_count < SPARE_BLOCKS - 1 ||
         store->stats.keys == store->unmergeable_at_keys)
         return 0;
     uint64_t for_keys = 8 * store->stats.keys / keys_in_eight_buckets[urge];

@@ -76,9 +76,8 @@ bool store_scan(struct store *store, uint64_t *cursor, uint32_t buckets, store_v
             prefetch_records(store, second);
         uint32_t count = is_empty(bucket) ? 0 : sort_bucket(store, bucket, *cursor, sorted);
         for (uint32_t i = 0; i < count; i++) {
-            struct item item;
+            struct item item = record_read(sorted[i].record, record_form_of(sorted[i].record));
 
-            record_read(sorted[i].record, &item);
             if (!visit(context, record_key(sorted[i].record), &item)) {
                 *cursor = sorted[i].place;
                 return true;

@@ -68,9 +68,9 @@ void store_close(struct store *store)
 
 void store_set_time(struct store *store, uint64_t now_ms)
 {
-    bool set_back = now_ms < store->now_ms;
+    bool set_back = now_ms < store->hot.now_ms;
 
-    store->now_ms = now_ms;
+    store->hot.now_ms = now_ms;
     if (UNLIKELY(set_back))
         upkeep_end_waits(store);
 }

@@ -9,16 +9,10 @@
  */
 #pragma once
 
+#include "daemon/store/item.h"
 #include "daemon/store/pool.h"
-#include "proto/base/bytes.h"
-
-enum { STORE_MAX_SMALL = 4096 }; /* a larger value lies in an extent */
-
-/* The calls of the small path are defined in hot.h, and become part of their caller. */
-#define STORE_INLINE static inline __attribute__((always_inline))
 
 struct store;
-struct extent;
 
 struct store_config {
     uint32_t partition;
@@ -53,8 +47,9 @@ void store_set_evict(struct store *store, bool evict);
 struct lookup {
     struct bytes key;
     uint64_t hash;
-    void *hint;     /* the bucket after stage one, the likely record after stage two */
-    uint64_t epoch; /* tells whether the hint still holds, since writes may come between */
+    void *hint;          /* the bucket after stage one, the likely record after stage two */
+    uint32_t epoch;      /* tells whether the hint still holds, since writes may come between */
+    uint32_t size_class; /* of that record */
 };
 
 /* Stage one: hashes the key and prefetches its bucket. Every lookup starts here. */
@@ -72,17 +67,11 @@ STORE_INLINE void store_find_bucket(const struct store *store, struct bytes key,
  */
 STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup *lookup);
 
-/* A stored value. Its pointers are valid until the next call that changes the store. */
-struct item {
-    const uint8_t *value;  /* of a small value */
-    struct extent *extent; /* of a large one, else NULL */
-    uint32_t size;
-    uint32_t flags;
-    uint8_t marks;
-    uint64_t version;
-    uint64_t expires_at_ms; /* 0 for never */
-    uint8_t *record;        /* where a read found it, for store_note_use() */
-};
+/* Stage three, which may be left out too: prefetches the rest of a record of over two lines. */
+STORE_INLINE void store_prefetch_rest(const struct lookup *lookup);
+
+/* Whether an expiry time, which may be 0 for never, has come. */
+STORE_INLINE bool store_is_past(const struct store *store, uint64_t expires_at_ms);
 
 /* store_get() is store_peek() and then store_note_use(), which counts a hit for eviction. */
 STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item);

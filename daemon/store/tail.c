@@ -118,7 +118,7 @@ bool tail_can_pack(const struct store *store, enum urge urge)
     if (store->hot.evict || urge == URGE_SOON)
         least += SPAN_UNITS + tails->blocks * SPAN_UNITS / PACK_SHARE_EVICTING;
     return pages >= least &&
-           (store->now_ms >= store->packing.retry_ms || pages >= store->packing.retry_pages);
+           (store->hot.now_ms >= store->packing.retry_ms || pages >= store->packing.retry_pages);
 }
 
 static uint8_t *host_address(const struct store *store, struct run run)
@@ -160,7 +160,7 @@ static void give_up_block(struct store *store)
         holes_file(holes, &packing->block->span);
     packing->block = NULL;
     if (++packing->failures == PACK_MOST_FAILURES)
-        *packing = (struct packing){.retry_ms = store->now_ms + PACK_REST_MS,
+        *packing = (struct packing){.retry_ms = store->hot.now_ms + PACK_REST_MS,
                                     .retry_pages = holes->units + SPAN_UNITS};
 }
 

@@ -49,6 +49,7 @@ static void publish(_Atomic uint64_t *word, uint64_t value)
 void upkeep_note_change(struct store *store)
 {
     store->busy = true;
+    store->offer_is_stale = false;
     if (store->pool->config.partitions == 1)
         return;
     for (enum tier tier = 0; tier < TIERS; tier++)
@@ -82,7 +83,7 @@ static bool ask_richer_peer(struct store *store, enum tier tier, uint64_t own)
     for (uint32_t i = 0; i < config->partitions; i++) {
         struct peer *peer = &store->pool->peers[i];
         /* Expiry turns into an offer, so it is read first. */
-        bool expiring = tier == TIER_HOST && atomic_load(&peer->expiry_ms) <= store->now_ms;
+        bool expiring = tier == TIER_HOST && atomic_load(&peer->expiry_ms) <= store->hot.now_ms;
         uint64_t offer = atomic_load(&peer->offer[tier]);
 
         /* Less than a block of garbage frees nothing, and a busy peer always has some. */
@@ -109,7 +110,7 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
     bool asked = ask_richer_peer(store, tier, own);
 
     store->busy = true;
-    if (tier == TIER_HOST && expiry_due_ms(store, URGE_NOW) <= store->now_ms)
+    if (tier == TIER_HOST && expiry_due_ms(store, URGE_NOW) <= store->hot.now_ms)
         own++;
     /* Cleaning loses nothing, so it need not be left to the richer one as eviction is. */
     if (own > 0 && !(asked && store->hot.evict))
@@ -130,7 +131,7 @@ static uint32_t make_room(struct store *store, enum tier tier, enum urge urge)
         return extent_free_step(store);
     if (store->victim)
         return cleaner_step(store);
-    if (expiry_due_ms(store, urge) <= store->now_ms)
+    if (expiry_due_ms(store, urge) <= store->hot.now_ms)
         return expiry_step(store);
     if (tier == TIER_HOST) {
         if (index_excess_blocks(store, urge) > 0)
@@ -196,9 +197,9 @@ static uint64_t next_timer_ms(const struct store *store)
     uint64_t next_ms = expiry_due_ms(store, URGE_IDLE);
 
     /* The end of a rest changes the offer. */
-    if (store->eviction.retry_ms > store->now_ms)
+    if (store->eviction.retry_ms > store->hot.now_ms)
         next_ms = MIN(next_ms, store->eviction.retry_ms);
-    if (store->packing.retry_ms > store->now_ms)
+    if (store->packing.retry_ms > store->hot.now_ms)
         next_ms = MIN(next_ms, store->packing.retry_ms);
     for (enum tier tier = 0; tier < TIERS; tier++) {
         if (store->claims[tier].target > 0)
@@ -234,7 +235,7 @@ static __attribute__((noinline)) bool work(struct store *store)
     uint32_t cost = 1;
 
     for (enum tier tier = 0; tier < TIERS; tier++) {
-        if (store->claims[tier].lapses_ms <= store->now_ms)
+        if (store->claims[tier].lapses_ms <= store->hot.now_ms)
             reserve_drop_claim(store, tier);
     }
     for (uint64_t spent = 0; cost > 0 && spent < budget; spent += cost)
@@ -252,12 +253,12 @@ bool store_step(struct store *store)
 {
     if (UNLIKELY(atomic_load_explicit(&store->peer->asked, memory_order_relaxed)))
         take_requests(store);
-    else if (!store->busy && store->now_ms < store->timer_ms)
+    else if (!store->busy && store->hot.now_ms < store->timer_ms)
         return false;
     return work(store);
 }
 
 uint64_t store_next_step_ms(const struct store *store)
 {
-    return store->busy ? store->now_ms : store->timer_ms;
+    return store->busy ? store->hot.now_ms : store->timer_ms;
 }

@@ -1,19 +1,9 @@
 #include "proto/wire/op.h"
 
-/* Each field as (the bit that announces it, its width in bytes, its member), in wire order. */
-/* clang-format off */
-#define OP_FIELDS(X) \
-    X(OP_VALUE,      2, value.size) \
-    X(OP_IF_VERSION, 8, if_version) \
-    X(OP_TTL,        8, ttl_ms) \
-    X(OP_EXPIRES_AT, 8, expires_at_ms) \
-    X(OP_FLAGS,      4, flags) \
-    X(OP_FLAGS,      1, marks) \
-    X(OP_NUMBER,     8, number) \
-    X(OP_RANGE,      4, offset) \
-    X(OP_RANGE,      4, length) \
-    X(OP_HOLD,       1, hold)
+#include "proto/wire/op_fields.h"
 
+/* As OP_FIELDS. */
+/* clang-format off */
 #define REPLY_FIELDS(X) \
     X(REPLY_VERSION, 8, version) \
     X(REPLY_SIZE,    4, size) \
@@ -22,63 +12,28 @@
     X(REPLY_DETAILS, 1, marks) \
     X(REPLY_NUMBER,  8, number)
 
-#define ADD_WIDTH(bit, width, member) size += bits & (bit) ? (width) : 0;
-#define ADD_BIT(bit, width, member) | (bit)
-#define PUT_FIELD(bit, width, member) \
-    if (bits & (bit)) \
-        out = put_number(out, message->member, width);
-#define TAKE_FIELD(bit, width, member) \
-    if (bits & (bit)) \
-        message->member = (__typeof__(message->member))take_number(&at, width);
+/* Sums OP_FIELDS for each set of options. The wire test checks every entry against the encoder. */
+#define KEY_AT(n) \
+    (OP_HEAD_SIZE + 2 * !!((n) & OP_VALUE) + 8 * !!((n) & OP_IF_VERSION) + 8 * !!((n) & OP_TTL) + \
+     8 * !!((n) & OP_EXPIRES_AT) + 5 * !!((n) & OP_FLAGS) + 8 * !!((n) & OP_NUMBER) + \
+     8 * !!((n) & OP_RANGE) + !!((n) & OP_HOLD))
+#define KEY_AT_4(n)  KEY_AT(n), KEY_AT((n) + 1), KEY_AT((n) + 2), KEY_AT((n) + 3)
+#define KEY_AT_16(n) KEY_AT_4(n), KEY_AT_4((n) + 4), KEY_AT_4((n) + 8), KEY_AT_4((n) + 12)
+#define KEY_AT_64(n) KEY_AT_16(n), KEY_AT_16((n) + 16), KEY_AT_16((n) + 32), KEY_AT_16((n) + 48)
 /* clang-format on */
 
-static inline uint8_t *put_number(uint8_t *out, uint64_t n, size_t width)
-{
-    n = htole64(n);
-    memcpy(out, &n, width);
-    return out + width;
-}
-
-static inline uint64_t take_number(const uint8_t **at, size_t width)
-{
-    uint64_t n = 0;
-
-    memcpy(&n, *at, width);
-    *at += width;
-    return le64toh(n);
-}
-
-/* Most operations have no field but the size of a value. */
-static inline bool has_other_fields(uint32_t bits)
-{
-    return bits & (0 OP_FIELDS(ADD_BIT)) & ~(uint32_t)OP_VALUE;
-}
-
-static inline size_t op_fixed_size(uint32_t bits)
-{
-    size_t size = OP_HEAD_SIZE;
-
-    if (!has_other_fields(bits))
-        return size + (bits & OP_VALUE ? sizeof(uint16_t) : 0);
-    OP_FIELDS(ADD_WIDTH)
-    return size;
-}
+const uint8_t op_key_offsets[] = {KEY_AT_64(0), KEY_AT_64(64), KEY_AT_64(128), KEY_AT_64(192)};
 
 size_t op_size(const struct wire_op *op)
 {
-    return op_fixed_size(op->options) + op->key.size +
-           (op->options & OP_VALUE ? op->value.size : 0);
+    return op_key_at(op->options) + op->key.size + (op->options & OP_VALUE ? op->value.size : 0);
 }
 
 void op_encode(uint8_t *out, const struct wire_op *op)
 {
-    const struct wire_op *message = op;
-    uint32_t bits = op->options;
-
-    out = put_number(out, op_head(op->code, op->key.size, bits), OP_HEAD_SIZE);
-    OP_FIELDS(PUT_FIELD)
+    out = op_encode_fields(out, op);
     copy_small(out, op->key.data, op->key.size);
-    if (bits & OP_VALUE)
+    if (op->options & OP_VALUE)
         copy_small(out + op->key.size, op->value.data, op->value.size);
 }
 
@@ -87,21 +42,19 @@ size_t op_decode(struct bytes in, struct wire_op *op)
     if (in.size < OP_HEAD_SIZE)
         return 0;
 
-    struct wire_op *message = op;
-    const uint8_t *at = in.data;
-    uint32_t head = (uint32_t)take_number(&at, OP_HEAD_SIZE);
+    uint32_t head = load_u32(in.data);
     uint32_t bits = head >> OP_OPTIONS_SHIFT;
-    size_t size = op_fixed_size(bits);
+    size_t size = op_key_at(bits);
     if (size > in.size || (bits & ~(uint32_t)OP_KNOWN_OPTIONS))
         return 0;
 
-    *op = (struct wire_op){.code = head & ((1U << OP_KEY_SHIFT) - 1), .options = (uint16_t)bits};
-    OP_FIELDS(TAKE_FIELD)
-    op->key = bytes_of(at, head >> OP_KEY_SHIFT & OP_KEY_MASK);
+    op_decode_fields(in.data, bits, op);
+    op->code = head & OP_CODE_MASK;
+    op->key = bytes_of(in.data + size, head >> OP_KEY_SHIFT & OP_KEY_MASK);
     size += op->key.size + op->value.size;
     if (size > in.size)
         return 0;
-    op->value.data = at + op->key.size;
+    op->value.data = op->key.data + op->key.size;
     return size;
 }
 
@@ -109,7 +62,7 @@ static size_t reply_fixed_size(uint32_t bits)
 {
     size_t size = REPLY_HEAD_SIZE;
 
-    REPLY_FIELDS(ADD_WIDTH)
+    REPLY_FIELDS(WIRE_ADD_WIDTH)
     return size;
 }
 
@@ -123,8 +76,9 @@ void reply_encode(uint8_t *out, const struct wire_reply *reply)
     const struct wire_reply *message = reply;
     uint32_t bits = reply->fields;
 
-    out = put_number(out, reply_head(reply->status, bits, reply->payload.size), REPLY_HEAD_SIZE);
-    REPLY_FIELDS(PUT_FIELD)
+    out =
+        wire_put_number(out, reply_head(reply->status, bits, reply->payload.size), REPLY_HEAD_SIZE);
+    REPLY_FIELDS(WIRE_PUT_FIELD)
     copy_small(out, reply->payload.data, reply->payload.size);
 }
 
@@ -135,7 +89,7 @@ size_t reply_decode(struct bytes in, struct wire_reply *reply)
 
     struct wire_reply *message = reply;
     const uint8_t *at = in.data;
-    uint32_t head = (uint32_t)take_number(&at, REPLY_HEAD_SIZE);
+    uint32_t head = (uint32_t)wire_take_number(&at, REPLY_HEAD_SIZE);
     uint32_t bits = head >> REPLY_FIELDS_SHIFT & 0xff;
     size_t payload_size = head >> REPLY_PAYLOAD_SHIFT;
     size_t size = reply_fixed_size(bits) + payload_size;
@@ -143,7 +97,7 @@ size_t reply_decode(struct bytes in, struct wire_reply *reply)
         return 0;
 
     *reply = (struct wire_reply){.status = status_from_wire(head & 0xff), .fields = (uint8_t)bits};
-    REPLY_FIELDS(TAKE_FIELD)
+    REPLY_FIELDS(WIRE_TAKE_FIELD)
     reply->payload = bytes_of(at, payload_size);
     return size;
 }

@@ -85,6 +85,9 @@ static inline uint32_t op_head(uint32_t code, size_t key_size, uint32_t options)
     return code | (uint32_t)key_size << OP_KEY_SHIFT | options << OP_OPTIONS_SHIFT;
 }
 
+/* What a put of a small value may have beside its key, if it has no condition. */
+enum { OP_PLAIN_PUT = OP_VALUE | OP_TTL | OP_EXPIRES_AT | OP_FLAGS };
+
 size_t op_size(const struct wire_op *op);
 
 /* out has room for op_size(op) bytes. */

@@ -117,7 +117,7 @@ static void submit(kvd_op *op, kvd_op_type type, void *bytes, size_t size)
 
 static void turn(void)
 {
-    client_session_send(rig.session, true);
+    client_session_send(rig.session, SEND_ALL);
     client_session_receive(rig.session, true);
     sched_yield();
 }
@@ -180,7 +180,7 @@ static void writes_into_a_closed_session_have_not_run(void **state)
     /* Over TCP the first send draws a reset, and a later one fails before anything is read. */
     for (; count < COUNT_OF(ops) && !rig.ended; count++) {
         submit(&ops[count], count % 2 ? KVD_INCR : KVD_PUT, value, 1);
-        client_session_send(rig.session, true);
+        client_session_send(rig.session, SEND_ALL);
     }
     finish();
     assert_true(rig.ended);

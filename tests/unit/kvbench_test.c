@@ -10,11 +10,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "client/kvbench/dialect.h"
 #include "client/kvbench/draws.h"
 #include "client/kvbench/history.h"
 #include "client/kvbench/key.h"
 #include "client/kvbench/latency.h"
-#include "client/kvbench/memcached_text.h"
 #include "client/kvbench/pattern.h"
 
 #define TEXT(literal) bytes_of(literal, sizeof(literal) - 1)
@@ -248,15 +248,55 @@ static void memcached_replies_may_be_split_anywhere(void **state)
 
     (void)state;
     for (size_t size = 1; size < reply.size; size++)
-        assert_int_equal(memcached_read_reply(bytes_of(reply.data, size), &op, &used, &err),
+        assert_int_equal(memcached_dialect.read_reply(bytes_of(reply.data, size), &op, &used, &err),
                          STATUS_AGAIN);
-    assert_int_equal(memcached_read_reply(reply, &op, &used, &err), STATUS_OK);
+    assert_int_equal(memcached_dialect.read_reply(reply, &op, &used, &err), STATUS_OK);
     assert_int_equal(used, reply.size);
     assert_memory_equal(value, "\r\nEND\r\n", sizeof value);
 
-    assert_int_equal(memcached_read_reply(TEXT("VALUE kk 0 1\r\nx\r\nEND\r\n"), &op, &used, &err),
+    assert_int_equal(
+        memcached_dialect.read_reply(TEXT("VALUE kk 0 1\r\nx\r\nEND\r\n"), &op, &used, &err),
+        STATUS_PROTOCOL);
+    assert_int_equal(memcached_dialect.read_reply(TEXT("STORED\r\n"), &op, &used, &err),
                      STATUS_PROTOCOL);
-    assert_int_equal(memcached_read_reply(TEXT("STORED\r\n"), &op, &used, &err), STATUS_PROTOCOL);
+}
+
+static void valkey_replies_may_be_split_anywhere(void **state)
+{
+    struct bytes reply = TEXT("$7\r\n\r\n$-1\r\n\r\n");
+    char value[7];
+    kvd_op op = {.type = KVD_GET, .key = "k", .key_size = 1, .value = value, .size = sizeof value};
+    struct error err;
+    size_t used = 0;
+
+    (void)state;
+    for (size_t size = 1; size < reply.size; size++)
+        assert_int_equal(valkey_dialect.read_reply(bytes_of(reply.data, size), &op, &used, &err),
+                         STATUS_AGAIN);
+    assert_int_equal(valkey_dialect.read_reply(reply, &op, &used, &err), STATUS_OK);
+    assert_int_equal(used, reply.size);
+    assert_memory_equal(value, "\r\n$-1\r\n", sizeof value);
+
+    assert_int_equal(valkey_dialect.read_reply(TEXT("$-1\r\n"), &op, &used, &err), STATUS_OK);
+    assert_int_equal(op.status, KVD_NOT_FOUND);
+    assert_int_equal(valkey_dialect.read_reply(TEXT("-OOM no\r\n"), &op, &used, &err), STATUS_OK);
+    assert_int_equal(op.status, KVD_FULL);
+    assert_int_equal(valkey_dialect.read_reply(TEXT("+OK\r\n"), &op, &used, &err), STATUS_PROTOCOL);
+}
+
+static void a_put_with_expiry_is_one_valkey_command(void **state)
+{
+    kvd_op op = {
+        .type = KVD_PUT, .key = "k", .key_size = 1, .value = "a b", .size = 3, .ttl_ms = 1500};
+    struct bytes wanted =
+        TEXT("*5\r\n$3\r\nSET\r\n$1\r\nk\r\n$3\r\na b\r\n$2\r\nPX\r\n$4\r\n1500\r\n");
+    uint8_t out[DIALECT_MAX_LINE];
+
+    (void)state;
+    assert_int_equal(dialect_of("Valkey://host")->write_command(out, &op, false) - out,
+                     wanted.size);
+    assert_memory_equal(out, wanted.data, wanted.size);
+    assert_null(dialect_of("valkey:7611"));
 }
 
 int main(void)
@@ -272,6 +312,8 @@ int main(void)
         cmocka_unit_test(history_catches_each_way_back_in_time),
         cmocka_unit_test(history_accepts_every_linearizable_run),
         cmocka_unit_test(memcached_replies_may_be_split_anywhere),
+        cmocka_unit_test(valkey_replies_may_be_split_anywhere),
+        cmocka_unit_test(a_put_with_expiry_is_one_valkey_command),
     };
     const char *given = getenv("KVD_SEED");
 

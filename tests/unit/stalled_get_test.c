@@ -34,7 +34,7 @@ static uint64_t uses_of_all_keys(struct partition *partition)
         struct item item;
 
         if (partition_peek(partition, &lookup, &item) == STATUS_OK)
-            uses += (load_u16(item.record) & STORE_HEAD_HITS) / STORE_HEAD_HIT;
+            uses += record_hits(item.record);
     }
     return uses;
 }

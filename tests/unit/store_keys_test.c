@@ -40,7 +40,7 @@ static void vector_and_portable_tag_matching_agree(void **state __attribute__((u
 /* The other key's lookup stands for one whose tag happens to match. */
 static void every_byte_of_a_key_is_compared(void **state __attribute__((unused)))
 {
-    for (uint32_t size = 1; size <= 40; size++) {
+    for (uint32_t size = 1; size <= 56; size++) {
         struct rig rig;
         struct item item;
 
@@ -78,8 +78,100 @@ static void a_hint_into_reused_memory_is_not_trusted(void **state __attribute__(
     struct item item = {.value = forged, .size = sizeof forged};
     assert_int_equal(store_put(rig.stores[0], &lookup, PLAIN, &item), STATUS_OK);
 
-    assert_memory_equal((uint8_t *)stale.hint + STORE_SHORT_HEADER, name, sizeof name);
+    assert_memory_equal((uint8_t *)stale.hint + RECORD_SHORT_HEADER, name, sizeof name);
     assert_false(store_get(rig.stores[0], &stale, &item));
+    rig_close(&rig);
+}
+
+static const uint8_t *place_of(struct rig *rig, uint64_t key)
+{
+    struct lookup lookup = rig_lookup(rig, key);
+    struct item item;
+
+    assert_true(rig_get(rig, key));
+    assert_true(store_peek(rig->stores[0], &lookup, &item));
+    return item.record;
+}
+
+/* Another key's hint may name any record that had a key, so only slack can be written over. */
+static void a_value_grows_back_into_its_own_room_and_no_further(void **state
+                                                                __attribute__((unused)))
+{
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = MIB});
+    for (uint64_t key = 1; key <= 3; key++)
+        rig_put(&rig, key, 300);
+    const uint8_t *place = place_of(&rig, 1);
+    for (const uint32_t *size = (const uint32_t[]){100, 8, 299, 200, 300, 0}; *size; size++) {
+        assert_int_equal(rig_put(&rig, 1, *size), STATUS_OK);
+        assert_ptr_equal(place_of(&rig, 1), place);
+        assert_int_equal(rig_stats(&rig).live_bytes, 3 * 16 + 600 + *size);
+    }
+    rig_delete(&rig, 2);
+    rig_put(&rig, 1, 302);
+    assert_ptr_not_equal(place_of(&rig, 1), place);
+    assert_true(rig_get(&rig, 3));
+    rig_close(&rig);
+}
+
+static void values_may_change_size_between_the_steps_of_a_sweep(void **state
+                                                                __attribute__((unused)))
+{
+    enum { KEYS = 3000 };
+    uint64_t random = rig_seed();
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 16 * MIB});
+    for (uint64_t key = 0; key < KEYS; key++)
+        rig_put_expiring(&rig, key, 300, key % 300 == 0 ? 1000 : 1000000);
+    store_set_time(rig.stores[0], rig.now_ms += 2000);
+    for (int round = 0; round < 100; round++) {
+        for (uint64_t key = 0; key < KEYS; key++) {
+            struct lookup lookup = rig_lookup(&rig, key);
+            uint8_t value[300];
+            struct item item = {.value = memset(value, 0xff, sizeof value),
+                                .size = 200 + (uint32_t)(rig_random(&random) % 100),
+                                .expires_at_ms = rig.now_ms + 1000000};
+
+            if (key % 300 != 0)
+                assert_int_equal(store_put(rig.stores[0], &lookup, PLAIN, &item), STATUS_OK);
+        }
+        store_step(rig.stores[0]);
+    }
+    assert_int_equal(rig_stats(&rig).keys, KEYS - KEYS / 300);
+    rig_close(&rig);
+}
+
+static void an_overwrite_with_an_earlier_expiry_is_swept_in_time(void **state
+                                                                 __attribute__((unused)))
+{
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = MIB});
+    rig_put_expiring(&rig, 1, 32, 1000000);
+    rig_put_expiring(&rig, 2, 32, 1000);
+    rig_put_expiring(&rig, 2, 32, 1000000);
+    rig_pass_time(&rig, 2000);
+    rig_settle(&rig);
+    rig_put_expiring(&rig, 1, 32, 1000);
+    rig_pass_time(&rig, 2000);
+    rig_settle(&rig);
+    assert_int_equal(rig_stats(&rig).keys, 1);
+    assert_true(rig_get(&rig, 2));
+    rig_close(&rig);
+}
+
+static void a_lookup_that_missed_early_finds_a_later_put(void **state __attribute__((unused)))
+{
+    struct rig rig;
+    struct item item;
+
+    rig_open(&rig, (struct rig_config){.size = MIB});
+    struct lookup early = rig_lookup(&rig, 1);
+    assert_false(store_get(rig.stores[0], &early, &item));
+    rig_put(&rig, 1, 32);
+    assert_true(store_get(rig.stores[0], &early, &item));
     rig_close(&rig);
 }
 
@@ -288,6 +380,10 @@ int main(void)
         cmocka_unit_test(vector_and_portable_tag_matching_agree),
         cmocka_unit_test(every_byte_of_a_key_is_compared),
         cmocka_unit_test(a_hint_into_reused_memory_is_not_trusted),
+        cmocka_unit_test(a_value_grows_back_into_its_own_room_and_no_further),
+        cmocka_unit_test(values_may_change_size_between_the_steps_of_a_sweep),
+        cmocka_unit_test(an_overwrite_with_an_earlier_expiry_is_swept_in_time),
+        cmocka_unit_test(a_lookup_that_missed_early_finds_a_later_put),
         cmocka_unit_test(sizes_beyond_the_limits_are_refused),
         cmocka_unit_test(incr_takes_signed_decimals_only),
         cmocka_unit_test(incr_starts_a_missing_key_at_zero),

@@ -68,6 +68,17 @@ static void operation_has_its_fields_in_order(void **state)
     assert_int_equal(op_decode(bytes_of(buffer, size), &back), 0);
 }
 
+static void key_follows_the_fields_of_any_options(void **state)
+{
+    uint8_t out[64];
+
+    (void)state;
+    for (uint32_t options = 0; options <= OP_KNOWN_OPTIONS; options++)
+        assert_int_equal(op_encode_fields(out, &(struct wire_op){.options = (uint16_t)options}) -
+                             out,
+                         op_key_at(options));
+}
+
 static void reply_has_its_fields_in_order(void **state)
 {
     (void)state;
@@ -333,6 +344,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(operation_has_its_fields_in_order),
+        cmocka_unit_test(key_follows_the_fields_of_any_options),
         cmocka_unit_test(reply_has_its_fields_in_order),
         cmocka_unit_test(placement_is_fixed),
         cmocka_unit_test(map_outlives_the_list_that_it_was_made_from),

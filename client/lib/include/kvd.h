@@ -240,7 +240,8 @@ KVD_API kvd_status kvd_count_available(kvd_client *client, const kvd_key *keys, 
 
 /*
  * Starts operations, and never waits. Each comes back from kvd_poll() exactly once, a wrong one
- * too. They leave when their frame is full, or at the next kvd_flush() or kvd_poll().
+ * too. They leave when their frame is full, at kvd_flush(), or in kvd_poll(). While that has
+ * completions to hand back and most operations have left, it may let the others wait for company.
  */
 KVD_API void kvd_submit(kvd_client *client, kvd_op *const *ops, size_t count);
 

@@ -78,6 +78,7 @@ struct doubt {
 struct router {
     struct client_session *only_session; /* while the map has one node, and that is up */
     size_t pending;                      /* submitted, and not handed back */
+    size_t handed_back;                  /* since all open frames were last sent */
     struct op_queue done;
     /* The operations of the blocking call under way, which never go to `done`. */
     uintptr_t batch_start;

@@ -33,15 +33,35 @@ static void ring_doorbells(struct router *router)
             client_session_flush(router->nodes[i]->session);
 }
 
-/* Unless `all`, a frame whose worker is busy with earlier ones stays open, to leave fuller. */
-static inline void send_open_frames(struct router *router, bool all)
+/* Returns the number of operations in the frames that stay open. */
+static inline size_t send_by_rule(struct router *router, enum send_rule rule)
 {
+    size_t kept = 0;
+
     if (router->only_session)
-        client_session_send(router->only_session, all);
-    else
-        for (uint32_t i = 0; i < router->driven; i++)
-            if (router->nodes[i]->state == NODE_UP)
-                client_session_send(router->nodes[i]->session, all);
+        return client_session_send(router->only_session, rule);
+    for (uint32_t i = 0; i < router->driven; i++)
+        if (router->nodes[i]->state == NODE_UP)
+            kept += client_session_send(router->nodes[i]->session, rule);
+    return kept;
+}
+
+static inline void send_open_frames(struct router *router)
+{
+    router->handed_back = 0;
+    send_by_rule(router, SEND_ALL);
+}
+
+/*
+ * A caller with many operations in flight submits more as they come back, so frames that wait a
+ * little leave fuller. They wait only while the workers have most of those operations, and never
+ * for longer than all of them take to come back once.
+ */
+static inline void send_ripe_frames(struct router *router, enum send_rule rule)
+{
+    if (router->batch_bytes || router->handed_back >= router->pending ||
+        2 * send_by_rule(router, rule) >= router->pending)
+        send_open_frames(router);
 }
 
 static void look_after_sessions(struct router *router)
@@ -57,7 +77,7 @@ static void look_after_sessions(struct router *router)
         if (router->nodes[i]->state != NODE_DOWN)
             client_session_run_timers(router->nodes[i]->session, now_ns);
     if (router->follower && follower_step(router))
-        send_open_frames(router, true);
+        send_open_frames(router);
 }
 
 /*
@@ -81,7 +101,7 @@ static uint64_t arm(struct router *router)
     size_t batch_left = router->batch_left;
     uint64_t next_ns = NEVER;
 
-    send_open_frames(router, true);
+    send_open_frames(router);
     router->armed = true;
     for (uint32_t i = 0; i < router->driven; i++) {
         struct node *node = router->nodes[i];
@@ -131,9 +151,10 @@ static void wait_until_satisfied(struct router *router, uint64_t wait_ns)
 {
     uint64_t until_ns = 0;
     uint64_t quiet_since_ns = 0;
+    enum send_rule rule = SEND_UNPLAIN;
 
     for (uint32_t passes = 1; !is_satisfied(router); passes++) {
-        send_open_frames(router, true);
+        send_ripe_frames(router, rule);
         if (receive(router, false))
             quiet_since_ns = 0;
         if (passes % PASSES_A_CLOCK_READ != 0 && !router->group.environment)
@@ -150,12 +171,13 @@ static void wait_until_satisfied(struct router *router, uint64_t wait_ns)
             spin_is_crowded(&router->spin, now_ns) ? SPIN_ALONE_NS : SLEEP_AFTER_NS;
         if (now_ns - quiet_since_ns > patience_ns || router->group.environment)
             router_sleep(router, until_ns);
+        else if (now_ns - quiet_since_ns > SPIN_ALONE_NS && rule != SEND_TO_IDLE)
+            rule = SEND_TO_IDLE;
         else if (now_ns - quiet_since_ns > SPIN_ALONE_NS)
             spin_yield(&router->spin, now_ns);
         else
             look_after(router);
     }
-    send_open_frames(router, false);
 }
 
 void router_submit(struct router *router, kvd_op *const *ops, size_t count)
@@ -177,11 +199,11 @@ void router_flush(struct router *router)
 {
     if (router_is_inherited(router))
         return;
-    send_open_frames(router, true);
+    send_open_frames(router);
     /* The caller may not be back soon, so we must see now whether a worker has parked. */
     atomic_thread_fence(memory_order_seq_cst);
     receive(router, false);
-    send_open_frames(router, true);
+    send_open_frames(router);
 }
 
 size_t router_poll(struct router *router, kvd_op **done, size_t capacity, int wait_ms)
@@ -189,14 +211,16 @@ size_t router_poll(struct router *router, kvd_op **done, size_t capacity, int wa
     if (LIKELY(!router_is_inherited(router)) && (!router->done.head || router->armed)) {
         /* A lone operation leaves before anything else is done. */
         if (router->pending == 1)
-            send_open_frames(router, true);
+            send_open_frames(router);
         look_after(router);
         router->group.wanted = capacity;
         receive(router, false);
         if (wait_ms != 0 && router->pending > 0 && capacity > 0)
             wait_until_satisfied(router, wait_ms < 0 ? NEVER : (uint64_t)wait_ms * NS_PER_MS);
+        if (router->done.head)
+            send_ripe_frames(router, SEND_UNPLAIN_TO_IDLE);
         else
-            send_open_frames(router, !router->done.head);
+            send_open_frames(router);
         router->group.wanted = SIZE_MAX;
     }
 
@@ -208,6 +232,7 @@ size_t router_poll(struct router *router, kvd_op **done, size_t capacity, int wa
     if (!op)
         op_queue_init(&router->done);
     router->pending -= count;
+    router->handed_back += count;
     return count;
 }
 
@@ -242,6 +267,7 @@ static void begin_batch(struct router *router, const kvd_op *ops, size_t count)
 static void finish_batch(struct router *router)
 {
     wait_until_satisfied(router, NEVER);
+    send_open_frames(router);
     router->batch_bytes = 0;
 }
 

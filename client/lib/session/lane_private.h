@@ -4,6 +4,7 @@
 #include "client/lib/session/private.h"
 #include "client/lib/session/request.h"
 #include "proto/link/requester.h"
+#include "proto/wire/op_fields.h"
 
 /* A frame with this many operations is full, so that the worker starts while we fill the next. */
 enum { LANE_FRAME_OPS = 64 };
@@ -133,14 +134,13 @@ static inline bool client_lane_write_plain(struct client_lane *lane, kvd_op *op)
         store_u32(at, op_head(OP_GET, key_size, 0));
         copy_small(at + OP_HEAD_SIZE, op->key, key_size);
     } else {
-        size_t value_at = size + sizeof(uint16_t);
-        size = value_at + op->size;
+        struct wire_op put = request_encode_plain_put(op);
+        size = op_key_at(put.options) + key_size + put.value.size;
         if (UNLIKELY(size > packer_room(requests)))
             return false;
-        store_u32(at, op_head(OP_PUT, key_size, OP_VALUE));
-        store_u16(at + OP_HEAD_SIZE, (uint16_t)op->size);
-        copy_small(at + OP_HEAD_SIZE + sizeof(uint16_t), op->key, key_size);
-        copy_small(at + value_at, op->value, op->size);
+        uint8_t *key = op_encode_fields(at, &put);
+        copy_small(key, put.key.data, key_size);
+        copy_small(key + key_size, put.value.data, put.value.size);
     }
     prefetch_for_store(at + PACKER_LOOKAHEAD);
     requests->at = at + size;

@@ -1,5 +1,5 @@
 /* What moves a session's operations along: sending, receiving, timers, and getting set to sleep. */
-#include "client/lib/session/lane_private.h"
+#include "client/lib/session/transfers_private.h"
 
 __attribute__((noinline)) static void ring_doorbell(struct client_session *session)
 {
@@ -17,14 +17,26 @@ void client_session_flush(struct client_session *session)
         ring_doorbell(session);
 }
 
-void client_session_send(struct client_session *session, bool all)
+static enum send_rule least_rule_for(const struct client_lane *lane)
 {
+    if (lane->clear && lane->unplain == 0 && !(lane->transfers && transfers_are_open(lane)))
+        return client_lane_is_awaited(lane) ? SEND_ALL : SEND_TO_IDLE;
+    return client_lane_is_awaited(lane) ? SEND_UNPLAIN : SEND_UNPLAIN_TO_IDLE;
+}
+
+size_t client_session_send(struct client_session *session, enum send_rule rule)
+{
+    size_t kept = 0;
+
     LIST_EACH (at, &session->active) {
         struct client_lane *lane = client_lane_at(at);
-        if (packer_is_open(&lane->requester.requests) && (all || !client_lane_is_awaited(lane)))
+        if (packer_is_open(&lane->requester.requests) &&
+            (rule == SEND_ALL || rule >= least_rule_for(lane)))
             client_lane_send(lane);
+        kept += lane->frame_ops;
     }
     client_session_flush(session);
+    return kept;
 }
 
 static enum status take_control(struct client_session *session, struct bytes bytes,
@@ -145,7 +157,7 @@ uint64_t client_session_arm(struct client_session *session)
 
     if (!session->link && !session->dialer)
         return NEVER;
-    client_session_send(session, true);
+    client_session_send(session, SEND_ALL);
     session->sleeps += 2;
     mark_asleep(session, session->sleeps | 1);
     if (session->link && session->link->ops->arm &&
@@ -155,7 +167,7 @@ uint64_t client_session_arm(struct client_session *session)
     atomic_thread_fence(memory_order_seq_cst);
 
     bool arrived = client_session_receive(session, true);
-    client_session_send(session, true);
+    client_session_send(session, SEND_ALL);
     uint64_t due_ns = client_session_run_timers(session, client_session_now_ns(session));
     if (session->link)
         client_session_watch_output(session);

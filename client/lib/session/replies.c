@@ -15,7 +15,7 @@ static uintptr_t next_frame_offset(const struct client_lane *lane)
 }
 
 /*
- * Takes replies to plain operations that went well, up to the first that is anything else. It
+ * Takes replies to plain operations that went well or missed, up to the first that is not one. It
  * fetches the next frame at the same pace, because a burst of prefetches would stall it.
  */
 static const uint8_t *take_plain_replies(struct client_lane *lane, const uint8_t *at,
@@ -26,21 +26,28 @@ static const uint8_t *take_plain_replies(struct client_lane *lane, const uint8_t
     kvd_op *last = NULL;
     size_t taken = 0;
 
-    for (; op && end - at >= PLAIN_REPLY_SIZE; taken++) {
+    for (; op && end - at >= REPLY_HEAD_SIZE && (lane->unplain == 0 || op->reserved[0] == 0);
+         taken++) {
         uint32_t head = load_u32(at);
         size_t size = head >> REPLY_PAYLOAD_SHIFT;
         size_t capacity = op->type == KVD_GET ? op->size : 0;
-        if (UNLIKELY((uint16_t)head != reply_head(STATUS_OK, REPLY_VERSION, 0) || size > capacity ||
-                     size > (size_t)(end - at) - PLAIN_REPLY_SIZE))
-            break;
-        __builtin_prefetch(pointer_to((uintptr_t)at + ahead));
         kvd_op *next = op->internal;
-        op->version = load_u64(at + REPLY_HEAD_SIZE);
-        op->value_size = size;
-        copy_small(op->value, at + PLAIN_REPLY_SIZE, size);
-        op->status = KVD_OK;
+
+        __builtin_prefetch(pointer_to((uintptr_t)at + ahead));
+        if (LIKELY((uint16_t)head == reply_head(STATUS_OK, REPLY_VERSION, 0) && size <= capacity &&
+                   PLAIN_REPLY_SIZE + size <= (size_t)(end - at))) {
+            op->version = load_u64(at + REPLY_HEAD_SIZE);
+            op->value_size = size;
+            copy_small(op->value, at + PLAIN_REPLY_SIZE, size);
+            op->status = KVD_OK;
+            at += PLAIN_REPLY_SIZE + size;
+        } else if (head == reply_head(STATUS_NOT_FOUND, 0, 0)) {
+            op->status = KVD_NOT_FOUND;
+            at += REPLY_HEAD_SIZE;
+        } else {
+            break;
+        }
         last = op;
-        at += PLAIN_REPLY_SIZE + size;
         op = next;
     }
     if (!last)
@@ -83,7 +90,7 @@ static bool take_group(struct client_lane *lane, const struct group *group)
     const uint8_t *at = group->payload.data;
     const uint8_t *end = at + group->payload.size;
     uintptr_t ahead = next_frame_offset(lane);
-    while ((at = lane->unplain == 0 ? take_plain_replies(lane, at, end, ahead) : at) < end) {
+    while ((at = take_plain_replies(lane, at, end, ahead)) < end) {
         struct wire_reply reply;
         size_t size = reply_decode(bytes_of(at, (size_t)(end - at)), &reply);
         if (size == 0 || !take_reply(lane, &reply))

@@ -103,11 +103,6 @@ bool request_is_large(const kvd_op *op)
     return (op->flags & (KVD_RANGE | KVD_ALLOCATE)) || value_size(&value) > WIRE_MAX_INLINE;
 }
 
-static uint16_t expiry_option(const kvd_op *op)
-{
-    return op->ttl_ms ? OP_TTL : op->expires_at_ms ? OP_EXPIRES_AT : 0;
-}
-
 struct wire_op request_encode(const kvd_op *op)
 {
     static const uint8_t codes[] = {
@@ -124,7 +119,7 @@ struct wire_op request_encode(const kvd_op *op)
                        (op->flags & KVD_KEEP_EXPIRY ? OP_KEEP_EXPIRY : 0U) |
                        (op->flags & KVD_RANGE ? OP_RANGE : 0U) |
                        (op->flags & KVD_DETAILS || op->type == KVD_STAT ? OP_DETAILS : 0U) |
-                       (request_writes(op) ? expiry_option(op) : 0U) |
+                       (request_writes(op) ? request_expiry_option(op) : 0U) |
                        (op->type == KVD_PUT && op->user_flags ? OP_FLAGS : 0U) |
                        (op->type == KVD_INCR ? OP_NUMBER : 0U);
     struct wire_op wire = {.code = codes[op->type],

@@ -17,18 +17,34 @@ static inline bool request_has_key(const kvd_op *op)
     return op->key_size - 1 < WIRE_MAX_KEY && op->key;
 }
 
-/* A get into one small buffer, or a put of one with nothing else to say. Such a one is valid. */
+static inline uint16_t request_expiry_option(const kvd_op *op)
+{
+    return op->ttl_ms ? OP_TTL : op->expires_at_ms ? OP_EXPIRES_AT : 0;
+}
+
+/* A get into one small buffer, or a put of one with no condition. Such a one is valid. */
 static inline bool request_is_plain(const kvd_op *op)
 {
-    uint64_t extras = op->type == KVD_PUT ? op->ttl_ms | op->expires_at_ms | op->user_flags : 0;
-
-    return (op->flags | (uintptr_t)op->pieces | extras) == 0 && op->type - (unsigned)KVD_GET <= 1 &&
+    return (op->flags | (uintptr_t)op->pieces) == 0 && op->type - (unsigned)KVD_GET <= 1 &&
            request_has_key(op) && op->size <= WIRE_MAX_INLINE && op->value;
 }
 
 static inline struct bytes request_key(const kvd_op *op)
 {
     return bytes_of(op->key, op->key_size);
+}
+
+static inline struct wire_op request_encode_plain_put(const kvd_op *op)
+{
+    unsigned options = OP_VALUE | request_expiry_option(op) | (op->user_flags ? OP_FLAGS : 0U);
+
+    return (struct wire_op){.code = OP_PUT,
+                            .options = (uint16_t)options,
+                            .key = request_key(op),
+                            .value = bytes_of(op->value, op->size),
+                            .ttl_ms = op->ttl_ms,
+                            .expires_at_ms = op->expires_at_ms,
+                            .flags = op->user_flags};
 }
 
 /* Whether it can change a key. */

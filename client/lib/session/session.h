@@ -3,7 +3,7 @@
  * values. It knows nothing of clusters, and needs no handle. Its owner drives it from a loop:
  *
  *     client_session_submit(...);             as operations come
- *     client_session_send(session, true);     after a round of them
+ *     client_session_send(session, SEND_ALL);     after a round of them
  *     client_session_receive(session, false); as often as it likes, while it polls
  *     every few milliseconds: a thorough receive, then client_session_run_timers()
  *     to sleep: client_session_arm(), wait for the descriptor or that time, client_session_disarm()
@@ -125,8 +125,17 @@ void client_session_submit_call(struct client_session *session, struct call *cal
 /* Sends the frames that have filled up, with one doorbell. */
 void client_session_flush(struct client_session *session);
 
-/* Sends the open frames too. Unless `all`, one stays open while its worker has earlier ones. */
-void client_session_send(struct client_session *session, bool all);
+/* Which open frames leave. Each rule includes those before it. */
+enum send_rule {
+    SEND_UNPLAIN_TO_IDLE, /* those with more than plain gets and puts, if their worker has no other
+                           */
+    SEND_UNPLAIN,         /* the same, to any worker */
+    SEND_TO_IDLE,         /* any whose worker has no other */
+    SEND_ALL
+};
+
+/* Sends open frames too. Returns the number of operations in those that stay open. */
+size_t client_session_send(struct client_session *session, enum send_rule rule);
 
 /*
  * Takes in what has arrived, and returns whether anything had. With `thorough` it also makes the

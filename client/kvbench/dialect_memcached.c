@@ -1,45 +1,33 @@
-#include "client/kvbench/memcached_text.h"
+/* memcached's text protocol. */
+#include "client/kvbench/dialect_private.h"
 
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
 
 /* memcached reads a longer time to live as a Unix time. */
-enum { MAX_RELATIVE_S = 30 * 24 * 3600, MAX_DIGITS = 20 };
+enum { MAX_RELATIVE_S = 30 * 24 * 3600, MAX_KEY = 250 };
 
-#define LITERAL(text) bytes_of(text, sizeof(text) - 1)
-
-static uint8_t *put(uint8_t *out, struct bytes bytes)
+static uint8_t *put_word(uint8_t *out, uint64_t number)
 {
-    copy_small(out, bytes.data, bytes.size);
-    return out + bytes.size;
+    return put_number(put(out, LITERAL(" ")), number);
 }
 
-static uint8_t *put_number(uint8_t *out, uint64_t number)
+static bool take_word(struct bytes *text, uint64_t *number)
 {
-    uint8_t digits[MAX_DIGITS];
-    size_t first = sizeof digits;
-
-    do {
-        digits[--first] = (uint8_t)('0' + number % 10);
-        number /= 10;
-    } while (number > 0);
-    *out++ = ' ';
-    while (first < sizeof digits)
-        *out++ = digits[first++];
-    return out;
+    return take(text, LITERAL(" ")) && take_number(text, number);
 }
 
-bool memcached_key_fits(const kvd_op *op)
+static bool key_fits(const kvd_op *op)
 {
     const uint8_t *key = op->key;
-    bool fits = op->key_size <= MEMCACHED_MAX_KEY;
+    bool fits = op->key_size <= MAX_KEY;
 
     for (size_t i = 0; i < op->key_size; i++)
         fits &= key[i] > ' ';
     return fits;
 }
 
-uint8_t *memcached_write_command(uint8_t *out, const kvd_op *op, bool meta)
+static uint8_t *write_command(uint8_t *out, const kvd_op *op, bool meta)
 {
     struct bytes key = bytes_of(op->key, op->key_size);
 
@@ -54,42 +42,10 @@ uint8_t *memcached_write_command(uint8_t *out, const kvd_op *op, bool meta)
         if (expiry > MAX_RELATIVE_S)
             expiry += clock_unix_ms() / 1000;
         out = put(put(out, LITERAL("set ")), key);
-        out = put_number(put_number(put_number(out, 0), expiry), op->size);
+        out = put_word(put_word(put_word(out, 0), expiry), op->size);
         out = put(put(out, LITERAL("\r\n")), bytes_of(op->value, op->size));
     }
     return put(out, LITERAL("\r\n"));
-}
-
-/* Steps over prefix, if text starts with it. */
-static inline bool take(struct bytes *text, struct bytes prefix)
-{
-    if (text->size < prefix.size || memcmp(text->data, prefix.data, prefix.size) != 0)
-        return false;
-    *text = bytes_of(text->data + prefix.size, text->size - prefix.size);
-    return true;
-}
-
-static bool take_number(struct bytes *text, uint64_t *number)
-{
-    size_t digits = 0;
-
-    if (!take(text, LITERAL(" ")))
-        return false;
-    *number = 0;
-    while (digits < MIN(text->size, MAX_DIGITS - 1) && (unsigned)(text->data[digits] - '0') < 10)
-        *number = *number * 10 + (uint64_t)(text->data[digits++] - '0');
-    *text = bytes_of(text->data + digits, text->size - digits);
-    return digits > 0;
-}
-
-static enum status unexpected(struct bytes line, struct error *err)
-{
-    char text[100];
-
-    return FAIL(err, STATUS_PROTOCOL,
-                "the server sent \"%s\", which is no reply to the command; check that the "
-                "address is that of a memcached port",
-                text_escape(text, sizeof text, line.data, line.size));
 }
 
 static enum status read_value(struct bytes input, struct bytes line, kvd_op *op, size_t *used,
@@ -99,20 +55,19 @@ static enum status read_value(struct bytes input, struct bytes line, kvd_op *op,
     uint64_t flags;
     uint64_t size;
     bool classic = take(&rest, LITERAL("VALUE "));
-    bool known = classic
-                     ? take(&rest, bytes_of(op->key, op->key_size)) && take_number(&rest, &flags)
-                     : take(&rest, LITERAL("VA"));
+    bool known = classic ? take(&rest, bytes_of(op->key, op->key_size)) && take_word(&rest, &flags)
+                         : take(&rest, LITERAL("VA"));
     struct bytes ending = classic ? LITERAL("\r\nEND\r\n") : LITERAL("\r\n");
 
-    if (!known || !take_number(&rest, &size) || size > KVD_MAX_VALUE_SIZE)
-        return unexpected(line, err);
+    if (!known || !take_word(&rest, &size) || size > KVD_MAX_VALUE_SIZE)
+        return dialect_unexpected(&memcached_dialect, line, err);
 
     *used = line.size + size + ending.size;
     if (input.size < *used)
         return STATUS_AGAIN;
     rest = bytes_of(input.data + line.size + size, ending.size);
     if (!bytes_equal(rest, ending))
-        return unexpected(rest, err);
+        return dialect_unexpected(&memcached_dialect, rest, err);
 
     op->value_size = size;
     op->status = size <= op->size ? KVD_OK : KVD_BUFFER_TOO_SMALL;
@@ -128,12 +83,13 @@ static enum status refusal_status(struct bytes reason)
     return take(&reason, LITERAL("object too large")) ? STATUS_TOO_LARGE : STATUS_SYSTEM;
 }
 
-enum status memcached_read_reply(struct bytes input, kvd_op *op, size_t *used, struct error *err)
+static enum status read_reply(struct bytes input, kvd_op *op, size_t *used, struct error *err)
 {
-    const uint8_t *end = memchr(input.data, '\n', MIN(input.size, MEMCACHED_MAX_LINE));
+    const uint8_t *end = memchr(input.data, '\n', MIN(input.size, DIALECT_MAX_LINE));
 
     if (!end)
-        return input.size < MEMCACHED_MAX_LINE ? STATUS_AGAIN : unexpected(input, err);
+        return input.size < DIALECT_MAX_LINE ? STATUS_AGAIN
+                                             : dialect_unexpected(&memcached_dialect, input, err);
     struct bytes line = bytes_of(input.data, (size_t)(end - input.data) + 1);
     struct bytes reason = line;
     *used = line.size;
@@ -152,7 +108,16 @@ enum status memcached_read_reply(struct bytes input, kvd_op *op, size_t *used, s
         op->status = FAIL(err, refusal_status(reason), "the server said: %s",
                           text_escape(text, sizeof text, line.data, line.size - 2));
     } else {
-        return unexpected(line, err);
+        return dialect_unexpected(&memcached_dialect, line, err);
     }
     return STATUS_OK;
 }
+
+const struct dialect memcached_dialect = {
+    .name = "memcached",
+    .port = 11211,
+    .key_rule = "memcached's keys have at most 250 bytes, and no spaces or control characters",
+    .key_fits = key_fits,
+    .write_command = write_command,
+    .read_reply = read_reply,
+};

@@ -1,4 +1,4 @@
-/* A pipelining client of memcached's text protocol: one command for each operation. */
+/* A pipelining client of another server's text protocol: one command for each operation. */
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -6,13 +6,13 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "client/kvbench/dialect.h"
 #include "client/kvbench/driver.h"
-#include "client/kvbench/memcached_text.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
 #include "proto/link/address.h"
 
-enum { MEMCACHED_PORT = 11211, READ_SIZE = 64 << 10, SPIN_NS = 50000 };
+enum { READ_SIZE = 64 << 10, SPIN_NS = 50000 };
 
 /* The bytes from start to end are still to be sent, or parsed. */
 struct spool {
@@ -22,7 +22,8 @@ struct spool {
     size_t capacity;
 };
 
-struct memcached {
+struct text_client {
+    const struct dialect *dialect;
     int fd;
     bool meta;
     struct spool out;
@@ -38,7 +39,7 @@ struct memcached {
     struct error broken;  /* once set, every operation fails with it */
 };
 
-static bool spool_reserve(struct memcached *m, struct spool *spool, size_t size)
+static bool spool_reserve(struct text_client *m, struct spool *spool, size_t size)
 {
     if (spool->start == spool->end)
         spool->start = spool->end = 0;
@@ -80,15 +81,15 @@ static int dial(const struct sockaddr_storage *address, uint64_t timeout_ms)
     return -1;
 }
 
-static enum status memcached_connect(const struct options *options, void **handle,
-                                     struct error *err)
+static enum status text_connect(const struct options *options, void **handle, struct error *err)
 {
-    const char *host = options->address + strlen(MEMCACHED_SCHEME);
+    const struct dialect *dialect = dialect_of(options->address);
+    const char *host = strstr(options->address, "://") + strlen("://");
     struct endpoint endpoint;
     struct resolved resolved;
     int fd = -1;
 
-    if (endpoint_parse(host, MEMCACHED_PORT, &endpoint, err) != STATUS_OK ||
+    if (endpoint_parse(host, dialect->port, &endpoint, err) != STATUS_OK ||
         endpoint_resolve(&endpoint, &resolved, err) != STATUS_OK)
         return err->status;
     for (uint32_t i = 0; i < resolved.count && fd < 0; i++)
@@ -98,11 +99,12 @@ static enum status memcached_connect(const struct options *options, void **handl
                     "cannot connect to %s: %m; check that a server listens there",
                     ESCAPED(options->address));
 
-    struct memcached *m = calloc(1, sizeof *m);
+    struct text_client *m = calloc(1, sizeof *m);
     if (!m) {
         close(fd);
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
     }
+    m->dialect = dialect;
     m->fd = fd;
     m->meta = options->meta;
     m->timeout_ns = options->timeout_ms * NS_PER_MS;
@@ -110,9 +112,9 @@ static enum status memcached_connect(const struct options *options, void **handl
     return STATUS_OK;
 }
 
-static void memcached_close(void *handle)
+static void text_close(void *handle)
 {
-    struct memcached *m = handle;
+    struct text_client *m = handle;
 
     close(m->fd);
     free(m->out.data);
@@ -120,25 +122,26 @@ static void memcached_close(void *handle)
     free(m);
 }
 
-static const char *memcached_transport(void *handle)
+static const char *text_transport(void *handle)
 {
-    (void)handle;
-    return "memcached";
+    const struct text_client *m = handle;
+
+    return m->dialect->name;
 }
 
-static void memcached_submit(void *handle, kvd_op *const *ops, size_t count)
+static void text_submit(void *handle, kvd_op *const *ops, size_t count)
 {
-    struct memcached *m = handle;
+    struct text_client *m = handle;
 
     if (!m->oldest)
         m->progress_ns = clock_now_ns();
     for (size_t i = 0; i < count; i++) {
         kvd_op *op = ops[i];
-        size_t size = MEMCACHED_MAX_LINE + (op->type == KVD_PUT ? op->size : 0);
+        size_t size = DIALECT_MAX_LINE + (op->type == KVD_PUT ? op->size : 0);
 
-        op->status = memcached_key_fits(op) ? KVD_PENDING : KVD_INVALID;
+        op->status = m->dialect->key_fits(op) ? KVD_PENDING : KVD_INVALID;
         if (op->status == KVD_PENDING && !m->broken.status && spool_reserve(m, &m->out, size)) {
-            uint8_t *end = memcached_write_command(m->out.data + m->out.end, op, m->meta);
+            uint8_t *end = m->dialect->write_command(m->out.data + m->out.end, op, m->meta);
             m->out.end = (size_t)(end - m->out.data);
         }
         op->internal = NULL;
@@ -151,7 +154,7 @@ static void memcached_submit(void *handle, kvd_op *const *ops, size_t count)
 }
 
 /* Returns the number of bytes that a send or receive moved. */
-static size_t moved(struct memcached *m, ssize_t result)
+static size_t moved(struct text_client *m, ssize_t result)
 {
     if (result > 0) {
         m->progress_ns = clock_now_ns();
@@ -164,9 +167,9 @@ static size_t moved(struct memcached *m, ssize_t result)
     return 0;
 }
 
-static void memcached_flush(void *handle)
+static void text_flush(void *handle)
 {
-    struct memcached *m = handle;
+    struct text_client *m = handle;
     struct spool *out = &m->out;
 
     if (out->start == out->end || m->broken.status)
@@ -178,7 +181,7 @@ static void memcached_flush(void *handle)
     m->sends += size > 0;
 }
 
-static void receive(struct memcached *m)
+static void receive(struct text_client *m)
 {
     struct spool *in = &m->in;
 
@@ -189,7 +192,7 @@ static void receive(struct memcached *m)
     m->bytes_received += size;
 }
 
-static bool complete(struct memcached *m, kvd_op *op)
+static bool complete(struct text_client *m, kvd_op *op)
 {
     struct spool *in = &m->in;
     size_t used = 0;
@@ -200,7 +203,7 @@ static bool complete(struct memcached *m, kvd_op *op)
         if (in->start == in->end)
             return false;
         struct bytes input = bytes_of(in->data + in->start, in->end - in->start);
-        enum status status = memcached_read_reply(input, op, &used, &m->refusal);
+        enum status status = m->dialect->read_reply(input, op, &used, &m->refusal);
         if (status == STATUS_AGAIN)
             return false;
         if (status == STATUS_OK) {
@@ -213,7 +216,7 @@ static bool complete(struct memcached *m, kvd_op *op)
     return true;
 }
 
-static size_t take_replies(struct memcached *m, kvd_op **done, size_t capacity)
+static size_t take_replies(struct text_client *m, kvd_op **done, size_t capacity)
 {
     size_t count = 0;
 
@@ -224,12 +227,12 @@ static size_t take_replies(struct memcached *m, kvd_op **done, size_t capacity)
     return count;
 }
 
-static size_t memcached_poll(void *handle, kvd_op **done, size_t capacity, bool wait)
+static size_t text_poll(void *handle, kvd_op **done, size_t capacity, bool wait)
 {
-    struct memcached *m = handle;
+    struct text_client *m = handle;
 
     for (;;) {
-        memcached_flush(m);
+        text_flush(m);
         size_t count = take_replies(m, done, capacity);
         if (count > 0 || !m->oldest)
             return count;
@@ -252,39 +255,39 @@ static size_t memcached_poll(void *handle, kvd_op **done, size_t capacity, bool 
     }
 }
 
-static int memcached_arm(void *handle)
+static int text_arm(void *handle)
 {
-    const struct memcached *m = handle;
+    const struct text_client *m = handle;
 
     return m->broken.status || m->out.start < m->out.end ? -1 : m->fd;
 }
 
-static const char *memcached_op_error(void *handle, const kvd_op *op)
+static const char *text_op_error(void *handle, const kvd_op *op)
 {
-    const struct memcached *m = handle;
+    const struct text_client *m = handle;
 
     if (op->status == KVD_INVALID)
-        return "memcached's keys have at most 250 bytes, and no spaces or control characters";
+        return m->dialect->key_rule;
     return op->status == (int)m->broken.status ? m->broken.text : m->refusal.text;
 }
 
-static void memcached_stats(void *handle, kvd_counter_fn *visit, void *context)
+static void text_stats(void *handle, kvd_counter_fn *visit, void *context)
 {
-    const struct memcached *m = handle;
+    const struct text_client *m = handle;
 
     visit(context, "frames_sent", KVD_COUNTER_TOTAL, m->sends);
     visit(context, "bytes_sent", KVD_COUNTER_TOTAL, m->bytes_sent);
     visit(context, "bytes_received", KVD_COUNTER_TOTAL, m->bytes_received);
 }
 
-const struct driver memcached_driver = {
-    .connect = memcached_connect,
-    .close = memcached_close,
-    .transport = memcached_transport,
-    .submit = memcached_submit,
-    .flush = memcached_flush,
-    .poll = memcached_poll,
-    .arm = memcached_arm,
-    .op_error = memcached_op_error,
-    .stats = memcached_stats,
+const struct driver text_driver = {
+    .connect = text_connect,
+    .close = text_close,
+    .transport = text_transport,
+    .submit = text_submit,
+    .flush = text_flush,
+    .poll = text_poll,
+    .arm = text_arm,
+    .op_error = text_op_error,
+    .stats = text_stats,
 };

@@ -1,0 +1,23 @@
+/* A value with all that the store keeps about it. */
+#pragma once
+
+#include "proto/base/bytes.h"
+
+/* The calls of the small path are defined in headers, and become part of their caller. */
+#define STORE_INLINE static inline __attribute__((always_inline))
+
+enum { STORE_MAX_SMALL = 4096 }; /* a larger value lies in an extent */
+
+struct extent;
+
+/* Its pointers are valid until the next call that changes the store. */
+struct item {
+    const uint8_t *value;  /* of a small value */
+    struct extent *extent; /* of a large one, else NULL */
+    uint32_t size;
+    uint32_t flags;
+    uint8_t marks;
+    uint64_t version;
+    uint64_t expires_at_ms; /* 0 for never */
+    uint8_t *record;        /* where a read found it, for store_note_use() */
+};
