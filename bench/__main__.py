@@ -44,6 +44,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "copies": cluster.copies,
     "failover": cluster.failover,
     "growth": growth.growth,
+    "planned": growth.planned,
     "steady": cluster.steady,
 }
 

@@ -1,16 +1,18 @@
-"""A node that joins a managed cluster: how fast it takes its copy, and what clients keep."""
+"""Planned changes to a managed cluster: how fast a node takes its copy, and what clients notice."""
 
 import contextlib
 import datetime
+import json
+import signal
 import subprocess
 import time
 from typing import Iterator, Sequence
 
-from bench.cluster import managed, own_stats
+from bench.cluster import address_of, managed, own_stats
 from bench.figures import Figure
 from bench.network import PIPELINED
 from bench.rig import MIB, Rig, endpoint
-from bench.servers import PATIENCE_S, Failure, Kvd, pinned
+from bench.servers import PATIENCE_S, Failure, Kvd, output_of, pinned
 
 BEGAN = "slots to other nodes"
 ENDED = "new copies are in sync"
@@ -81,6 +83,40 @@ def _client_rates(rig: Rig) -> dict[str, float]:
         finally:
             load.kill()
             load.wait()
+
+
+def _change_everything(rig: Rig, nodes: Sequence[Kvd], stack: contextlib.ExitStack) -> None:
+    def control(*words: object) -> None:
+        output_of([nodes[0].kvctl, "-s", nodes[0].socket, "--timeout", "60s", "cluster", *words])
+
+    for node in nodes:
+        node.__exit__()
+        node.__enter__()
+        control("wait")
+    stack.enter_context(rig.kvd({**nodes[0].settings, "cluster.node": "fourth",
+                                 "listen": endpoint()}, pin_worker=False))
+    control("wait")
+    control("remove", nodes[1].settings["cluster.node"])
+
+
+def planned(rig: Rig) -> Iterator[Figure]:
+    """A rolling restart of three nodes, growth to four and a removal, under a verified load."""
+    keys = ("--keys", 10_000, "--value-size", "0-16K", "--verify")
+    with contextlib.ExitStack() as stack:
+        nodes = stack.enter_context(managed(rig, 3, {"memory": "256M"}))
+        rig.kvbench(address_of(nodes), *keys, "--duration", 0)
+        load = subprocess.Popen(
+            pinned((), [rig.build / "bin" / "kvbench", "-s", address_of(nodes), "--json", "--quiet",
+                        *keys, "--no-load", "--reads", 50, "--depth", 16, "--duration", "10m"]),
+            stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+        try:
+            _change_everything(rig, nodes, stack)
+        finally:
+            load.send_signal(signal.SIGINT)
+            report = json.loads(load.communicate(timeout=PATIENCE_S)[0])
+    yield Figure("a rolling restart, a join and a removal: calls that went wrong",
+                 [sum(report[name] for name in ("errors", "unknown", "wrong", "misses"))], at_most=0)
+    yield Figure("  the slowest call", [report["latency_ns"]["max"] / 1e6], "ms", at_most=500)
 
 
 def growth(rig: Rig) -> Iterator[Figure]:

@@ -72,9 +72,9 @@ static enum status read_reply(struct bytes input, kvd_op *op, size_t *used, stru
         op->status = KVD_NOT_FOUND;
     } else if (take(&reason, LITERAL("-"))) {
         char text[200];
-        op->status =
-            FAIL(err, take(&reason, LITERAL("OOM ")) ? STATUS_FULL : STATUS_SYSTEM,
-                 "the server said: %s", text_escape(text, sizeof text, line.data, line.size - 2));
+        enum status status = take(&reason, LITERAL("OOM ")) ? STATUS_FULL : STATUS_SYSTEM;
+        op->status = FAIL(err, status, "the server said: %s",
+                          text_escape(text, sizeof text, line.data, line.size - 2));
     } else if (op->type == KVD_GET) {
         return read_value(input, line, op, used, err);
     } else {

@@ -78,6 +78,60 @@ static kvd_status read_at(size_t node)
     return kvd_exists(client, key_of(node), strlen(key_of(node)));
 }
 
+enum { SLOW_OPS = 20 };
+
+static kvd_op *submit_to(size_t node, kvd_op_type type, kvd_op *op)
+{
+    static char value[8];
+
+    *op = (kvd_op){
+        .type = type, .key = key_of(node), .key_size = strlen(key_of(node)), .value = value};
+    kvd_submit(client, &op, 1);
+    return op;
+}
+
+/* Node a has many gets in hand. Returns once a poll has handed back b's, and kept one for c. */
+static void leave_a_get_to_gather(void)
+{
+    static kvd_op ops[SLOW_OPS + 2];
+    kvd_op *done;
+
+    expect_every_key_at_its_owner();
+    world.nodes[0].silent = true;
+    world.nodes[2].op_count = 0;
+    for (int i = 0; i <= SLOW_OPS; i++)
+        submit_to(i == SLOW_OPS, KVD_GET, &ops[i]);
+    kvd_flush(client);
+    submit_to(2, KVD_GET, &ops[SLOW_OPS + 1]);
+    assert_int_equal(kvd_poll(client, &done, 1, 0), 1);
+    assert_int_equal(world.nodes[2].op_count, 0);
+}
+
+static void poll_with_nothing_to_hand_back_sends_every_frame(void **state)
+{
+    kvd_op *done;
+
+    (void)state;
+    leave_a_get_to_gather();
+    kvd_poll(client, &done, 1, 0);
+    assert_int_equal(world.nodes[2].op_count, 1);
+}
+
+static void stream_of_other_operations_holds_no_frame_for_good(void **state)
+{
+    static kvd_op others[2];
+    kvd_op *done = &others[1];
+
+    (void)state;
+    leave_a_get_to_gather();
+    submit_to(1, KVD_DELETE, &others[0]);
+    for (int round = 0; round < 3 * SLOW_OPS && world.nodes[2].op_count == 0; round++) {
+        submit_to(1, KVD_DELETE, done);
+        assert_int_equal(kvd_poll(client, &done, 1, -1), 1);
+    }
+    assert_int_equal(world.nodes[2].op_count, 1);
+}
+
 static void pass_ms(uint64_t ms)
 {
     world.now_ns += ms * NS_PER_MS;
@@ -236,6 +290,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(simulated_handle_reaches_every_member),
+        TEST(poll_with_nothing_to_hand_back_sends_every_frame),
+        TEST(stream_of_other_operations_holds_no_frame_for_good),
         TEST(only_a_write_in_doubt_is_said_to_be),
         TEST(idle_handle_does_not_trust_an_old_dial),
         TEST(handle_follows_a_restart_with_other_members),

@@ -86,7 +86,7 @@ static void a_hint_into_reused_memory_is_not_trusted(void **state __attribute__(
 static const uint8_t *place_of(struct rig *rig, uint64_t key)
 {
     struct lookup lookup = rig_lookup(rig, key);
-    struct item item;
+    struct item item = {0};
 
     assert_true(rig_get(rig, key));
     assert_true(store_peek(rig->stores[0], &lookup, &item));

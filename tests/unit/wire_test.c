@@ -9,6 +9,7 @@
 #include "proto/auth/proof.h"
 #include "proto/link/packer.h"
 #include "proto/placement/map.h"
+#include "proto/wire/op_fields.h"
 
 static void assert_bytes(struct bytes got, const char *hex)
 {
