@@ -126,12 +126,12 @@ static void lose_place(struct agent *agent)
 void joining_take_map(struct agent *agent)
 {
     int found = slot_map_find(agent->map, agent->identity.name);
-    const struct slot_member *entry = found < 0 ? NULL : &agent->map->members[found];
+    const struct slot_member *entry = &agent->map->members[MAX(found, 0)];
 
     if (agent->note.is_tentative)
         take_first_map(agent);
     agent->note.version++;
-    if (entry && entry->incarnation == agent->identity.incarnation &&
+    if (found >= 0 && entry->incarnation == agent->identity.incarnation &&
         (agent->self == HEARTBEAT_NO_MEMBER || agent->self == (uint32_t)found)) {
         if (agent->self == HEARTBEAT_NO_MEMBER)
             agent->note.entered_version = agent->note.version;
@@ -139,7 +139,7 @@ void joining_take_map(struct agent *agent)
         agent->note.joined = entry->joined;
     } else if (agent->self != HEARTBEAT_NO_MEMBER) {
         lose_place(agent);
-    } else if (entry && entry->starts > agent->note.starts_before) {
+    } else if (found >= 0 && entry->starts > agent->note.starts_before) {
         /* The node has run with another directory since this one, which may be an old backup. */
         agent->note.standing = MAX(agent->note.standing, COPY_PARTIAL);
         agent->identity.starts = MAX(agent->identity.starts, entry->starts + 1);
