@@ -11,7 +11,8 @@ PYTHON ?= /usr/bin/python3
 # VARIANT=asan, tsan or coverage builds into a directory of its own.
 VARIANT ?=
 BUILD := build$(if $(VARIANT),/$(VARIANT))
-flags_ := -O2 -fno-lto
+# A vector load of two fields that were just stored one by one stalls until all stores have landed.
+flags_ := -O2 -fno-lto -fno-tree-slp-vectorize
 flags_asan := -O1 -DKVD_CHECKED -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
 flags_tsan := -O1 -DKVD_CHECKED -fsanitize=thread -Wno-tsan
 flags_coverage := -O1 -fno-inline --coverage -fprofile-update=atomic

@@ -202,7 +202,7 @@ bool lead_lets_go(struct partition *partition, struct bytes key, bool evicts)
         return false;
     count_key(lead, slot, -1);
     lead->has_holes[slot] |= !sends;
-    store_find_bucket(partition->hot.store, key, &lookup);
+    store_prefetch_bucket(partition->hot.store, key, &lookup);
     if (sends)
         send_removal(partition, slot, &lookup);
     return true;

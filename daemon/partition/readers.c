@@ -176,7 +176,7 @@ bool readers_add_eviction(struct partition *partition, struct bytes key)
     if (partition->unsettled) {
         struct lookup lookup;
 
-        store_find_bucket(partition->hot.store, key, &lookup);
+        store_prefetch_bucket(partition->hot.store, key, &lookup);
         note_changed(partition, &lookup);
     }
     return true;

@@ -160,7 +160,7 @@ static bool raise_doubt(struct replicator *replicator, struct record *record)
     record->raised_term = holding->term;
     if (holding->role == ROLE_PRIMARY) {
         record->is_done = true;
-        store_find_bucket(partition_store(replicator->partition), key_of(record), &lookup);
+        store_prefetch_bucket(partition_store(replicator->partition), key_of(record), &lookup);
         doubts_answer(replicator, record->slot, &lookup);
     } else {
         struct entry what = {.code = OP_DOUBT, .slot = record->slot, .key = key_of(record)};

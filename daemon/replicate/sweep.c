@@ -32,7 +32,7 @@ static bool remove_keys(struct replicator *replicator, struct bytes keys)
         struct bytes key = bytes_of(keys.data + at + sizeof(uint16_t), load_u16(keys.data + at));
         struct lookup lookup;
 
-        store_find_bucket(partition_store(replicator->partition), key, &lookup);
+        store_prefetch_bucket(partition_store(replicator->partition), key, &lookup);
         if (partition_apply(replicator->partition, lead_slot_of(&replicator->lead, key),
                             CHANGE_DELETE, &lookup, &(struct item){0}) != STATUS_OK)
             return false;

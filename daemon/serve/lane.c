@@ -4,6 +4,8 @@
 #include "daemon/bulk/holds.h"
 #include "daemon/serve/worker_private.h"
 
+#define LONGEST_WAKE_NS (8 * NS_PER_MS)
+
 static struct lane_private **bucket_of(struct worker_private *worker, uint64_t session_id)
 {
     return &worker->lanes[session_id % WORKER_LANE_BUCKETS];
@@ -185,6 +187,19 @@ static void publish_settled(struct lane_private *lane)
     }
 }
 
+bool lane_open_frame(struct lane_private *lane, size_t size)
+{
+    struct packer *replies = &lane->replies;
+
+    if (size > packer_frame_payload(replies) || !packer_reserve(replies, size, lane->executed))
+        return false;
+    /* A client that reads the ring itself can start on the full frame, and so free it sooner. */
+    if (!lane->link->send_reply && lane->mark == 0 &&
+        !partition_replies_wait(lane->worker->base.partition))
+        publish_through(lane, replies->sealed);
+    return true;
+}
+
 void lane_flush(struct lane_private *lane)
 {
     struct packer *replies = &lane->replies;
@@ -234,6 +249,18 @@ static void wake_sleeping_client(struct lane_private *lane)
 }
 
 /*
+ * On a busy hypervisor, waking takes longer than the park time. If the worker slept meanwhile, the
+ * client would in turn fall asleep waiting for it, and the two would go on like that for good.
+ */
+static bool client_is_still_waking(const struct lane_private *lane)
+{
+    return lane->woken_sleep != 0 &&
+           lane->worker->base.now_ns - lane->active_ns <= LONGEST_WAKE_NS &&
+           atomic_load_explicit(&lane->base.rings.signals->client_asleep, memory_order_relaxed) ==
+               lane->woken_sleep;
+}
+
+/*
  * Parking takes two turns. The first raises the flag, and the second looks at the ring once more,
  * because a client that wrote a frame before it could see the flag will not wake us.
  */
@@ -271,6 +298,8 @@ bool lane_end_turn(struct lane_private *lane)
     bool hurried = !lane->link->lossy && spin_is_crowded(&worker->spin, worker->base.now_ns);
     if (LIKELY(worker->base.now_ns - lane->active_ns <=
                (hurried ? SPIN_ALONE_NS : lane->link->park_ns)))
+        return true;
+    if (!hurried && client_is_still_waking(lane))
         return true;
     if (lane->stall == STALL_STORE || lane->published != lane->replies.sealed || owes_news)
         return false;

@@ -98,6 +98,9 @@ void lane_break(struct lane_private *lane, const char *reason);
 /* Takes the client's word for the reply frames that it is done with. */
 void lane_take_ack(struct lane_private *lane, uint32_t ack);
 
+/* Makes room for a reply in a new frame. False if the ring is full, or no frame holds so much. */
+bool lane_open_frame(struct lane_private *lane, size_t size);
+
 /* Seals the open reply frame, and lets go all that may leave. */
 void lane_flush(struct lane_private *lane);
 

@@ -8,15 +8,13 @@
 
 /*
  * A prefetch that misses the TLB cannot retire until its page walk ends, and the CPU overlaps only
- * the walks that lie within a few hundred instructions. So both stages prefetch in bursts: long
- * enough to keep the page walkers busy, and short enough to overlap with the work that follows.
+ * the walks that lie within a few hundred instructions. So each stage first works out its
+ * addresses, and then prefetches them in a burst with nothing in between.
  */
-enum { BURST = 8 };
-
 enum {
     BATCH_OPS = 128,        /* a batch runs once it has this many */
-    BATCH_BYTES = 16 << 10, /* or this much */
-    STAGE_DISTANCE = 16,    /* the least from stage two to execution: one trip to memory */
+    BATCH_BYTES = 32 << 10, /* or this much */
+    BURST = 128,            /* the most records that stage two takes at a time */
     REST_DISTANCE = 8,      /* from stage three to execution */
     TIMED_BATCHES = 64,     /* one in this many is timed */
     MOST_OPS = BATCH_OPS + RING_COLLECT_SIZE / OP_HEAD_SIZE,
@@ -46,8 +44,7 @@ struct pipeline {
     uint32_t span_count;
     uint32_t batches;
     struct entry *end;
-    struct entry *staged;     /* the first that has not had stage two */
-    struct entry *overflowed; /* needs stage two again; or lies past all entries */
+    struct entry *staged; /* the first that has not had stage two */
     struct span spans[BATCH_OPS];
     struct entry entries[MOST_OPS + REST_DISTANCE];
     _Alignas(CACHE_LINE) uint8_t copies[BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE];
@@ -65,13 +62,6 @@ struct pipeline *pipeline_open(void)
     return pipeline;
 }
 
-static inline void prefetch_buckets(const struct entry *entry, ptrdiff_t count)
-{
-#pragma GCC unroll 8
-    for (ptrdiff_t i = 0; i < count; i++)
-        __builtin_prefetch(entry[i].lookup.hint);
-}
-
 /*
  * Stage one: finds each operation and its key, and prefetches its bucket. Returns the entry after
  * the last, or NULL if one is malformed.
@@ -79,13 +69,9 @@ static inline void prefetch_buckets(const struct entry *entry, ptrdiff_t count)
 static struct entry *split_ops(const struct store *store, struct entry *entry, const uint8_t *at,
                                const uint8_t *end)
 {
-    const struct entry *burst = entry;
+    struct entry *first = entry;
 
     for (; at < end; entry++) {
-        if (entry == burst + BURST) {
-            prefetch_buckets(burst, BURST);
-            burst = entry;
-        }
         /* A head that reaches past the end stays within `copies`, and fails the check below. */
         uint32_t head = load_u32(at);
         uint32_t options = head >> OP_OPTIONS_SHIFT;
@@ -96,9 +82,13 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
         at = key.data + key.size + (load_u16(at + OP_HEAD_SIZE) & -(options & OP_VALUE));
         if (UNLIKELY(at > end || options > OP_KNOWN_OPTIONS))
             return NULL;
-        store_find_bucket(store, key, &entry->lookup);
+        store_hash_key(store, key, &entry->lookup);
     }
-    prefetch_buckets(burst, entry - burst);
+    for (struct entry *each = first; each < entry; each++)
+        store_find_bucket(store, &each->lookup);
+#pragma GCC unroll 8
+    for (const struct entry *each = first; each < entry; each++)
+        __builtin_prefetch(each->lookup.hint);
     return entry;
 }
 
@@ -163,8 +153,7 @@ static inline bool has_room(struct lane_private *lane, size_t size)
 {
     struct packer *replies = &lane->replies;
 
-    return LIKELY(size <= packer_room(replies)) ||
-           (size <= packer_frame_payload(replies) && packer_reserve(replies, size, lane->executed));
+    return LIKELY(size <= packer_room(replies)) || lane_open_frame(lane, size);
 }
 
 /* Returns where its value goes. The frame must have room. */
@@ -173,7 +162,7 @@ static inline uint8_t *write_plain_reply(struct packer *replies, enum status sta
 {
     uint8_t *at = replies->at;
 
-    prefetch_for_store(at + PACKER_LOOKAHEAD);
+    packer_prefetch(at, PLAIN_REPLY_SIZE + value_size);
     replies->at = at + PLAIN_REPLY_SIZE + value_size;
     store_u32(at, reply_head(status, REPLY_VERSION, value_size));
     store_u64(at + REPLY_HEAD_SIZE, version);
@@ -252,28 +241,40 @@ __attribute__((noinline)) static enum stall execute_any(const struct span *span,
                       entry + 1 == span->end ? span->group.last_seq : span->lane->executed);
 }
 
-static inline void stage_two(struct pipeline *pipeline, const struct store *store, ptrdiff_t count)
+/*
+ * Stage two, for a burst from `first` on: finds each entry's record, and prefetches its start. It
+ * also does stage three for those that execution will reach too soon to do it for them.
+ */
+static void stage_two(struct pipeline *pipeline, const struct store *store, struct entry *first)
 {
-    struct entry *entry = pipeline->staged;
-    struct entry *stop = entry + MIN(count, pipeline->end - entry);
+    struct entry *stop = pipeline->staged = first + MIN(BURST, pipeline->end - first);
+    struct lookup *overflowed[BURST];
+    const void *accounts[BURST];
+    size_t overflows = 0;
+    size_t writes = 0;
 
-    pipeline->staged = stop;
-    for (; entry < stop; entry++) {
-        if (UNLIKELY(store_prefetch_record(store, &entry->lookup)))
-            pipeline->overflowed = entry;
+    for (struct entry *entry = first; entry < stop; entry++) {
+        if (UNLIKELY(store_find_record(store, &entry->lookup))) {
+            overflowed[overflows++] = &entry->lookup;
+            __builtin_prefetch(entry->lookup.hint);
+        }
+        accounts[writes] = store_accounts_of(store, &entry->lookup);
+        writes += (entry->op[0] & OP_CODE_MASK) != OP_GET;
     }
-}
-
-static void repeat_stage_two(struct pipeline *pipeline, const struct store *store)
-{
-    store_prefetch_record(store, &pipeline->overflowed->lookup);
-    pipeline->overflowed = pipeline->entries + MOST_OPS;
+#pragma GCC unroll 8
+    for (const struct entry *entry = first; entry < stop; entry++)
+        store_prefetch_lines(entry->lookup.hint);
+    for (size_t i = 0; i < writes; i++)
+        __builtin_prefetch(accounts[i]);
+    for (size_t i = 0; i < overflows; i++)
+        store_prefetch_record(store, overflowed[i]);
+    for (const struct entry *entry = first; entry < MIN(stop, first + REST_DISTANCE); entry++)
+        store_prefetch_rest(&entry->lookup);
 }
 
 /*
- * Stage two runs ahead of execution, across spans, so that the CPU works while
- * memory does. Runs a span's entries up to `end`, and returns that, or the entry that stalled,
- * or the one after an entry that was deferred.
+ * Runs a span's entries up to `end`, and returns that, or the entry that stalled, or the one after
+ * an entry that was deferred. The stages before it run ahead across spans.
  */
 __attribute__((always_inline)) static inline struct entry *
 execute_under(struct worker_private *worker, const struct lead *lead, const struct span *span,
@@ -287,12 +288,9 @@ execute_under(struct worker_private *worker, const struct lead *lead, const stru
     uint64_t others = 0;
 
     while (entry < end && lane->stall == STALL_NONE) {
-        const struct entry *stop = entry + MIN(BURST, end - entry);
-
-        if (UNLIKELY(pipeline->overflowed - stop < BURST))
-            repeat_stage_two(pipeline, store);
-        stage_two(pipeline, store, stop - entry);
-        for (; entry < stop; entry++) {
+        if (entry >= pipeline->staged)
+            stage_two(pipeline, store, entry);
+        for (const struct entry *stop = MIN(end, pipeline->staged); entry < stop; entry++) {
             if (entry[REST_DISTANCE].lookup.size_class != 0)
                 store_prefetch_rest(&entry[REST_DISTANCE].lookup);
             if (LIKELY(execute_plain(worker, lead, lane, entry, &tally)))
@@ -334,7 +332,8 @@ static struct entry *execute_one_by_one(struct worker_private *worker, const str
                                         struct entry *entry)
 {
     for (; entry < span->end; entry++) {
-        stage_two(worker->pipeline, partition_store(worker->base.partition), 1);
+        if (entry >= worker->pipeline->staged)
+            stage_two(worker->pipeline, partition_store(worker->base.partition), entry);
         span->lane->stall = execute_any(span, entry);
         if (span->lane->stall != STALL_NONE)
             break;
@@ -411,16 +410,6 @@ static struct entry *execute_span(struct worker_private *worker, const struct sp
                : execute_one_by_one(worker, span, entry);
 }
 
-/* Brings stage two to where execute_entries() expects it for an entry. */
-static void prime(struct pipeline *pipeline, const struct store *store, struct entry *entry)
-{
-    pipeline->overflowed = pipeline->entries + MOST_OPS;
-    pipeline->staged = entry;
-    stage_two(pipeline, store, STAGE_DISTANCE);
-    for (ptrdiff_t i = 0; i < MIN(REST_DISTANCE, pipeline->end - entry); i++)
-        store_prefetch_rest(&entry[i].lookup);
-}
-
 static bool execute_batch(struct worker_private *worker, struct pipeline *pipeline)
 {
     struct entry *entry = pipeline->entries;
@@ -429,7 +418,7 @@ static bool execute_batch(struct worker_private *worker, struct pipeline *pipeli
 
     for (ptrdiff_t i = 0; i < REST_DISTANCE; i++)
         pipeline->end[i].lookup.size_class = 0;
-    prime(pipeline, partition_store(worker->base.partition), entry);
+    pipeline->staged = entry;
     for (const struct span *span = pipeline->spans; span <= last; entry = span++->end) {
         struct lane_private *lane = span->lane;
         bool runs = lane->stall == STALL_NONE && !lane->broken;
@@ -439,10 +428,8 @@ static bool execute_batch(struct worker_private *worker, struct pipeline *pipeli
             counter_add(&worker->base.counters.frames_in, span->group.last_seq - lane->executed);
             lane->executed = span->group.last_seq;
             lane->resume_at = 0;
-        } else {
-            if (runs)
-                lane->resume_at = (uint32_t)(stop->op - span->group.payload.data);
-            prime(pipeline, partition_store(worker->base.partition), span->end);
+        } else if (runs) {
+            lane->resume_at = (uint32_t)(stop->op - span->group.payload.data);
         }
         if (stop > entry && lane->stall == STALL_NONE)
             lane->stalled_since_ns = 0;

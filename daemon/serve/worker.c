@@ -190,6 +190,7 @@ static void *run(void *argument)
     struct worker_private *own = worker_private(worker);
     uint64_t unix_ms = 0;
     uint64_t read_unix_ns = 0;
+    bool worked = false;
     uint64_t worked_ns = 0;
     uint64_t asked_ns = 0; /* when sockets were last asked after, */
     uint64_t heard_ns = 0; /* and when one last had news */
@@ -198,6 +199,8 @@ static void *run(void *argument)
         log_warning("cannot bind worker %u to its CPU: %m; check the cpus setting", worker->index);
     while (!atomic_load_explicit(&worker->loop.stopping, memory_order_relaxed)) {
         uint64_t now_ns = clock_now_ns();
+        if (worked) /* a batch can take longer than SPIN_ALONE_NS, so count from its end */
+            worked_ns = now_ns;
         if (UNLIKELY(now_ns - read_unix_ns >= TICK_NS / 4)) {
             read_unix_ns = now_ns;
             unix_ms = clock_unix_ms();
@@ -209,9 +212,10 @@ static void *run(void *argument)
                 worked_ns = heard_ns = now_ns;
         }
 
-        if (worker_turn(worker, now_ns, unix_ms))
-            worked_ns = now_ns;
-        else if (!own->polling && sleep_until_woken(worker))
+        worked = worker_turn(worker, now_ns, unix_ms);
+        if (worked)
+            continue;
+        if (!own->polling && sleep_until_woken(worker))
             worked_ns = heard_ns = clock_now_ns();
         else if (own->polling && now_ns - worked_ns > SPIN_ALONE_NS)
             spin_yield(&own->spin, now_ns);

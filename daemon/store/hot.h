@@ -15,6 +15,12 @@ enum { STORE_BLOCK_SHIFT = 16, STORE_BLOCK_BUCKETS = (1 << STORE_BLOCK_SHIFT) / 
 
 enum { STORE_SHORT_HASH = 16 }; /* the longest key whose hash is worked out inline */
 
+/* The pool starts with one cache line for each block, which its holder may use. */
+static inline void *pool_block_line(uint8_t *base, uint64_t block)
+{
+    return base + block * CACHE_LINE;
+}
+
 /* The first member of struct store. */
 struct store_hot {
     uint8_t *base;
@@ -64,20 +70,23 @@ STORE_INLINE struct index_bucket *store_bucket_of(const struct store_hot *hot, u
     return store_bucket_at(hot, hash & (hot->mask >> unsplit));
 }
 
-STORE_INLINE void store_find_bucket(const struct store *store, struct bytes key,
-                                    struct lookup *lookup)
+STORE_INLINE void store_hash_key(const struct store *store, struct bytes key, struct lookup *lookup)
 {
     const struct store_hot *hot = (const struct store_hot *)store;
-    uint64_t hash = store_hash(hot, key);
-    struct index_bucket *bucket = store_bucket_of(hot, hash);
 
-    *lookup = (struct lookup){.key = key, .hash = hash, .hint = bucket, .epoch = hot->epoch};
+    *lookup = (struct lookup){.key = key, .hash = store_hash(hot, key), .epoch = hot->epoch};
+}
+
+STORE_INLINE void store_find_bucket(const struct store *store, struct lookup *lookup)
+{
+    lookup->hint = store_bucket_of((const struct store_hot *)store, lookup->hash);
 }
 
 STORE_INLINE void store_prefetch_bucket(const struct store *store, struct bytes key,
                                         struct lookup *lookup)
 {
-    store_find_bucket(store, key, lookup);
+    store_hash_key(store, key, lookup);
+    store_find_bucket(store, lookup);
     __builtin_prefetch(lookup->hint);
 }
 
@@ -99,7 +108,7 @@ STORE_INLINE void store_prefetch_lines(const uint8_t *record)
     __builtin_prefetch(record + CACHE_LINE);
 }
 
-STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup *lookup)
+STORE_INLINE bool store_find_record(const struct store *store, struct lookup *lookup)
 {
     const struct store_hot *hot = (const struct store_hot *)store;
     const struct index_bucket *bucket = lookup->hint;
@@ -111,15 +120,28 @@ STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup
         if (bucket_link(bucket) == 0)
             return false;
         lookup->hint = hot->base + bucket_link(bucket);
-        __builtin_prefetch(lookup->hint);
         return true;
     }
     uint64_t reference = bucket_offset(bucket, (uint32_t)__builtin_ctz(matches));
     lookup->hint = store_record_at(hot, reference);
     lookup->size_class = reference % STORE_CLASSES;
     lookup->epoch++;
-    store_prefetch_lines(lookup->hint);
     return false;
+}
+
+STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup *lookup)
+{
+    bool overflowed = store_find_record(store, lookup);
+
+    store_prefetch_lines(lookup->hint);
+    return overflowed;
+}
+
+STORE_INLINE const void *store_accounts_of(const struct store *store, const struct lookup *lookup)
+{
+    uint8_t *base = ((const struct store_hot *)store)->base;
+
+    return pool_block_line(base, (size_t)((uint8_t *)lookup->hint - base) >> STORE_BLOCK_SHIFT);
 }
 
 STORE_INLINE void store_prefetch_rest(const struct lookup *lookup)
@@ -259,9 +281,10 @@ STORE_INLINE enum status store_put(struct store *store, const struct lookup *loo
         }
     }
 
-    struct item stored = *item;
+    struct item stored;
+    item_copy(&stored, item);
     enum status status = store_put_any(store, lookup, rules, &stored);
     if (status == STATUS_OK)
-        *item = stored;
+        item_copy(item, &stored);
     return status;
 }

@@ -21,3 +21,19 @@ struct item {
     uint64_t expires_at_ms; /* 0 for never */
     uint8_t *record;        /* where a read found it, for store_note_use() */
 };
+
+/*
+ * For an item that was just written. An assignment would load two fields at once, and such a load
+ * waits until every earlier store has reached the cache, those to the client's ring among them.
+ */
+STORE_INLINE void item_copy(struct item *to, const struct item *from)
+{
+    to->value = from->value;
+    to->extent = from->extent;
+    to->size = from->size;
+    to->flags = from->flags;
+    to->marks = from->marks;
+    to->version = from->version;
+    to->expires_at_ms = from->expires_at_ms;
+    to->record = from->record;
+}

@@ -10,7 +10,7 @@ STORE_INLINE uint8_t *find_live(struct store *store, const struct lookup *lookup
 
     if (!store_hint_is_a_record(&store->hot, lookup) ||
         !store_record_has_key(record, record_form_of(record), lookup->key))
-        record = index_find(store, lookup);
+        record = store_surely_lacks(&store->hot, lookup) ? NULL : index_find(store, lookup);
     if (record && UNLIKELY(has_expired(store, record_expiry_ms(record)))) {
         expiry_drop(store, lookup->hash, record);
         upkeep_note_change(store);
@@ -123,7 +123,8 @@ STORE_INLINE enum status replace(struct store *store, const struct lookup *looku
     segment_disown(store, segment, before);
     write_record(record, form, hits, lookup->key, item);
     segment_admit(store, segment_of(store, record), after);
-    index_replace(store, lookup->hash, old, index_reference(store, record, after.size));
+    if (index_reference(store, record, after.size) != index_reference(store, old, before.size))
+        index_replace(store, lookup->hash, old, index_reference(store, record, after.size));
     if (record == old)
         segment_resize(store, segment, record, before.size, after.size, room);
     else

@@ -248,7 +248,7 @@ STORE_INLINE uint64_t index_reference(const struct store *store, const uint8_t *
 {
     static const uint8_t class_of_lines[] = {0, 0, 0, 1, 2, 3, 4, 5, 5, 6, 6, 6, 6, 7};
     uint64_t offset = offset_in_pool(store, record);
-    uint64_t lines = (offset % CACHE_LINE + size + CACHE_LINE - 1) / CACHE_LINE;
+    uint64_t lines = (offset % CACHE_LINE + size) / CACHE_LINE + 1; /* with the head of any slack */
 
     return offset / 2 << STORE_CLASS_BITS | class_of_lines[MIN(lines, sizeof class_of_lines - 1)];
 }

@@ -6,7 +6,8 @@ enum {
     GATHER_MOST_WEIGHT = 16 << 10,
     SKIPS_IN_COST = 4,
     BYTES_IN_COST = 256,
-    LINES_AHEAD = 8
+    GATHER_MOST_BYTES = 32 << 10,
+    GATHER_AHEAD = 4 << 10
 };
 
 _Static_assert(sizeof(struct segment) <= CACHE_LINE, "a segment is described in one line");
@@ -101,20 +102,31 @@ uint8_t *segment_move(struct store *store, uint64_t hash, uint8_t *record, uint3
     return moved;
 }
 
+/* Each record says where the next begins, so a walk would wait for one line at a time. */
+static uint32_t prefetch_log(const uint8_t *data, uint32_t from, uint32_t to)
+{
+    for (; from < to; from += CACHE_LINE)
+        __builtin_prefetch(data + from);
+    return from;
+}
+
 /* Returns the cursor after the batch. Records passed over have their expiry noted again. */
 uint16_t segment_gather(struct store *store, struct segment *segment, uint16_t cursor,
                         bool expired_only, struct record_batch *batch)
 {
     uint8_t *data = segment_data(store, segment);
+    const struct index_bucket *buckets[BATCH_RECORDS];
+    uint32_t most = (uint32_t)cursor + GATHER_MOST_BYTES;
+    uint32_t fetched = cursor;
+    uint32_t count = 0;
     uint32_t skipped = 0;
     uint32_t weight = 0;
 
-    batch->count = 0;
-    while (cursor < segment->end && batch->count < BATCH_RECORDS && skipped < GATHER_MOST_SKIPPED &&
-           weight < GATHER_MOST_WEIGHT) {
+    while (cursor < segment->end && count < BATCH_RECORDS && skipped < GATHER_MOST_SKIPPED &&
+           weight < GATHER_MOST_WEIGHT && cursor < most) {
         uint8_t *record = data + cursor;
 
-        __builtin_prefetch(record + (size_t)LINES_AHEAD * CACHE_LINE);
+        fetched = prefetch_log(data, fetched, MIN((uint32_t)cursor + GATHER_AHEAD, segment->end));
         cursor = (uint16_t)(cursor + record_size(record));
         if (record_is_dead(record)) {
             skipped++;
@@ -124,16 +136,20 @@ uint16_t segment_gather(struct store *store, struct segment *segment, uint16_t c
             if (record_expiry_ms(record))
                 segment_note_expiry(store, segment, record_expiry_ms(record));
         } else {
-            uint64_t hash = store_hash(&store->hot, record_key(record));
-
-            __builtin_prefetch(store_bucket_of(&store->hot, hash));
-            batch->records[batch->count] = record;
-            batch->hashes[batch->count++] = hash;
+            batch->records[count] = record;
+            batch->hashes[count] = store_hash(&store->hot, record_key(record));
+            buckets[count] = store_bucket_of(&store->hot, batch->hashes[count]);
+            count++;
             weight += weight_of(account_of(record));
         }
     }
+    for (uint32_t i = 0; i < count; i++)
+        __builtin_prefetch(buckets[i]);
+    for (uint32_t i = 0; i < count; i++)
+        __builtin_prefetch(store->hot.base + bucket_link(buckets[i]));
+    batch->count = count;
+    batch->cost = 1 + count + skipped / SKIPS_IN_COST +
+                  MAX(weight, cursor + GATHER_MOST_BYTES - most) / BYTES_IN_COST;
     /* A record may grow over its slack, so no cursor rests between the two. */
-    cursor = (uint16_t)(cursor + segment_slack_at(store, segment, data + cursor));
-    batch->cost = 1 + batch->count + skipped / SKIPS_IN_COST + weight / BYTES_IN_COST;
-    return cursor;
+    return (uint16_t)(cursor + segment_slack_at(store, segment, data + cursor));
 }

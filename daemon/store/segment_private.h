@@ -7,7 +7,7 @@
 #include "daemon/store/private.h"
 
 /* How far ahead of an append the log's lines are fetched, so that no write waits for them. */
-enum { SEGMENT_LOOKAHEAD = 16 * CACHE_LINE };
+enum { SEGMENT_LOOKAHEAD = 32 * CACHE_LINE };
 
 struct segment *segment_open(struct store *store, uint32_t queue, enum taker taker);
 void segment_release(struct store *store, struct segment *segment);
@@ -52,7 +52,8 @@ STORE_INLINE uint8_t *segment_append(struct store *store, uint32_t queue, uint32
     uint8_t *record = segment_data(store, segment) + segment->end;
     segment->end = (uint16_t)(segment->end + size);
     segment->live = (uint16_t)(segment->live + size);
-    prefetch_for_store(record + SEGMENT_LOOKAHEAD);
+    for (uint32_t at = 0; at < MIN(size, SEGMENT_LOOKAHEAD); at += CACHE_LINE)
+        prefetch_for_store(record + SEGMENT_LOOKAHEAD + at);
     return record;
 }
 

@@ -30,12 +30,6 @@ struct pool {
     _Atomic bool cold_told[POOL_MAX_NUMA_NODES];
 };
 
-/* The pool starts with one cache line for each block, which its holder may use. */
-static inline void *pool_block_line(uint8_t *base, uint64_t block)
-{
-    return base + block * CACHE_LINE;
-}
-
 /* arena_take() for a partition, which also asks for pool_warm() when that is due. */
 uint32_t pool_take(struct pool *pool, enum tier tier, uint32_t partition, uint32_t count,
                    struct block_run *runs);

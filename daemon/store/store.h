@@ -56,9 +56,10 @@ struct lookup {
 STORE_INLINE void store_prefetch_bucket(const struct store *store, struct bytes key,
                                         struct lookup *lookup);
 
-/* The same for a caller that prefetches lookup->hint itself. */
-STORE_INLINE void store_find_bucket(const struct store *store, struct bytes key,
-                                    struct lookup *lookup);
+/* The same in two steps, for a caller that prefetches lookup->hint itself. */
+STORE_INLINE void store_hash_key(const struct store *store, struct bytes key,
+                                 struct lookup *lookup);
+STORE_INLINE void store_find_bucket(const struct store *store, struct lookup *lookup);
 
 /*
  * Stage two, which may be left out: matches tags and prefetches the record. For about one key in
@@ -66,6 +67,12 @@ STORE_INLINE void store_find_bucket(const struct store *store, struct bytes key,
  * a little later, saves each a wait for memory that costs as much as ten operations.
  */
 STORE_INLINE bool store_prefetch_record(const struct store *store, struct lookup *lookup);
+
+/* The same for a caller that passes lookup->hint to store_prefetch_lines() itself. */
+STORE_INLINE bool store_find_record(const struct store *store, struct lookup *lookup);
+
+/* After stage two: a further line that a write of the key may need. */
+STORE_INLINE const void *store_accounts_of(const struct store *store, const struct lookup *lookup);
 
 /* Stage three, which may be left out too: prefetches the rest of a record of over two lines. */
 STORE_INLINE void store_prefetch_rest(const struct lookup *lookup);

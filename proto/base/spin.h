@@ -7,6 +7,7 @@
 #pragma once
 
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "proto/base/bytes.h"
 #include "proto/base/clock.h"
@@ -27,13 +28,24 @@ static inline bool spin_is_crowded(const struct spin *spin, uint64_t now_ns)
     return now_ns < spin->crowded_until_ns;
 }
 
+/* How often this thread has given its CPU to another. */
+static inline long spin_switches(void)
+{
+    struct rusage usage;
+
+    return getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nivcsw : 0;
+}
+
 static inline void spin_yield(struct spin *spin, uint64_t now_ns)
 {
+    bool again = now_ns < spin->crowded_until_ns + SPIN_AGAIN_NS;
+    long switches = again ? spin_switches() : -1;
+
     sched_yield();
     uint64_t after_ns = clock_now_ns();
-    if (after_ns - now_ns < SPIN_LOST_SLICE_NS)
+    /* Time that a hypervisor took is lost whatever we do, and sleeping would only lose more. */
+    if (after_ns - now_ns < SPIN_LOST_SLICE_NS || spin_switches() == switches)
         return;
-    bool again = now_ns < spin->crowded_until_ns + SPIN_AGAIN_NS;
     uint64_t longer_ns = MAX(2 * spin->crowded_for_ns, SPIN_LEAST_CROWDED_NS);
     spin->crowded_for_ns = again ? MIN(longer_ns, SPIN_MOST_CROWDED_NS) : 0;
     spin->crowded_until_ns = after_ns + spin->crowded_for_ns;

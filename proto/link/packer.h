@@ -5,7 +5,15 @@
 #include "proto/wire/op.h"
 
 /* How far ahead of `at` a busy packer takes the ring's lines back from their reader. */
-enum { PACKER_LOOKAHEAD = 6 * CACHE_LINE };
+enum { PACKER_LOOKAHEAD = 6 * CACHE_LINE, PACKER_LONG_LOOKAHEAD = 16 * CACHE_LINE };
+
+/* For `size` bytes that are about to be written: takes back as many, some way ahead. */
+static inline void packer_prefetch(const uint8_t *at, size_t size)
+{
+    prefetch_for_store(at + PACKER_LOOKAHEAD);
+    for (size_t line = 0; size > CACHE_LINE && line < size; line += CACHE_LINE)
+        prefetch_for_store(at + PACKER_LONG_LOOKAHEAD + line);
+}
 
 struct packer {
     uint8_t *at;  /* where the next bytes go in the open frame */

@@ -21,7 +21,7 @@ static struct lookup find(struct partition *partition, const uint64_t *key)
 {
     struct lookup lookup;
 
-    store_find_bucket(partition_store(partition), bytes_of(key, sizeof *key), &lookup);
+    store_prefetch_bucket(partition_store(partition), bytes_of(key, sizeof *key), &lookup);
     return lookup;
 }
 

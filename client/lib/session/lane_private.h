@@ -9,6 +9,9 @@
 /* A frame with this many operations is full, so that the worker starts while we fill the next. */
 enum { LANE_FRAME_OPS = 64 };
 
+/* With this many, a frame's own cost is small, and it no longer waits for more. */
+enum { LANE_ENOUGH_OPS = 24 };
+
 /* What a sent operation's reserved[0] holds: 0 for a plain one, else one of these. */
 enum { SENT_UNPLAIN = 1, SENT_FIRST_HOLD = 2 };
 
@@ -142,7 +145,7 @@ static inline bool client_lane_write_plain(struct client_lane *lane, kvd_op *op)
         copy_small(key, put.key.data, key_size);
         copy_small(key + key_size, put.value.data, put.value.size);
     }
-    prefetch_for_store(at + PACKER_LOOKAHEAD);
+    packer_prefetch(at, size);
     requests->at = at + size;
     op_queue_push(&lane->sent, op);
     if (UNLIKELY(++lane->frame_ops == LANE_FRAME_OPS))

@@ -19,7 +19,8 @@ void client_session_flush(struct client_session *session)
 
 static enum send_rule least_rule_for(const struct client_lane *lane)
 {
-    if (lane->clear && lane->unplain == 0 && !(lane->transfers && transfers_are_open(lane)))
+    if (lane->frame_ops < LANE_ENOUGH_OPS && lane->clear && lane->unplain == 0 &&
+        !(lane->transfers && transfers_are_open(lane)))
         return client_lane_is_awaited(lane) ? SEND_ALL : SEND_TO_IDLE;
     return client_lane_is_awaited(lane) ? SEND_UNPLAIN : SEND_UNPLAIN_TO_IDLE;
 }
