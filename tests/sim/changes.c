@@ -158,6 +158,29 @@ void changes_finish(void)
     }
 }
 
+/*
+ * Each worker has a fixed cost, so a full node's keys may not fit into one that has more workers.
+ * The manual then says to restart that node with more memory.
+ */
+bool changes_add_memory(void)
+{
+    uint64_t memory = sim.memory;
+    uint32_t fewest = SIM_WORKERS;
+
+    EACH_NODE (node)
+        fewest = MIN(fewest, node->last_workers);
+    EACH_NODE (node) {
+        if (!node->server || node->last_workers == fewest ||
+            node->server->config.memory > SIM_MEMORY ||
+            counter_read(&node->server->counters.slots_primary) > 0)
+            continue;
+        sim.memory = 2 * (uint64_t)SIM_MEMORY;
+        node_stop(node, false);
+        node_start(node);
+    }
+    return sim.memory != memory;
+}
+
 static void begin_unseen_change(struct sim_node *node)
 {
     uint32_t min_copies = sim.min_copies ? sim.min_copies : MAX(sim.replicas - 1, 1U);

@@ -495,6 +495,8 @@ void clients_remove_ballast(void)
     bool gone[BALLAST_KEYS] = {0};
 
     while (!delete_ballast(gone)) {
+        if (sim.now_ns >= until_ns && sim.managed && changes_add_memory())
+            until_ns = sim.now_ns + HEALING_NS;
         if (sim.now_ns >= until_ns)
             sim_fail("a delete failed: %s", kvd_last_error());
         sim_run(sim.now_ns + sim.lease_ns / 2, NULL);

@@ -11,7 +11,14 @@
 #include "tests/support/history.h"
 #include "tests/support/virtual_disk.h"
 
-enum { SIM_NODES = 5, SIM_WORKERS = 3, SIM_CLIENTS = 3, SIM_KEYS = 24, SIM_COUNTERS = 3 };
+enum {
+    SIM_NODES = 5,
+    SIM_WORKERS = 3,
+    SIM_MEMORY = 4 << 20,
+    SIM_CLIENTS = 3,
+    SIM_KEYS = 24,
+    SIM_COUNTERS = 3
+};
 enum { SIM_TIMEOUT_MS = 400, CLOCK_MOST_STEPS = 128 };
 
 /* How long a managed cluster may take to heal. It shuns a member that keeps failing for 32 s. */
@@ -417,6 +424,9 @@ void changes_make_one(struct sim_node *node);
 void changes_kill_in_mid_copy(void);
 enum status changes_poll(void);
 void changes_finish(void);
+
+/* Returns whether there was a node for which that may help. */
+bool changes_add_memory(void);
 void changes_outrun_lease(void);                     /* a drill too */
 void changes_forget(const struct sim_node *node);    /* it has stopped */
 bool changes_keep_down(const struct sim_node *node); /* the operator has called it dead */

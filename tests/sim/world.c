@@ -12,7 +12,7 @@ void world_choose(uint32_t nodes)
     sim.members.count = 0;
     for (uint32_t i = 0; i < nodes; i++)
         members_add(&sim.members, (char[]){(char)('a' + i), '\0'}, &err);
-    sim.memory = 4 << 20;
+    sim.memory = SIM_MEMORY;
     sim.evict = sim_below(4) == 0;
     sim.persistent = sim_below(sim.managed ? 4 : 2);
     sim.mode = modes[sim_below(COUNT_OF(modes))];
