@@ -22,7 +22,7 @@ static void set_parked(struct lane_private *lane, bool parked)
 
 void lane_activate(struct lane_private *lane)
 {
-    lane->active_ns = lane->worker->base.now_ns;
+    lane->active_ns = lane->worker->active_ns = lane->worker->base.now_ns;
     if (LIKELY(!lane->parked) || lane->broken)
         return;
     set_parked(lane, false);
@@ -293,11 +293,14 @@ bool lane_end_turn(struct lane_private *lane)
         wake_sleeping_client(lane);
     bool owes_news = lane_never_waits(lane) && announce_settled(lane);
 
-    /* Only a lossy link's client counts on the park time. The others see the flag. */
+    /*
+     * Only a lossy link's client counts on the park time. The others see the flag, so on a crowded
+     * CPU they are parked early. Each will then cost a wake-up, which is worth a short wait.
+     */
     const struct worker_private *worker = lane->worker;
-    bool hurried = !lane->link->lossy && spin_is_crowded(&worker->spin, worker->base.now_ns);
-    if (LIKELY(worker->base.now_ns - lane->active_ns <=
-               (hurried ? SPIN_ALONE_NS : lane->link->park_ns)))
+    bool hurried = !lane->link->lossy && spin_is_crowded(&worker->spin, worker->base.now_ns) &&
+                   worker->base.now_ns - worker->active_ns > SPIN_ALONE_NS * worker->lanes_polled;
+    if (LIKELY(!hurried && worker->base.now_ns - lane->active_ns <= lane->link->park_ns))
         return true;
     if (!hurried && client_is_still_waking(lane))
         return true;

@@ -63,14 +63,12 @@ struct pipeline *pipeline_open(void)
 }
 
 /*
- * Stage one: finds each operation and its key, and prefetches its bucket. Returns the entry after
- * the last, or NULL if one is malformed.
+ * Finds each operation, and hashes its key. Returns the entry after the last, or NULL if one is
+ * malformed.
  */
 static struct entry *split_ops(const struct store *store, struct entry *entry, const uint8_t *at,
                                const uint8_t *end)
 {
-    struct entry *first = entry;
-
     for (; at < end; entry++) {
         /* A head that reaches past the end stays within `copies`, and fails the check below. */
         uint32_t head = load_u32(at);
@@ -84,12 +82,18 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
             return NULL;
         store_hash_key(store, key, &entry->lookup);
     }
-    for (struct entry *each = first; each < entry; each++)
-        store_find_bucket(store, &each->lookup);
-#pragma GCC unroll 8
-    for (const struct entry *each = first; each < entry; each++)
-        __builtin_prefetch(each->lookup.hint);
     return entry;
+}
+
+static void stage_one(struct pipeline *pipeline, const struct store *store)
+{
+    const struct entry *end = pipeline->end;
+
+    for (struct entry *entry = pipeline->entries; entry < end; entry++)
+        store_find_bucket(store, &entry->lookup);
+#pragma GCC unroll 8
+    for (const struct entry *entry = pipeline->entries; entry < end; entry++)
+        __builtin_prefetch(entry->lookup.hint);
 }
 
 static bool is_full(const struct pipeline *pipeline)
@@ -162,7 +166,7 @@ static inline uint8_t *write_plain_reply(struct packer *replies, enum status sta
 {
     uint8_t *at = replies->at;
 
-    packer_prefetch(at, PLAIN_REPLY_SIZE + value_size);
+    packer_prefetch(replies, PLAIN_REPLY_SIZE + value_size);
     replies->at = at + PLAIN_REPLY_SIZE + value_size;
     store_u32(at, reply_head(status, REPLY_VERSION, value_size));
     store_u64(at + REPLY_HEAD_SIZE, version);
@@ -451,6 +455,7 @@ static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
     uint64_t start_ns = timed ? now_ns() : 0;
     struct lead *lead = partition_lead(worker->base.partition);
 
+    stage_one(pipeline, partition_store(worker->base.partition));
     /* Only now, so that no request in the batch can have come after a lease's end or an expiry. */
     if (lead) {
         lead->ops->check_leases(lead);
@@ -471,6 +476,15 @@ bool pipeline_run(struct worker_private *worker)
     struct pipeline *pipeline = worker->pipeline;
     bool ran = false;
 
+    /* Each lane's next frame lies on a page of its own, so these too are fetched in a burst. */
+    worker->lanes_polled = 0;
+    LIST_EACH (node, &worker->polled) {
+        const struct lane_private *lane = CONTAINER_OF(node, struct lane_private, polled);
+        const uint8_t *frame = ring_slot(&lane->base.rings.requests, lane->executed + 1);
+
+        __builtin_prefetch(frame);
+        worker->lanes_polled++;
+    }
     LIST_EACH (node, &worker->polled) {
         collect_lane(pipeline, CONTAINER_OF(node, struct lane_private, polled));
         if (is_full(pipeline))

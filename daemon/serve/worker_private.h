@@ -18,6 +18,8 @@ struct worker_private {
     bool upkeep_left; /* the last step said that more is waiting */
     bool halted;      /* the server is stopping, and no lane runs anything more */
     struct spin spin;
+    uint64_t active_ns;    /* the latest of its lanes' */
+    uint32_t lanes_polled; /* in this turn */
     uint64_t next_tick_ns;
     _Atomic uint64_t turns;
     struct lane_private *lanes[WORKER_LANE_BUCKETS]; /* by the session's id */

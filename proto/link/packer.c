@@ -27,7 +27,8 @@ static void open_frame(struct packer *packer)
     uint8_t *frame = ring_slot(&packer->ring, packer->sealed + 1);
 
     /* Stores retire in order, so each line that is still the reader's would hold up the rest. */
-    for (size_t at = CACHE_LINE; at <= PACKER_LOOKAHEAD; at += CACHE_LINE)
+    for (size_t at = CACHE_LINE; at < MIN(packer->last_size, (size_t)PACKER_LOOKAHEAD);
+         at += CACHE_LINE)
         prefetch_for_store(frame + at);
     packer->at = frame + FRAME_HEADER_SIZE;
     packer->end = frame + packer->ring.frame_size;
@@ -42,6 +43,7 @@ static void seal_as(struct packer *packer, enum frame_kind kind, uint32_t ack)
                                                      .kind = (uint8_t)kind,
                                                      .worker = packer->worker,
                                                      .session = packer->session});
+    packer->last_size = (uint16_t)(packer->at - frame);
     packer->at = packer->end = NULL;
     packer->sealed++;
     packer->told = ack;

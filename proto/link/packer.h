@@ -5,15 +5,7 @@
 #include "proto/wire/op.h"
 
 /* How far ahead of `at` a busy packer takes the ring's lines back from their reader. */
-enum { PACKER_LOOKAHEAD = 6 * CACHE_LINE, PACKER_LONG_LOOKAHEAD = 16 * CACHE_LINE };
-
-/* For `size` bytes that are about to be written: takes back as many, some way ahead. */
-static inline void packer_prefetch(const uint8_t *at, size_t size)
-{
-    prefetch_for_store(at + PACKER_LOOKAHEAD);
-    for (size_t line = 0; size > CACHE_LINE && line < size; line += CACHE_LINE)
-        prefetch_for_store(at + PACKER_LONG_LOOKAHEAD + line);
-}
+enum { PACKER_LOOKAHEAD = 12 * CACHE_LINE };
 
 struct packer {
     uint8_t *at;  /* where the next bytes go in the open frame */
@@ -23,6 +15,7 @@ struct packer {
     uint32_t acked;  /* the last one that the reader is done with */
     uint32_t told;   /* the ack in the last frame sealed */
     uint64_t session;
+    uint16_t last_size; /* of the last frame sealed, which the next one is likely to resemble */
     uint8_t worker;
     bool checksums;
 };
@@ -44,6 +37,18 @@ static inline size_t packer_room(const struct packer *packer)
 static inline size_t packer_frame_payload(const struct packer *packer)
 {
     return packer->ring.frame_size - (size_t)FRAME_HEADER_SIZE;
+}
+
+/* For `size` bytes that are about to be written: takes back as many, some way ahead. */
+static inline void packer_prefetch(const struct packer *packer, size_t size)
+{
+    const uint8_t *ahead = packer->at + PACKER_LOOKAHEAD;
+
+    if (packer->last_size < PACKER_LOOKAHEAD)
+        return;
+    prefetch_for_store(ahead);
+    for (size_t at = CACHE_LINE; at < size; at += CACHE_LINE)
+        prefetch_for_store(ahead + at);
 }
 
 /* Whether packer_append() of this many bytes would succeed. */

@@ -117,8 +117,10 @@ static bool start(struct client_lane *lane, kvd_op *op)
     if (lane->transfers && transfers_hold_back(lane, op))
         return false;
     if (request_is_plain(op) && *lane->session->device_buffers == 0) {
-        struct wire_op put = request_encode_plain_put(op);
-        size_t size = op->type == KVD_PUT ? op_size(&put) : OP_HEAD_SIZE + op->key_size;
+        size_t size =
+            op->key_size + (op->type == KVD_PUT
+                                ? op_key_at(request_encode_plain_put(op).options) + op->size
+                                : OP_HEAD_SIZE);
         if (size <= packer_frame_payload(&lane->requester.requests)) {
             if (!requester_reserve(&lane->requester, size))
                 return false;

@@ -145,7 +145,7 @@ static inline bool client_lane_write_plain(struct client_lane *lane, kvd_op *op)
         copy_small(key, put.key.data, key_size);
         copy_small(key + key_size, put.value.data, put.value.size);
     }
-    packer_prefetch(at, size);
+    packer_prefetch(requests, size);
     requests->at = at + size;
     op_queue_push(&lane->sent, op);
     if (UNLIKELY(++lane->frame_ops == LANE_FRAME_OPS))

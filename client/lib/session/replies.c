@@ -172,7 +172,8 @@ enum status client_lane_receive(struct client_lane *lane, bool usable, bool *arr
         !packer_is_open(&lane->requester.requests) &&
         !(lane->transfers && transfers_are_open(lane))) {
         list_remove(&lane->listed);
-        if (lane->signals)
+        /* The worker reads this line at every turn, and a store would take it away. */
+        if (lane->signals && lane->session->asleep)
             atomic_store_explicit(&lane->signals->client_asleep, 0, memory_order_relaxed);
     }
     return STATUS_OK;
