@@ -85,7 +85,7 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
     return entry;
 }
 
-static void stage_one(struct pipeline *pipeline, const struct store *store)
+static void stage_one(struct pipeline *restrict pipeline, const struct store *restrict store)
 {
     const struct entry *end = pipeline->end;
 
@@ -200,14 +200,13 @@ get_plain(struct worker_private *worker, const struct lead *lead, struct lane_pr
     return true;
 }
 
-__attribute__((always_inline)) static inline bool put_plain(struct worker_private *worker,
-                                                            const struct lead *lead,
-                                                            struct lane_private *lane,
-                                                            const struct entry *entry)
+__attribute__((always_inline)) static inline bool
+put_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
+          const struct entry *entry, uint32_t options)
 {
     struct wire_op op;
 
-    op_decode_fields(entry->op, load_u32(entry->op) >> OP_OPTIONS_SHIFT & OP_PLAIN_PUT, &op);
+    op_decode_fields(entry->op, options, &op);
     op.value.data = entry->lookup.key.data + entry->lookup.key.size;
 
     struct item item = execute_item_of(&op, worker->base.unix_ms);
@@ -230,8 +229,10 @@ execute_plain(struct worker_private *worker, const struct lead *lead, struct lan
 
     if (LIKELY(kind == op_head(OP_GET, 0, 0)))
         return get_plain(worker, lead, lane, entry, tally);
+    if (kind == op_head(OP_PUT, 0, OP_VALUE))
+        return put_plain(worker, lead, lane, entry, OP_VALUE);
     return (kind & ~op_head(0, 0, OP_PLAIN_PUT & ~OP_VALUE)) == op_head(OP_PUT, 0, OP_VALUE) &&
-           put_plain(worker, lead, lane, entry);
+           put_plain(worker, lead, lane, entry, kind >> OP_OPTIONS_SHIFT & OP_PLAIN_PUT);
 }
 
 __attribute__((noinline)) static enum stall execute_any(const struct span *span,
@@ -249,11 +250,12 @@ __attribute__((noinline)) static enum stall execute_any(const struct span *span,
  * Stage two, for a burst from `first` on: finds each entry's record, and prefetches its start. It
  * also does stage three for those that execution will reach too soon to do it for them.
  */
-static void stage_two(struct pipeline *pipeline, const struct store *store, struct entry *first)
+static void stage_two(struct pipeline *pipeline, const struct store *restrict store,
+                      struct entry *restrict first)
 {
     struct entry *stop = pipeline->staged = first + MIN(BURST, pipeline->end - first);
     struct lookup *overflowed[BURST];
-    const void *accounts[BURST];
+    const struct lookup *written[BURST];
     size_t overflows = 0;
     size_t writes = 0;
 
@@ -262,14 +264,14 @@ static void stage_two(struct pipeline *pipeline, const struct store *store, stru
             overflowed[overflows++] = &entry->lookup;
             __builtin_prefetch(entry->lookup.hint);
         }
-        accounts[writes] = store_accounts_of(store, &entry->lookup);
-        writes += (entry->op[0] & OP_CODE_MASK) != OP_GET;
+        written[writes] = &entry->lookup;
+        writes += entry->op[OP_OPTIONS_SHIFT / 8] & OP_VALUE;
     }
 #pragma GCC unroll 8
     for (const struct entry *entry = first; entry < stop; entry++)
         store_prefetch_lines(entry->lookup.hint);
     for (size_t i = 0; i < writes; i++)
-        __builtin_prefetch(accounts[i]);
+        __builtin_prefetch(store_accounts_of(store, written[i]));
     for (size_t i = 0; i < overflows; i++)
         store_prefetch_record(store, overflowed[i]);
     for (const struct entry *entry = first; entry < MIN(stop, first + REST_DISTANCE); entry++)

@@ -36,17 +36,19 @@ static struct ghost decode(const struct store *store, uint64_t bits)
 uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket *bucket,
                            uint32_t slots)
 {
+    uint64_t now[TIER_QUEUES] = {time_of(store, QUEUE_PROBATION), time_of(store, QUEUE_MAIN)};
     uint64_t oldest = 0;
 
+    /* With no branch on what a slot holds, which nothing can predict. The first empty one wins. */
     for (; slots; slots &= slots - 1) {
         uint32_t slot = (uint32_t)__builtin_ctz(slots);
         uint64_t bits = bucket_offset(bucket, slot);
-
-        if (bits == 0)
-            return slot;
+        uint64_t rank = bits >> RANK_SHIFT & 1;
         /* Those from main are of use only while they are fresh. */
-        struct ghost ghost = decode(store, bits);
-        uint64_t age = ghost.age_bytes * (ghost.rank == QUEUE_MAIN ? GHOST_FRESH_SHARE : 1);
+        uint64_t age =
+            ((now[rank] - (bits >> TIME_SHIFT)) & TIME_MASK) * (1 + rank * (GHOST_FRESH_SHARE - 1));
+
+        age += (uint64_t)(bits == 0) * (BUCKET_SLOTS - slot) << 40;
         oldest = MAX(oldest, age * BUCKET_SLOTS + slot);
     }
     return (uint32_t)(oldest % BUCKET_SLOTS);

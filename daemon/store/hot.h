@@ -207,6 +207,14 @@ STORE_INLINE void store_count_hit(const struct store_hot *hot, uint8_t *record)
         store_u16(record, (uint16_t)(load_u16(record) + RECORD_HIT));
 }
 
+STORE_INLINE bool store_read_if_key(uint8_t *record, struct record_form form, struct bytes key,
+                                    struct item *item)
+{
+    *item = record_read_small(record, form);
+    item->record = record;
+    return store_record_has_key(record, form, key);
+}
+
 /* The general calls get a copy of the item, so that the caller's can stay in registers. */
 STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, struct item *item)
 {
@@ -214,17 +222,16 @@ STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, s
     uint8_t *record = lookup->hint;
     struct item found;
 
-    if (store_hint_is_a_record(hot, lookup)) {
-        struct record_form form = record_form_of(record);
-
-        *item = record_read_small(record, form);
-        item->record = record;
-        if (LIKELY(!record_head_has(form.head, RECORD_IS_LARGE) &&
-                   !store_is_past(store, item->expires_at_ms)) &&
-            store_record_has_key(record, form, lookup->key))
+    if (UNLIKELY(lookup->epoch != hot->epoch + 1)) {
+        if (store_surely_lacks(hot, lookup))
+            return false;
+    } else if (!(load_u16(record) & (RECORD_DEAD | RECORD_LONG))) {
+        if (store_read_if_key(record, record_short_form(record), lookup->key, item))
             return true;
-    } else if (store_surely_lacks(hot, lookup)) {
-        return false;
+    } else if (LIKELY(!(load_u16(record) & (RECORD_DEAD | RECORD_IS_LARGE)))) {
+        if (store_read_if_key(record, record_long_form(record), lookup->key, item) &&
+            LIKELY(!store_is_past(store, item->expires_at_ms)))
+            return true;
     }
     if (!store_peek_any(store, lookup, &found))
         return false;

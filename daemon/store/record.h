@@ -62,15 +62,25 @@ STORE_INLINE uint32_t record_long_header_size(uint32_t head)
            (head & RECORD_WITH_FLAGS ? RECORD_FLAGS_SIZE : 0U);
 }
 
-STORE_INLINE struct record_form record_form_of(const uint8_t *record)
+STORE_INLINE struct record_form record_short_form(const uint8_t *record)
 {
-    uint32_t head = load_u16(record) & ~(uint32_t)RECORD_HITS;
+    uint32_t head = load_u16(record) & (RECORD_HIT - 1);
 
-    if (!(head & RECORD_LONG))
-        return (struct record_form){head, RECORD_SHORT_HEADER, (head & RECORD_SHORT_KEY) + 1,
-                                    head >> RECORD_SHORT_VALUE_SHIFT};
+    return (struct record_form){head, RECORD_SHORT_HEADER, (head & RECORD_SHORT_KEY) + 1,
+                                head >> RECORD_SHORT_VALUE_SHIFT};
+}
+
+STORE_INLINE struct record_form record_long_form(const uint8_t *record)
+{
+    uint32_t head = (load_u16(record) & (RECORD_HIT - 1)) | RECORD_LONG;
+
     return (struct record_form){head, record_long_header_size(head), (head & RECORD_LONG_KEY) + 1,
                                 load_u16(record + RECORD_SHORT_HEADER)};
+}
+
+STORE_INLINE struct record_form record_form_of(const uint8_t *record)
+{
+    return load_u16(record) & RECORD_LONG ? record_long_form(record) : record_short_form(record);
 }
 
 /* The key has 1 to RECORD_MAX_KEY bytes. */

@@ -124,14 +124,15 @@ uint64_t resend_run_timer(struct client_lane *lane, uint64_t now_ns, uint64_t de
 uint64_t flow_run_timer(struct client_lane *lane, uint64_t now_ns);
 
 /* The quick way for a plain operation on a clear lane. False if the open frame has no room. */
-static inline bool client_lane_write_plain(struct client_lane *lane, kvd_op *op)
+__attribute__((always_inline)) static inline bool client_lane_write_plain(struct client_lane *lane,
+                                                                          kvd_op *op)
 {
     struct packer *requests = &lane->requester.requests;
     uint8_t *at = requests->at;
     size_t key_size = op->key_size;
     size_t size = OP_HEAD_SIZE + key_size;
 
-    if (op->type == KVD_GET) {
+    if (LIKELY(op->type == KVD_GET)) {
         if (UNLIKELY(size > packer_room(requests)))
             return false;
         store_u32(at, op_head(OP_GET, key_size, 0));
