@@ -176,7 +176,10 @@ def _idle_share(rig: Rig, nodes: Sequence[Kvd]) -> Figure:
 
 
 def _get_rates(rig: Rig, nodes: Sequence[Kvd]) -> Iterator[Figure]:
-    """A fixed cluster of two shows what it costs only to share the CPU and to split the load."""
+    """A fixed cluster of two shows what it costs only to share the CPU and to split the load.
+
+    A cluster of one member shows the rest: the client's map, and the worker's check of each slot.
+    """
     cpus = [rig.server_cpu]
     deep = ("--reads", 100, "--connections", CONNECTIONS, "--depth", 2048)
     with contextlib.ExitStack() as stack:
@@ -185,14 +188,19 @@ def _get_rates(rig: Rig, nodes: Sequence[Kvd]) -> Iterator[Figure]:
         fixed = [stack.enter_context(rig.kvd(
             {"listen": endpoint(), "registry.servers": registry, "cluster.node": name,
              "cluster.members": "a,b"}, cpus=cpus)) for name in "ab"]
+        member, = stack.enter_context(managed(rig, 1, {}, cpus))
+        rig.load(member.tcp, *PIPELINED)
         rig.load(single.socket)
         rig.load(fixed[0].tcp, *PIPELINED)
-        ours, alone, sharded = rig.interleave(*(partial(rig.measure, address, *deep) for address
-                                                in (address_of(nodes), single.tcp, fixed[0].tcp)))
+        ours, alone, sharded, sole = rig.interleave(*(
+            partial(rig.measure, address, *deep)
+            for address in (address_of(nodes), single.tcp, fixed[0].tcp, member.tcp)))
     yield Figure("two copies: GET over TCP, 4 connections of depth 512", mops(ours), "M/s",
                  "single node", mops(alone), at_least=0.9)
     yield Figure("  the same, beside two nodes with one copy", mops(ours), "M/s", "fixed cluster",
                  mops(sharded))
+    yield Figure("  the same for a managed node that has the CPU to itself", mops(sole), "M/s",
+                 "single node", mops(alone))
 
 
 def copies(rig: Rig) -> Iterator[Figure]:

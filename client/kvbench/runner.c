@@ -5,6 +5,7 @@
 
 #include "client/kvbench/verify.h"
 #include "client/kvbench/workload.h"
+#include "proto/base/spin.h"
 #include "proto/base/text.h"
 
 enum {
@@ -285,6 +286,8 @@ void runner_run(struct runner *runner)
             active_ns = now_ns;
         else if (now_ns - active_ns > SPIN_NS && (runner->remaining > 0 || runner->in_flight > 0))
             rest(runner, now_ns);
+        else if (now_ns - active_ns > SPIN_ALONE_NS)
+            sched_yield(); /* a server may share this CPU */
     }
     runner->result.elapsed_ns = now_ns - runner->began_ns;
     visit_counters(runner, add_counter);

@@ -4,7 +4,11 @@
  */
 #include "daemon/replicate/private.h"
 
-enum { STEP_BUCKETS = 32, MOST_IN_FLIGHT = 256 << 10 };
+enum { STEP_BUCKETS = 32, MOST_IN_FLIGHT = 256 << 10, BUSY_OPS_A_PERIOD = 8 };
+
+/* While clients keep the worker busy, the pass rests for most of each period. */
+#define PERIOD_NS (4 * NS_PER_MS)
+#define REST_NS (PERIOD_NS / 5 * 4)
 
 void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson)
 {
@@ -77,9 +81,32 @@ static void move_on(struct replicator *replicator, enum pass_stage stage)
     replicator->pass.position = replicator->outbox.head;
 }
 
+/* Whether the pass leaves this moment to the clients. */
+static bool rests(struct replicator *replicator)
+{
+    const struct worker *worker = replicator->worker;
+
+    if (worker->now_ns >= replicator->pass.period_end_ns) {
+        uint64_t ops = counter_read(&worker->counters.ops);
+
+        replicator->pass.has_company = ops - replicator->pass.ops >= BUSY_OPS_A_PERIOD;
+        replicator->pass.ops = ops;
+        replicator->pass.period_end_ns = worker->now_ns + PERIOD_NS;
+    }
+    return replicator->pass.has_company &&
+           worker->now_ns + REST_NS >= replicator->pass.period_end_ns;
+}
+
+uint64_t lessons_next_step_ns(const struct replicator *replicator)
+{
+    return replicator->pass.stage == PASS_SCANNING && replicator->pass.has_company
+               ? replicator->pass.period_end_ns
+               : NEVER;
+}
+
 static bool scan(struct replicator *replicator)
 {
-    if (!has_room(replicator, 0))
+    if (rests(replicator) || !has_room(replicator, 0))
         return false;
     replicator->pass.is_blocked = false;
     if (!partition_scan_all(replicator->partition, &replicator->pass.cursor, STEP_BUCKETS, copy_key,

@@ -151,19 +151,27 @@ static bool is_wanted(const struct replicator *replicator, const struct send *se
                slot_copy_of(&map_of(replicator)->slots[entry->slot], send->member)->since;
 }
 
+/* The sends that an entry's replies still wait for. */
+static uint32_t count_awaited(const struct entry *entry)
+{
+    const struct send *last = entry->sends + entry->send_count - 1;
+
+    return (uint32_t)entry->waiting - (entry->outruns_learner && last->state != SEND_DONE);
+}
+
 void outbox_review(struct replicator *replicator)
 {
     uint64_t position = replicator->outbox.tail;
     uint64_t first_lost = 0;
 
     for (struct entry *entry; (entry = outbox_next(&replicator->outbox, &position));) {
-        uint8_t waiting = entry->waiting;
+        uint32_t awaited = count_awaited(entry);
 
         for (struct send *send = entry->sends; send < entry->sends + entry->send_count; send++)
             if (send->state != SEND_DONE && !is_wanted(replicator, send))
                 stream_cancel(replicator->streams[send->member], send);
         /* It is not at every copy that may lead next, or at too few. */
-        if (first_lost == 0 && entry->holds_replies && entry->waiting != waiting &&
+        if (first_lost == 0 && entry->holds_replies && count_awaited(entry) != awaited &&
             (!is_still_led(replicator, entry) || replicator->holdings[entry->slot].is_short))
             first_lost = entry->serial;
     }
@@ -183,7 +191,7 @@ bool outbox_step(struct replicator *replicator)
     uint64_t position = outbox->unsettled;
 
     for (const struct entry *entry; (entry = outbox_next(outbox, &position));) {
-        if (entry->holds_replies && (entry->waiting > 0 || entry->disk_mark > on_disk))
+        if (entry->holds_replies && (count_awaited(entry) > 0 || entry->disk_mark > on_disk))
             break;
         outbox->unsettled = position;
         replicator->lead.settled = MIN(entry->serial, replicator->lead.mark);

@@ -79,6 +79,7 @@ struct entry {
     uint8_t send_count;
     uint8_t waiting; /* sends that are not done */
     bool holds_replies;
+    bool outruns_learner; /* replies do not wait for the last send; the pass's end does */
     bool answers;
     struct send sends[];
 };
@@ -109,11 +110,13 @@ struct stream {
     struct replicator *replicator;
     uint64_t incarnation;
     uint32_t member;
-    uint32_t session; /* counts its dials */
-    uint32_t waiting; /* sends that are not done */
-    uint32_t doubts;  /* of those */
-    bool is_spoilt;   /* a send has failed, so later acknowledgements do not count */
-    bool is_stuck;    /* until the map drops the member, or it takes all that waits */
+    uint32_t session;   /* counts its dials */
+    uint32_t waiting;   /* sends that are not done */
+    uint32_t doubts;    /* of those */
+    uint32_t unhurried; /* of those that wait, the ones that hold no reply back */
+    uint64_t polled_ns;
+    bool is_spoilt; /* a send has failed, so later acknowledgements do not count */
+    bool is_stuck;  /* until the map drops the member, or it takes all that waits */
     bool spoils_lessons;
     uint64_t retry_ns;
     uint64_t pause_ns;
@@ -172,6 +175,9 @@ struct replicator {
         uint32_t learner;     /* the one of them that is getting its OP_COPY_ENDs, */
         uint32_t next_worker; /* and how far that has come */
         bool is_blocked;
+        uint64_t period_end_ns;
+        uint64_t ops;     /* the worker's count when this period began */
+        bool has_company; /* clients were busy in the period before */
     } pass;
 
     struct {
@@ -255,6 +261,7 @@ bool doubts_step(struct replicator *replicator);
 void lessons_set(struct replicator *replicator, uint32_t slot, enum lesson lesson);
 void lessons_give_up(struct replicator *replicator, uint32_t member);
 bool lessons_step(struct replicator *replicator);
+uint64_t lessons_next_step_ns(const struct replicator *replicator);
 void lessons_show_progress(struct replicator *replicator);
 
 /* sweep.c: empties the slots that it does not hold, or is to learn. */

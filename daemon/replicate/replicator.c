@@ -131,6 +131,9 @@ static uint64_t add(struct lead *lead, uint32_t slot, enum change_kind kind, str
                                           : OP_COPY_PUT;
     struct entry what = {
         .code = code, .slot = (uint16_t)slot, .key = key, .item = *item, .holds_replies = true};
+    what.outruns_learner = holding->followers > holding->backups &&
+                           holding->lesson == LESSON_COPYING &&
+                           replicator->pass.stage == PASS_SCANNING;
     return lead->mark = outbox_add(replicator, &what, holding->others, holding->followers);
 }
 
@@ -153,6 +156,7 @@ static uint64_t next_step_ns(const struct lead *lead)
     uint64_t now_ns = replicator->worker->now_ns;
     uint64_t next_ns = streams_next_step_ns(replicator);
 
+    next_ns = MIN(next_ns, lessons_next_step_ns(replicator));
     if (has_unfinished_talk(replicator))
         return MIN(next_ns, now_ns + NS_PER_MS / 10);
     if (replicator->sweep.retry_ns > now_ns)

@@ -10,8 +10,17 @@
 #define LEAST_PAUSE_NS NS_PER_MS
 #define MOST_PAUSE_NS (100 * NS_PER_MS)
 
+/* How often a stream is flushed while no reply waits for it. */
+#define UNHURRIED_NS (250 * NS_PER_US)
+
+static bool is_unhurried(const struct send *send)
+{
+    return send->entry->outruns_learner && send == send->entry->sends + send->entry->send_count - 1;
+}
+
 static void finish(struct stream *stream, struct send *send)
 {
+    stream->unhurried -= is_unhurried(send);
     send->state = SEND_DONE;
     send->entry->waiting--;
     stream->doubts -= send->entry->code == OP_DOUBT;
@@ -179,6 +188,7 @@ void stream_add(struct stream *stream, struct send *send)
     send->state = SEND_QUEUED;
     send->drops = false;
     stream->waiting++;
+    stream->unhurried += is_unhurried(send);
     stream->doubts += send->entry->code == OP_DOUBT;
     member_add(&stream->replicator->live_streams, stream->member);
     counter_add(&stream->replicator->worker->counters.replication_changes, 1);
@@ -231,6 +241,14 @@ static void take_failure(struct stream *stream)
     lessons_give_up(replicator, stream->member);
 }
 
+/* A worker that is about to sleep sends all that it has, so nothing gathers for long. */
+static bool may_gather(const struct stream *stream)
+{
+    return stream->unhurried > 0 && stream->unhurried == stream->waiting &&
+           worker_is_polling(stream->replicator->worker) &&
+           stream->replicator->worker->now_ns - stream->polled_ns < UNHURRIED_NS;
+}
+
 static bool step(struct stream *stream)
 {
     struct replicator *replicator = stream->replicator;
@@ -239,8 +257,10 @@ static bool step(struct stream *stream)
     if (UNLIKELY(!stream->peer.session) && !stream->peer.ended && stream->waiting > 0 &&
         replicator->worker->now_ns >= stream->retry_ns)
         dial(stream);
-    if (LIKELY(takes_sends(stream)))
+    if (LIKELY(takes_sends(stream)) && !may_gather(stream)) {
+        stream->polled_ns = replicator->worker->now_ns;
         worked = peer_poll(&stream->peer, replicator->worker->now_ns);
+    }
     if (UNLIKELY(stream->peer.ended || stream->is_spoilt)) {
         take_failure(stream);
         worked = true;

@@ -217,7 +217,7 @@ static void *run(void *argument)
             continue;
         if (!own->polling && sleep_until_woken(worker))
             worked_ns = heard_ns = clock_now_ns();
-        else if (own->polling && now_ns - worked_ns > SPIN_ALONE_NS)
+        else if (own->polling && now_ns - worked_ns >= spin_patience_ns(&own->spin))
             spin_yield(&own->spin, now_ns);
     }
     return NULL;

@@ -13,6 +13,7 @@
 #include "proto/base/clock.h"
 
 #define SPIN_ALONE_NS (20 * NS_PER_US) /* how long to poll in vain before giving way */
+#define SPIN_SHARED_NS (3 * NS_PER_US) /* a yield that finds nobody is quicker */
 #define SPIN_LOST_SLICE_NS (500 * NS_PER_US)
 #define SPIN_AGAIN_NS (20 * NS_PER_MS)
 #define SPIN_LEAST_CROWDED_NS (50 * NS_PER_MS)
@@ -21,7 +22,14 @@
 struct spin {
     uint64_t crowded_until_ns;
     uint64_t crowded_for_ns;
+    bool shared; /* another thread ran during the last yield */
 };
+
+/* How long to poll in vain before the next yield. */
+static inline uint64_t spin_patience_ns(const struct spin *spin)
+{
+    return spin->shared ? 0 : SPIN_ALONE_NS;
+}
 
 static inline bool spin_is_crowded(const struct spin *spin, uint64_t now_ns)
 {
@@ -43,6 +51,7 @@ static inline void spin_yield(struct spin *spin, uint64_t now_ns)
 
     sched_yield();
     uint64_t after_ns = clock_now_ns();
+    spin->shared = after_ns - now_ns >= SPIN_SHARED_NS && after_ns - now_ns < SPIN_LOST_SLICE_NS;
     /* Time that a hypervisor took is lost whatever we do, and sleeping would only lose more. */
     if (after_ns - now_ns < SPIN_LOST_SLICE_NS || spin_switches() == switches)
         return;

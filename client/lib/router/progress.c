@@ -173,7 +173,7 @@ static void wait_until_satisfied(struct router *router, uint64_t wait_ns)
             router_sleep(router, until_ns);
         else if (now_ns - quiet_since_ns > SPIN_ALONE_NS && rule != SEND_TO_IDLE)
             rule = SEND_TO_IDLE;
-        else if (now_ns - quiet_since_ns > SPIN_ALONE_NS)
+        else if (now_ns - quiet_since_ns >= spin_patience_ns(&router->spin))
             spin_yield(&router->spin, now_ns);
         else
             look_after(router);
