@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, cluster, growth, large, latency, network, small, storage
+from bench import cache, cluster, growth, large, latency, network, sizes, small, storage
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -33,6 +33,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "python": large.python,
     "sweep": large.sweep,
     "tcp": network.tcp,
+    "sizes": sizes.sizes,
     "memcached": network.memcached,
     "journal": storage.journal,
     "recovery": storage.recovery,

@@ -127,12 +127,13 @@ class Kvd(Server):
 
 
 class Memcached(Server):
-    def __init__(self, program: Path, stem: Path, megabytes: int, cpus: Sequence[int]) -> None:
+    def __init__(self, program: Path, stem: Path, megabytes: int, cpus: Sequence[int],
+                 *options: object) -> None:
         port = free_port()
         self.address = f"memcached://127.0.0.1:{port}"
         user = ["-u", "root"] if os.geteuid() == 0 else []
         super().__init__([program, "-l", "127.0.0.1", "-p", port, "-U", 0, "-t", 1, "-m",
-                          megabytes, *user], cpus, stem.with_suffix(".log"),
+                          megabytes, *user, *options], cpus, stem.with_suffix(".log"),
                          lambda: answers(port, b"version\r\n", b"VERSION"))
 
 

@@ -28,7 +28,7 @@ struct bulk_link {
     struct pinning *(*pinning_of)(struct holder *holder, const struct piece *piece);
 };
 
-/* A lane, as the bulk path knows it. The lane embeds it, and sets all but the last field. */
+/* A lane, as the bulk path knows it. The lane embeds it, and sets the fields before `holds`. */
 struct holder {
     struct bulk *bulk;
     const struct bulk_link *link;
@@ -37,6 +37,12 @@ struct holder {
     /* When any move of its session last advanced. NULL if unrelated clients share the session. */
     _Atomic uint64_t *moved_ns;
     struct holds *holds; /* NULL while it has none */
+
+    /* For carry.h. */
+    _Atomic(struct attachments *) attachments; /* NULL until the first */
+    struct extent *filled;                     /* pinned, with the value of a put that waits */
+    uint32_t filled_size;
+    uint64_t patient_until_ns; /* 0 unless its last put has found the store full */
 };
 
 struct move {

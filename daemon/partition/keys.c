@@ -97,15 +97,24 @@ bool partition_scan_all(struct partition *partition, uint64_t *cursor, uint32_t 
     return store_scan(partition->hot.store, cursor, buckets, visit, context);
 }
 
-enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent)
+static enum status reserved(struct partition *partition, enum status status)
 {
-    enum status status = store_reserve(partition->hot.store, size, extent);
-
     /* Evictions need room with the readers, so on a full disk this would wait for good. */
     if (status == STATUS_AGAIN && partition->readers &&
         partition_admit(partition, WIRE_MAX_KEY, 0) == STATUS_STORAGE)
         status = STATUS_STORAGE;
     return status;
+}
+
+enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent)
+{
+    return reserved(partition, store_reserve(partition->hot.store, size, extent));
+}
+
+enum status partition_reserve_briefly(struct partition *partition, uint32_t size,
+                                      struct extent **extent)
+{
+    return reserved(partition, store_reserve_briefly(partition->hot.store, size, extent));
 }
 
 bool partition_may_wait_for(const struct partition *partition, uint32_t size)

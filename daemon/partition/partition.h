@@ -71,6 +71,8 @@ enum status partition_touch(struct partition *partition, const struct lookup *lo
 enum status partition_delete(struct partition *partition, const struct lookup *lookup,
                              struct store_rules rules);
 enum status partition_reserve(struct partition *partition, uint32_t size, struct extent **extent);
+enum status partition_reserve_briefly(struct partition *partition, uint32_t size,
+                                      struct extent **extent);
 bool partition_may_wait_for(const struct partition *partition, uint32_t size);
 void partition_pin(struct partition *partition, struct extent *extent);
 void partition_unpin(struct partition *partition, struct extent *extent);
@@ -95,8 +97,7 @@ STORE_INLINE enum status partition_put_under(struct partition *partition, const 
                                              const struct lookup *lookup, struct store_rules rules,
                                              struct item *item);
 
-/* Counts a refusal, and passes any status on. Only partition_reserve() leaves that to its caller.
- */
+/* Counts a refusal, and passes any status on. Only the two reserves leave that to their caller. */
 enum status partition_refused(struct partition *partition, enum status status);
 
 /*

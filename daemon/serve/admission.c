@@ -246,3 +246,17 @@ size_t admission_grant_rings(const struct session *session, uint32_t reply_bytes
     rings->replies = (struct ring){.slots = replies / frame, .frame_size = frame};
     return server_charge(server, charge) ? charge : 0;
 }
+
+uint32_t admission_grant_inbox(struct server *server, uint32_t wanted)
+{
+    size_t limit = atomic_load(&server_private(server)->session_memory.limit);
+    size_t used = counter_read(&server->counters.sessions_memory);
+
+    /* Lanes matter more, so inboxes get smaller well before they do. */
+    uint32_t allowed = used + WIRE_INBOX_SIZE < limit / 32      ? WIRE_INBOX_SIZE
+                       : used + WIRE_INBOX_SIZE / 8 < limit / 6 ? WIRE_INBOX_SIZE / 8
+                                                                : 0;
+    uint32_t size = MIN(wanted, allowed);
+
+    return server_charge(server, size) ? size : 0;
+}

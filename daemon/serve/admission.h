@@ -40,3 +40,7 @@ void admission_visit(struct server *server, void (*visit)(struct session *sessio
  */
 size_t admission_grant_rings(const struct session *session, uint32_t reply_bytes,
                              struct rings *rings);
+
+/* Charges for an inbox of at most `wanted` bytes. Returns its size, which is 0 if there is no room.
+ */
+uint32_t admission_grant_inbox(struct server *server, uint32_t wanted);

@@ -1,5 +1,6 @@
 #include "daemon/serve/execute.h"
 
+#include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
 #include "daemon/serve/deferral.h"
 #include "daemon/serve/listing.h"
@@ -66,7 +67,31 @@ static enum status describe(struct request *request, enum status status, const s
     return STATUS_OK;
 }
 
-static enum status get(struct request *request)
+/* Has a large value travel with its reply, if the client asks for that and the lane allows it. */
+static enum status carry_value(struct request *request, uint8_t *spare)
+{
+    const struct carry_limits *carries = &request->lane->carries;
+    const struct item *item = &request->found;
+
+    if (!has(request, OP_CARRY) || has(request, OP_RANGE))
+        return STATUS_OK;
+    if (item->size <= carries->attached) {
+        enum status status = carry_open(&request->lane->base.holder);
+
+        request->reply.fields |= status == STATUS_OK ? REPLY_ATTACHED : 0;
+        return status;
+    }
+    if (item->size <= carries->in_frames)
+        request->reply.payload = carry_gather(item, spare);
+    return STATUS_OK;
+}
+
+static bool carries_value(const struct wire_reply *reply)
+{
+    return reply->payload.size > 0 || (reply->fields & REPLY_ATTACHED);
+}
+
+static enum status get(struct request *request, uint8_t *spare)
 {
     const struct wire_op *op = request->op;
     struct wire_reply *reply = &request->reply;
@@ -80,11 +105,14 @@ static enum status get(struct request *request)
 
     uint32_t offset = MIN(op->offset, item->size);
     uint32_t length = has(request, OP_RANGE) ? MIN(op->length, item->size - offset) : item->size;
-    if (item->extent && has(request, OP_HOLD) && length > 0 && item->size <= op->number) {
-        status = holds_keep(&request->lane->base.holder, op->hold, item);
+    if (item->extent && length > 0 && item->size <= op->number) {
+        status = carry_value(request, spare);
+        bool holds = status == STATUS_OK && has(request, OP_HOLD) && !carries_value(reply);
+        if (holds)
+            status = holds_keep(&request->lane->base.holder, op->hold, item);
         if (status != STATUS_OK)
             return status;
-        reply->fields |= REPLY_HELD;
+        reply->fields |= holds ? REPLY_HELD : 0;
     }
     if (!item->extent)
         reply->payload = bytes_of(item->value + offset, length);
@@ -102,6 +130,33 @@ static enum status stat_key(struct request *request)
         return status;
     request->reply.fields = REPLY_SIZE;
     return describe(request, STATUS_OK, &item);
+}
+
+static enum status put_carried(struct request *request)
+{
+    struct lane_private *lane = request->lane;
+    const struct wire_op *op = request->op;
+    struct item item = item_of(request);
+    bool attached = has(request, OP_RANGE);
+
+    if (attached) {
+        item.value = session_inbox_at(lane->base.session, op->offset, op->length);
+        item.size = op->length;
+    }
+    if (!item.value || has(request, OP_HOLD))
+        return STATUS_INVALID;
+    if (item.size > (attached ? lane->carries.attached : lane->carries.in_frames))
+        return STATUS_TOO_LARGE;
+
+    enum status status =
+        item.size > STORE_MAX_SMALL
+            ? carry_fill(&lane->base.holder, bytes_of(item.value, item.size), &item)
+            : STATUS_OK;
+    if (status == STATUS_OK)
+        status = partition_put(request->partition, request->lookup, rules_of(request), &item);
+    if (status != STATUS_AGAIN)
+        carry_drop(&lane->base.holder);
+    return describe(request, status, &item);
 }
 
 static enum status put(struct request *request)
@@ -171,9 +226,9 @@ static enum status run_on_key(struct request *request, struct encoder *payload)
 {
     switch (request->op->code) {
     case OP_GET:
-        return get(request);
+        return get(request, payload->data);
     case OP_PUT:
-        return put(request);
+        return has(request, OP_CARRY) ? put_carried(request) : put(request);
     case OP_DELETE:
         return partition_delete(request->partition, request->lookup, rules_of(request));
     case OP_STAT:
@@ -201,8 +256,11 @@ static void count(const struct request *request)
         return;
     counter_add(&counters->gets, 1);
     counter_add(request->reply.status == STATUS_OK ? &counters->hits : &counters->misses, 1);
-    if (request->reply.status == STATUS_OK)
-        partition_note_use(request->partition, &request->found);
+    if (request->reply.status != STATUS_OK)
+        return;
+    partition_note_use(request->partition, &request->found);
+    if (request->found.extent && carries_value(&request->reply))
+        counter_add(&counters->bulk_bytes_out, request->found.size);
 }
 
 /* These are slow, so a lane gets one a turn. */
@@ -302,8 +360,8 @@ static bool append_reply(const struct request *request, uint32_t ack)
 static enum stall run_and_reply(struct request *request, uint32_t ack)
 {
     struct lane_private *lane = request->lane;
-    uint8_t buffer[WIRE_MAX_INLINE];
-    struct encoder payload = {.data = buffer, .capacity = sizeof buffer};
+    uint8_t buffer[WIRE_MAX_IN_FRAMES]; /* only a get uses more than the payload's capacity */
+    struct encoder payload = {.data = buffer, .capacity = WIRE_MAX_INLINE};
 
     request->reply.status = lane->deferring                 ? STATUS_AGAIN
                             : is_listing(request->op->code) ? run_listing(request, &payload)
@@ -314,8 +372,11 @@ static enum stall run_and_reply(struct request *request, uint32_t ack)
         defer(lane, ack);
         return STALL_NONE;
     }
-    if (!append_reply(request, ack))
+    bool attaches = request->reply.fields & REPLY_ATTACHED;
+    if ((attaches && !carry_has_room(&lane->base.holder)) || !append_reply(request, ack))
         return STALL_CLIENT;
+    if (attaches && carry_attach(&lane->base.holder, &request->found, lane->replies.sealed + 1))
+        packer_seal(&lane->replies, ack);
     count(request);
     return STALL_NONE;
 }

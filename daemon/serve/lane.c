@@ -1,6 +1,7 @@
 #include "daemon/serve/lane_private.h"
 
 #include "daemon/base/log.h"
+#include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
 #include "daemon/serve/worker_private.h"
 
@@ -65,6 +66,7 @@ static void close_now(struct job *job)
     *at = lane->same_bucket;
     list_remove(&lane->polled);
     lane->halted = lane->broken = lane->closing = lane->base.holder.ended = true;
+    carry_close(&lane->base.holder);
     move_returned(&lane->base.holder);
 }
 
@@ -259,6 +261,8 @@ bool lane_end_turn(struct lane_private *lane)
         !holds_report_moves(&lane->base.holder, &lane->replies, lane->executed) &&
         lane->stall == STALL_NONE)
         lane->stall = STALL_CLIENT;
+    if (lane->carries.attached > 0)
+        carry_reap(&lane->base.holder);
     lane_flush(lane);
     if (lane->published != published)
         lane_activate(lane);

@@ -38,6 +38,8 @@ struct lane_private {
     bool closing;
     bool parked;
 
+    struct carry_limits carries; /* as granted; the session's owner sets them */
+
     struct packer replies;
     uint32_t published;
     uint32_t waiting_seq;  /* reply frames up to this leave once waiting_mark has settled */

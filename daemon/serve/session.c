@@ -39,6 +39,7 @@ static void destroy(struct job *job)
     struct server *server = session->server;
 
     ASSERT(session->state == SESSION_ENDED);
+    free(session->inbox);
     /* The link frees the session itself, and may look at its lanes first. */
     session->link->destroy(session);
     for (uint32_t i = 0; i < server->config.workers; i++)
@@ -170,6 +171,19 @@ static void refuse_lane(struct session *session, uint32_t worker, const struct e
                                             .lane = {.worker = worker, .refusal = *refusal}});
 }
 
+/* A value that may lie on the GPU is left to the bulk path. */
+static struct carry_limits carry_limits_for(const struct session *session, const struct lane *lane)
+{
+    const struct server_config *config = &session->server->config;
+    uint32_t on_host = config->gpu_memory > 0 ? MAX(config->gpu_min_value, 1) - 1 : UINT32_MAX;
+    bool roomy = ring_bytes(&lane->rings.replies) >= WIRE_ROOMY_REPLY_RING;
+
+    if (!session->carries || on_host <= WIRE_MAX_INLINE)
+        return (struct carry_limits){0};
+    return (struct carry_limits){roomy ? MIN(on_host, WIRE_MAX_IN_FRAMES) : 0,
+                                 session->link->attaches ? MIN(on_host, WIRE_MAX_ATTACHED) : 0};
+}
+
 void session_lane_ready(struct session *session, struct lane *lane, const struct error *refusal)
 {
     uint32_t worker = lane->index;
@@ -183,13 +197,15 @@ void session_lane_ready(struct session *session, struct lane *lane, const struct
         session_release(session);
         return;
     }
+    lane_private(lane)->carries = carry_limits_for(session, lane);
     lane_attach(lane_private(lane));
     session_send(session, &(struct control){.type = CONTROL_LANE,
                                             .lane = {.worker = worker,
                                                      .request_slots = lane->rings.requests.slots,
                                                      .reply_slots = lane->rings.replies.slots,
                                                      .key = lane->key,
-                                                     .address = lane->address}});
+                                                     .address = lane->address,
+                                                     .carries = lane_private(lane)->carries}});
 }
 
 static enum status open_lane(struct session *session, const struct lane_request *request,
@@ -265,6 +281,7 @@ static enum status shake_hands(struct session *session, struct bytes bytes, stru
     if (session->state == SESSION_NEW) {
         status = greeting_challenge(session, &message.hello, &answer, err);
         session->state = SESSION_CHALLENGED;
+        session->carries = message.hello.features & FEATURE_CARRY;
     } else {
         status = greeting_welcome(session, &message.proof, &answer, err);
         if (status == STATUS_OK)
@@ -275,14 +292,35 @@ static enum status shake_hands(struct session *session, struct bytes bytes, stru
     return status;
 }
 
+static enum status open_inbox(struct session *session, uint32_t wanted, struct error *err)
+{
+    if (!session->link->attaches || session->inbox)
+        return FAIL(err, STATUS_PROTOCOL, "the session has its inbox already, or cannot have one");
+
+    uint32_t size = admission_grant_inbox(session->server, wanted);
+    /* Zeroed, since a put can name bytes that its client never wrote. */
+    session->inbox = size > 0 ? calloc(1, size) : NULL;
+    if (!session->inbox) {
+        server_refund(session->server, size);
+        size = 0;
+    }
+    session->own->charge += size;
+    atomic_store_explicit(&session->inbox_size, size, memory_order_release);
+    session_send(session, &(struct control){.type = CONTROL_INBOX, .inbox_size = size});
+    return STATUS_OK;
+}
+
 static enum status serve_control(struct session *session, struct bytes bytes, struct error *err)
 {
     struct control message;
 
     if (bytes.size > 0 && bytes.data[0] >= CONTROL_FIRST_SHM && session->link->on_control)
         return session->link->on_control(session, bytes, err);
-    if (!control_decode(bytes, &message) || message.type != CONTROL_OPEN_LANE)
+    if (!control_decode(bytes, &message) ||
+        (message.type != CONTROL_OPEN_LANE && message.type != CONTROL_INBOX))
         return FAIL(err, STATUS_PROTOCOL, "a control message is malformed or out of place");
+    if (message.type == CONTROL_INBOX)
+        return open_inbox(session, message.inbox_size, err);
 
     uint32_t worker = message.open_lane.worker;
     if (worker >= session->server->config.workers || session->lanes[worker])

@@ -21,7 +21,8 @@ struct session;
 
 struct session_link {
     enum transport transport;
-    bool lossy; /* requests carry checksums, and replies may be asked for again */
+    bool lossy;    /* requests carry checksums, and replies may be asked for again */
+    bool attaches; /* it fills the session's inbox, and sends what carry.h attaches to replies */
     uint64_t park_ns;
 
     /* On the owner's loop. */
@@ -78,6 +79,11 @@ struct session {
     /* Links may read these on the owner's loop. */
     enum session_state state;
     struct lane **lanes; /* by worker; NULL until asked for */
+    bool carries;        /* its client has FEATURE_CARRY */
+
+    /* Where the client writes values ahead of their puts. It is there once its size is not 0. */
+    uint8_t *inbox;
+    _Atomic uint32_t inbox_size;
 
     _Atomic uint64_t moved_ns; /* for its lanes' holders */
     struct session_private *own;
@@ -104,6 +110,14 @@ enum status session_open_internal(struct session *session, uint32_t reply_bytes,
 
 /* A message from the client. The session may end during the call. */
 void session_receive(struct session *session, struct bytes message);
+
+/* Any thread. Some bytes of the inbox, or NULL if it does not have them all. */
+static inline uint8_t *session_inbox_at(struct session *session, uint64_t offset, uint32_t size)
+{
+    uint32_t whole = atomic_load_explicit(&session->inbox_size, memory_order_acquire);
+
+    return offset < whole && size <= whole - offset ? session->inbox + offset : NULL;
+}
 
 /* Finishes open_lane(). refusal is NULL on success. Needed even if the session has ended. */
 void session_lane_ready(struct session *session, struct lane *lane, const struct error *refusal);

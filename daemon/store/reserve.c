@@ -218,3 +218,14 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
     upkeep_note_change(store);
     return status;
 }
+
+enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent)
+{
+    enum status status = allocate(store, TIER_HOST, size, extent);
+
+    if (status == STATUS_AGAIN)
+        return store->hot.evict ? upkeep_want_room(store, TIER_HOST, BESIDE_BODY)
+                                : wait_for(store, TIER_HOST, size);
+    upkeep_note_change(store);
+    return status;
+}

@@ -150,6 +150,12 @@ uint64_t store_next_step_ms(const struct store *store);
 /* Room for a large value, with one pin, in device memory if it belongs there and fits. */
 enum status store_reserve(struct store *store, uint32_t size, struct extent **extent);
 
+/*
+ * The same in host memory, for a value of at most one block that is stored at once. It may use the
+ * room that values under way leave to a cache's keys.
+ */
+enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent);
+
 /* Whether this is a cache that would have room for the value if no other were pinned. */
 bool store_may_wait_for(const struct store *store, uint32_t size);
 

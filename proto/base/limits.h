@@ -7,13 +7,16 @@ enum {
 
     WIRE_MAX_KEY = 512,
     WIRE_MAX_VALUE = 1 << 30,
-    WIRE_MAX_INLINE = 4096, /* a larger value takes the bulk path */
+    WIRE_MAX_INLINE = 4096,       /* a small value, which every lane carries in its frames */
+    WIRE_MAX_IN_FRAMES = 8 << 10, /* a lane's grant may allow this much there, */
+    WIRE_MAX_ATTACHED = 64 << 10, /* and this much beside them. The rest takes the bulk path */
+    WIRE_INBOX_SIZE = 1 << 20,    /* for a session's attached puts */
     WIRE_MAX_PIECES = 512,
 
     WIRE_MIN_FRAME = 256,
     WIRE_MAX_FRAME = 4096,
-    WIRE_MAX_OP = 8832,    /* a full list of pieces, a key and every field */
-    WIRE_MAX_REPLY = 4160, /* an inline value and every field */
+    WIRE_MAX_OP = 8832,    /* a full list of pieces or a value as long, a key and every field */
+    WIRE_MAX_REPLY = 4160, /* a small value and every field */
     WIRE_MAX_CONTROL = 8192,
 
     /* The smallest rings hold the largest operation and reply, at any frame size. */
@@ -21,6 +24,7 @@ enum {
     WIRE_MAX_REQUEST_RING = 64 << 10,
     WIRE_MIN_REPLY_RING = 8 << 10,
     WIRE_MAX_REPLY_RING = 128 << 10,
+    WIRE_ROOMY_REPLY_RING = 32 << 10, /* half of it holds a reply with WIRE_MAX_IN_FRAMES */
 
     WIRE_HOLDS = 16,         /* large values that one lane holds at a time */
     WIRE_MOVES = 32,         /* moves that one lane has under way */

@@ -64,24 +64,33 @@ bool packer_reserve(struct packer *packer, size_t size, uint32_t ack)
     return true;
 }
 
-bool packer_append(struct packer *packer, struct bytes bytes, uint32_t ack)
+static void write_across_frames(struct packer *packer, struct bytes bytes, uint32_t ack)
 {
-    bool spans = bytes.size > packer_frame_payload(packer);
-
-    if (!packer_reserve(packer, bytes.size, ack))
-        return false;
-    for (size_t room = packer_room(packer); bytes.size > room;) {
+    for (size_t room; bytes.size > (room = packer_room(packer));) {
         memcpy(packer->at, bytes.data, room);
         packer->at += room;
         bytes = bytes_of(bytes.data + room, bytes.size - room);
         seal_as(packer, FRAME_PART, ack);
         open_frame(packer);
     }
-    memcpy(packer->at, bytes.data, bytes.size);
+    copy_small(packer->at, bytes.data, bytes.size);
     packer->at += bytes.size;
-    if (spans)
+}
+
+static bool append_both(struct packer *packer, struct bytes front, struct bytes rest, uint32_t ack)
+{
+    if (!packer_reserve(packer, front.size + rest.size, ack))
+        return false;
+    write_across_frames(packer, front, ack);
+    write_across_frames(packer, rest, ack);
+    if (front.size + rest.size > packer_frame_payload(packer))
         seal_as(packer, FRAME_WHOLE, ack);
     return true;
+}
+
+bool packer_append(struct packer *packer, struct bytes bytes, uint32_t ack)
+{
+    return append_both(packer, bytes, bytes_of(NULL, 0), ack);
 }
 
 static uint8_t *take(struct packer *packer, size_t size)
@@ -95,9 +104,10 @@ bool packer_append_op(struct packer *packer, const struct wire_op *op, uint32_t 
     size_t size = op_size(op);
 
     if (size > packer_frame_payload(packer)) {
-        uint8_t whole[WIRE_MAX_OP];
-        op_encode(whole, op);
-        return packer_append(packer, bytes_of(whole, size), ack);
+        uint8_t front[WIRE_MAX_OP];
+        size_t front_size = op_encode_front(front, op);
+        return append_both(packer, bytes_of(front, front_size),
+                           bytes_of(op->value.data, size - front_size), ack);
     }
     if (!packer_reserve(packer, size, ack))
         return false;
@@ -110,9 +120,9 @@ bool packer_append_reply(struct packer *packer, const struct wire_reply *reply, 
     size_t size = reply_size(reply);
 
     if (size > packer_frame_payload(packer)) {
-        uint8_t whole[WIRE_MAX_REPLY];
-        reply_encode(whole, reply);
-        return packer_append(packer, bytes_of(whole, size), ack);
+        uint8_t front[WIRE_MAX_REPLY - WIRE_MAX_INLINE];
+        return append_both(packer, bytes_of(front, reply_encode_front(front, reply)),
+                           reply->payload, ack);
     }
     if (!packer_reserve(packer, size, ack))
         return false;

@@ -54,12 +54,16 @@ enum status ring_collect(const struct ring *ring, uint32_t seq, uint64_t session
     while (header.kind == FRAME_PART) {
         if (used >= FRAME_HEADER_SIZE + WIRE_MAX_OP)
             return STATUS_PROTOCOL;
-        status = copy_frame(ring, ++seq, session, checksums, copy + used, &header);
+        /* The payload goes straight to its place, so the header covers some that came before. */
+        uint8_t *frame = copy + used - FRAME_HEADER_SIZE;
+        uint8_t covered[FRAME_HEADER_SIZE];
+
+        memcpy(covered, frame, sizeof covered);
+        status = copy_frame(ring, ++seq, session, checksums, frame, &header);
         if (status != STATUS_OK)
             return status;
-        size_t payload = header.size - (size_t)FRAME_HEADER_SIZE;
-        memmove(copy + used, copy + used + FRAME_HEADER_SIZE, payload);
-        used += payload;
+        memcpy(frame, covered, sizeof covered);
+        used += header.size - (size_t)FRAME_HEADER_SIZE;
     }
     *group = (struct group){bytes_of(copy + FRAME_HEADER_SIZE, used - FRAME_HEADER_SIZE), seq,
                             header.ack};

@@ -10,6 +10,9 @@
 enum { KEEPALIVE_IDLE_S = 10, KEEPALIVE_INTERVAL_S = 5, KEEPALIVE_PROBES = 4 };
 enum { FIRST_OUTPUT_SIZE = 4096 };
 
+/* Read along with a value: enough for the next frame, and little of the values behind that. */
+enum { READ_AHEAD = WIRE_MAX_FRAME };
+
 static void set_option(int fd, int level, int name, int value)
 {
     setsockopt(fd, level, name, &value, sizeof value);
@@ -31,38 +34,76 @@ void stream_close(struct stream *stream)
 {
     if (stream->fd >= 0)
         close(stream->fd);
-    free(stream->out);
+    free(stream->copies.data);
+    free(stream->loans.data);
     stream->fd = -1;
-    stream->out = NULL;
+    stream->copies = stream->loans = (struct stream_queue){0};
 }
 
-static bool make_room(struct stream *stream, size_t size)
+static bool make_room(struct stream_queue *queue, size_t size)
 {
-    if (stream->out_start > 0) {
-        memmove(stream->out, stream->out + stream->out_start, stream->out_end - stream->out_start);
-        stream->out_end -= stream->out_start;
-        stream->pushed_at -= stream->out_start;
-        stream->out_start = 0;
+    if (queue->start > 0) {
+        memmove(queue->data, queue->data + queue->start, queue->end - queue->start);
+        queue->end -= queue->start;
+        queue->start = 0;
     }
-    size_t capacity = MAX(stream->out_capacity, (size_t)FIRST_OUTPUT_SIZE);
-    while (capacity - stream->out_end < size)
+    size_t capacity = MAX(queue->capacity, (size_t)FIRST_OUTPUT_SIZE);
+    while (capacity - queue->end < size)
         capacity *= 2;
-    uint8_t *out = realloc(stream->out, capacity);
-    if (!out)
+    uint8_t *data = realloc(queue->data, capacity);
+    if (!data)
         return false;
-    stream->out = out;
-    stream->out_capacity = capacity;
+    queue->data = data;
+    queue->capacity = capacity;
     return true;
+}
+
+static void append(struct stream *stream, struct stream_queue *queue, struct bytes bytes)
+{
+    if (bytes.size > queue->capacity - queue->end && !make_room(queue, bytes.size)) {
+        stream->out_of_memory = true;
+    } else if (bytes.size > 0) {
+        memcpy(queue->data + queue->end, bytes.data, bytes.size);
+        queue->end += bytes.size;
+    }
+}
+
+static void consume(struct stream_queue *queue, size_t size)
+{
+    queue->start += size;
+    if (queue->start == queue->end)
+        queue->start = queue->end = 0;
 }
 
 void stream_put(struct stream *stream, struct bytes frame)
 {
-    if (frame.size > stream->out_capacity - stream->out_end && !make_room(stream, frame.size)) {
-        stream->out_of_memory = true;
-    } else if (frame.size > 0) {
-        memcpy(stream->out + stream->out_end, frame.data, frame.size);
-        stream->out_end += frame.size;
-    }
+    append(stream, &stream->copies, frame);
+    stream->queued += frame.size;
+}
+
+static struct stream_loan *loan_at(const struct stream *stream, size_t at)
+{
+    return at < stream->loans.end ? (struct stream_loan *)(void *)(stream->loans.data + at) : NULL;
+}
+
+static uint64_t copies_queued(const struct stream *stream)
+{
+    return stream->copies_written + stream->copies.end - stream->copies.start;
+}
+
+void stream_lend(struct stream *stream, struct bytes bytes)
+{
+    struct stream_loan loan = {copies_queued(stream), bytes};
+    struct stream_loan *last =
+        stream->loans.end > 0 ? loan_at(stream, stream->loans.end - sizeof loan) : NULL;
+
+    if (last && last->after == loan.after && last->bytes.data + last->bytes.size == bytes.data)
+        last->bytes.size += bytes.size;
+    else if (bytes.size >= STREAM_LEAST_LOAN)
+        append(stream, &stream->loans, bytes_of(&loan, sizeof loan));
+    else
+        append(stream, &stream->copies, bytes);
+    stream->queued += bytes.size;
 }
 
 void stream_put_message(struct stream *stream, enum frame_kind kind, struct bytes payload)
@@ -76,14 +117,37 @@ void stream_put_message(struct stream *stream, enum frame_kind kind, struct byte
     stream_put(stream, payload);
 }
 
-void stream_push(struct stream *stream, const struct piece *piece, const void *data)
+static void put_piece(struct stream *stream, enum frame_kind kind, const struct piece *piece)
 {
     uint8_t payload[PIECE_SIZE];
 
     piece_encode(payload, piece);
-    stream_put_message(stream, FRAME_PUSH, bytes_of(payload, sizeof payload));
-    stream->pushed = bytes_of(data, piece->size);
-    stream->pushed_at = stream->out_end;
+    stream_put_message(stream, kind, bytes_of(payload, sizeof payload));
+}
+
+void stream_push(struct stream *stream, const struct piece *piece, const void *data)
+{
+    put_piece(stream, FRAME_PUSH, piece);
+    stream_lend(stream, bytes_of(data, piece->size));
+}
+
+void stream_fill_inbox(struct stream *stream, uint32_t offset, struct bytes bytes)
+{
+    struct piece *piece = &stream->inbox_piece;
+
+    if (stream->inbox_end == stream->queued && stream->inbox_piece_at > stream->copies_written &&
+        piece->address + piece->size == offset && !stream->out_of_memory) {
+        size_t ahead = (size_t)(stream->inbox_piece_at - stream->copies_written);
+
+        piece->size += (uint32_t)bytes.size;
+        piece_encode(stream->copies.data + stream->copies.start + ahead, piece);
+    } else {
+        *piece = (struct piece){.address = offset, .size = (uint32_t)bytes.size};
+        put_piece(stream, FRAME_INBOX, piece);
+        stream->inbox_piece_at = copies_queued(stream) - PIECE_SIZE;
+    }
+    stream_lend(stream, bytes);
+    stream->inbox_end = stream->queued;
 }
 
 static enum status connection_lost(struct error *err)
@@ -91,45 +155,83 @@ static enum status connection_lost(struct error *err)
     return FAIL(err, STATUS_UNAVAILABLE, "the connection was lost: %m");
 }
 
+/* How many of the copied bytes that wait go before a loan, which is NULL after the last. */
+static size_t copies_before(const struct stream *stream, const struct stream_loan *loan)
+{
+    return loan ? (size_t)(loan->after - stream->copies_written)
+                : stream->copies.end - stream->copies.start;
+}
+
+/* Lists the start of the backlog, and returns its size. */
+static size_t list_output(const struct stream *stream, struct msghdr *message)
+{
+    size_t copied = 0;
+    size_t lent = 0;
+
+    for (size_t at = stream->loans.start; message->msg_iovlen + 2 <= STREAM_MAX_PARTS;
+         at += sizeof(struct stream_loan)) {
+        const struct stream_loan *loan = loan_at(stream, at);
+        size_t before = copies_before(stream, loan);
+
+        if (before > copied)
+            message->msg_iov[message->msg_iovlen++] = (struct iovec){
+                stream->copies.data + stream->copies.start + copied, before - copied};
+        copied = before;
+        if (!loan)
+            break;
+        message->msg_iov[message->msg_iovlen++] =
+            (struct iovec){(void *)loan->bytes.data, loan->bytes.size};
+        lent += loan->bytes.size;
+    }
+    return copied + lent;
+}
+
+static void note_written(struct stream *stream, size_t size)
+{
+    stream->written += size;
+    while (size > 0) {
+        struct stream_loan *loan = loan_at(stream, stream->loans.start);
+        size_t copied = MIN(size, copies_before(stream, loan));
+
+        consume(&stream->copies, copied);
+        stream->copies_written += copied;
+        if (!loan)
+            return;
+        size_t lent = MIN(size - copied, loan->bytes.size);
+        loan->bytes = bytes_of(loan->bytes.data + lent, loan->bytes.size - lent);
+        if (loan->bytes.size == 0)
+            consume(&stream->loans, sizeof *loan);
+        size -= copied + lent;
+    }
+}
+
 enum status stream_flush(struct stream *stream, struct error *err)
 {
     if (stream->out_of_memory)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for frames to send");
-    if (stream_backlog(stream) == 0)
-        return STATUS_OK;
+    while (stream_backlog(stream) > 0) {
+        struct iovec parts[STREAM_MAX_PARTS];
+        struct msghdr message = {.msg_iov = parts};
+        size_t size = list_output(stream, &message);
+        ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
 
-    size_t split = stream->pushed.size > 0 ? stream->pushed_at : stream->out_end;
-    struct iovec parts[] = {{stream->out + stream->out_start, split - stream->out_start},
-                            {(void *)stream->pushed.data, stream->pushed.size},
-                            {stream->out + split, stream->out_end - split}};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = stream->pushed.size > 0 ? 3 : 1};
-    ssize_t sent = sendmsg(stream->fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0)
-        return errno == EAGAIN || errno == EINTR ? STATUS_AGAIN : connection_lost(err);
-
-    size_t borrowed = (size_t)sent - MIN((size_t)sent, parts[0].iov_len);
-    borrowed = MIN(borrowed, stream->pushed.size);
-    if (borrowed > 0)
-        stream->pushed = bytes_of(stream->pushed.data + borrowed, stream->pushed.size - borrowed);
-    stream->out_start += (size_t)sent - borrowed;
-    if (stream_backlog(stream) > 0)
-        return STATUS_AGAIN;
-    stream->out_start = stream->out_end = 0;
+        if (sent < 0)
+            return errno == EAGAIN || errno == EINTR ? STATUS_AGAIN : connection_lost(err);
+        note_written(stream, (size_t)sent);
+        if ((size_t)sent < size)
+            return STATUS_AGAIN;
+    }
     return STATUS_OK;
 }
 
-static enum status receive(struct stream *stream, void *to, size_t size, size_t *got,
-                           struct error *err)
+/* Judges the result of a read that had room for `size` bytes. */
+static enum status received(struct stream *stream, ssize_t result, size_t size, struct error *err)
 {
-    if (stream->drained)
-        return STATUS_AGAIN;
-    ssize_t result = recv(stream->fd, to, size, MSG_DONTWAIT);
     stream->drained = result < (ssize_t)size;
     if (result == 0)
         return FAIL(err, STATUS_UNAVAILABLE, "the peer closed the connection");
     if (result < 0)
         return errno == EAGAIN || errno == EINTR ? STATUS_AGAIN : connection_lost(err);
-    *got = (size_t)result;
     return STATUS_OK;
 }
 
@@ -141,7 +243,7 @@ enum status stream_next(struct stream *stream, struct bytes *frame, struct error
         if (held >= FRAME_HEADER_SIZE) {
             struct frame_header header = frame_read_header(start);
             if (header.size < FRAME_HEADER_SIZE || header.size > STREAM_MAX_FRAME ||
-                header.kind < FRAME_WHOLE || header.kind > FRAME_PULL)
+                header.kind < FRAME_WHOLE || header.kind > FRAME_INBOX)
                 return FAIL(err, STATUS_PROTOCOL, "the peer does not speak kvd's protocol");
             if (header.size <= held) {
                 *frame = bytes_of(start, header.size);
@@ -153,22 +255,52 @@ enum status stream_next(struct stream *stream, struct bytes *frame, struct error
         memmove(stream->in, start, held);
         stream->in_start = 0;
         stream->in_end = held;
-        size_t got = 0;
-        enum status status =
-            receive(stream, stream->in + held, sizeof stream->in - held, &got, err);
+        if (stream->drained)
+            return STATUS_AGAIN;
+        size_t room = sizeof stream->in - held;
+        ssize_t got = recv(stream->fd, stream->in + held, room, MSG_DONTWAIT);
+        enum status status = received(stream, got, room, err);
         if (status != STATUS_OK)
             return status;
-        stream->in_end += got;
+        stream->in_end += (size_t)got;
     }
 }
 
-enum status stream_read(struct stream *stream, void *to, size_t size, size_t *got,
+static size_t take_buffered(struct stream *stream, const struct iovec *parts, size_t count)
+{
+    size_t start = stream->in_start;
+
+    for (size_t i = 0; i < count && stream->in_start < stream->in_end; i++) {
+        size_t size = MIN(parts[i].iov_len, stream->in_end - stream->in_start);
+
+        memcpy(parts[i].iov_base, stream->in + stream->in_start, size);
+        stream->in_start += size;
+    }
+    return stream->in_start - start;
+}
+
+enum status stream_read(struct stream *stream, const struct iovec *parts, size_t count, size_t *got,
                         struct error *err)
 {
-    *got = MIN(size, stream->in_end - stream->in_start);
-    if (*got == 0)
-        return receive(stream, to, size, got, err);
-    memcpy(to, stream->in + stream->in_start, *got);
-    stream->in_start += *got;
+    struct iovec all[STREAM_MAX_PARTS + 1];
+    size_t wanted = 0;
+
+    *got = take_buffered(stream, parts, count);
+    if (*got > 0 || stream->drained)
+        return *got > 0 ? STATUS_OK : STATUS_AGAIN;
+    for (size_t i = 0; i < count; i++) {
+        all[i] = parts[i];
+        wanted += parts[i].iov_len;
+    }
+    all[count] = (struct iovec){stream->in, READ_AHEAD};
+
+    ssize_t result = recvmsg(stream->fd, &(struct msghdr){.msg_iov = all, .msg_iovlen = count + 1},
+                             MSG_DONTWAIT);
+    enum status status = received(stream, result, wanted + READ_AHEAD, err);
+    if (status != STATUS_OK)
+        return status;
+    *got = MIN((size_t)result, wanted);
+    stream->in_start = 0;
+    stream->in_end = (size_t)result - *got;
     return STATUS_OK;
 }

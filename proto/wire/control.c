@@ -84,6 +84,10 @@ static void encode_grant(struct encoder *out, const struct lane_grant *grant)
     encode_u32(out, grant->key);
     encode_u64(out, grant->address);
     encode_error(out, &grant->refusal);
+    if (grant->carries.in_frames > 0 || grant->carries.attached > 0) {
+        encode_u32(out, grant->carries.in_frames);
+        encode_u32(out, grant->carries.attached);
+    }
 }
 
 static void decode_grant(struct decoder *in, struct lane_grant *grant)
@@ -94,6 +98,11 @@ static void decode_grant(struct decoder *in, struct lane_grant *grant)
     grant->key = decode_u32(in);
     grant->address = decode_u64(in);
     decode_error(in, &grant->refusal);
+    grant->carries = (struct carry_limits){0};
+    if (in->rest.size >= 2 * sizeof(uint32_t)) {
+        grant->carries.in_frames = decode_u32(in);
+        grant->carries.attached = decode_u32(in);
+    }
     if (grant->refusal.status == STATUS_OK)
         in->failed |=
             !is_power_of_two(grant->request_slots) || !is_power_of_two(grant->reply_slots);
@@ -153,6 +162,9 @@ struct bytes control_encode(uint8_t buffer[WIRE_MAX_CONTROL], const struct contr
     case CONTROL_FAREWELL:
         encode_farewell(&out, &message->farewell);
         break;
+    case CONTROL_INBOX:
+        encode_u32(&out, message->inbox_size);
+        break;
     default:
         break;
     }
@@ -200,6 +212,9 @@ bool control_decode(struct bytes bytes, struct control *message)
         break;
     case CONTROL_FAREWELL:
         decode_farewell(&in, &message->farewell);
+        break;
+    case CONTROL_INBOX:
+        message->inbox_size = decode_u32(&in);
         break;
     default:
         return false;

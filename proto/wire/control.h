@@ -9,6 +9,8 @@
  *               <-         WELCOME       (or REFUSAL, at any step)
  *   OPEN_LANE   ->                       (when it first needs a worker)
  *               <-         LANE
+ *   INBOX       ->                       (when it first has a value to attach)
+ *               <-         INBOX
  *               <-         FAREWELL      (when it stops cleanly)
  */
 #pragma once
@@ -26,13 +28,18 @@ enum control_type {
     CONTROL_OPEN_LANE = 6,
     CONTROL_LANE = 7,
     CONTROL_FAREWELL = 8,
+    CONTROL_INBOX = 9,
     /* From here on the types are a link's own. They count only after the WELCOME. */
     CONTROL_FIRST_SHM = 32,
     CONTROL_FIRST_VERBS = 64
 };
 
-/* In a HELLO: the client understands a FAREWELL. cluster.h has the lower bits. */
-enum { FEATURE_FAREWELL = 1 << 2 };
+/* In a HELLO. cluster.h has the lower bits. */
+enum {
+    FEATURE_FAREWELL = 1 << 2, /* the client understands a FAREWELL */
+    /* It knows OP_CARRY, and on TCP it takes reply frames beyond those that its ring holds. */
+    FEATURE_CARRY = 1 << 3
+};
 
 enum { CONTROL_NONCE_SIZE = 32, CONTROL_PROOF_SIZE = 32 };
 
@@ -75,6 +82,12 @@ struct lane_request {
     uint32_t reply_bytes; /* the client's credit: how much it can receive at once */
 };
 
+/* The largest values that a lane takes with OP_CARRY. 0 for none, as from a node that is older. */
+struct carry_limits {
+    uint32_t in_frames;
+    uint32_t attached;
+};
+
 struct lane_grant {
     uint32_t worker;
     uint32_t request_slots; /* each a power of two */
@@ -82,6 +95,7 @@ struct lane_grant {
     uint32_t key; /* where the rings lie, in the link's terms */
     uint64_t address;
     struct error refusal; /* its status is STATUS_OK if the lane is granted */
+    struct carry_limits carries;
 };
 
 /*
@@ -104,6 +118,7 @@ struct control {
         struct lane_request open_lane;
         struct lane_grant lane;
         struct farewell farewell;
+        uint32_t inbox_size; /* the most that is wanted; in the answer, what there is, or 0 */
     };
 };
 

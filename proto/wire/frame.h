@@ -6,6 +6,7 @@
 
 enum {
     FRAME_AT_CHECKSUM = 0, /* u32 over all that follows it; only in requests on a lossy link */
+    FRAME_AT_ATTACHED = 0, /* in its place on TCP, the bytes of values that follow a reply frame */
     FRAME_AT_SEQ = 4,      /* u32, from 1 in each lane and direction */
     FRAME_AT_ACK = 8,      /* u32: the last frame of the other direction that is done with */
     FRAME_AT_SIZE = 12,    /* u16, with the header */
@@ -23,7 +24,8 @@ enum frame_kind {
     /* TCP carries in frames what other links have their own means for. */
     FRAME_CONTROL = 5,
     FRAME_PUSH = 6,
-    FRAME_PULL = 7
+    FRAME_PULL = 7,
+    FRAME_INBOX = 8
 };
 
 struct frame_header {

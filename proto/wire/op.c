@@ -70,16 +70,23 @@ size_t op_size(const struct wire_op *op)
            (op->options & OP_VALUE ? op->value.size : 0);
 }
 
-void op_encode(uint8_t *out, const struct wire_op *op)
+size_t op_encode_front(uint8_t *out, const struct wire_op *op)
 {
+    const uint8_t *start = out;
     const struct wire_op *message = op;
     uint32_t bits = op->options;
 
     out = put_number(out, op_head(op->code, op->key.size, bits), OP_HEAD_SIZE);
     OP_FIELDS(PUT_FIELD)
     copy_small(out, op->key.data, op->key.size);
-    if (bits & OP_VALUE)
-        copy_small(out + op->key.size, op->value.data, op->value.size);
+    return (size_t)(out - start) + op->key.size;
+}
+
+void op_encode(uint8_t *out, const struct wire_op *op)
+{
+    out += op_encode_front(out, op);
+    if (op->options & OP_VALUE)
+        copy_small(out, op->value.data, op->value.size);
 }
 
 size_t op_decode(struct bytes in, struct wire_op *op)
@@ -118,14 +125,20 @@ size_t reply_size(const struct wire_reply *reply)
     return reply_fixed_size(reply->fields) + reply->payload.size;
 }
 
-void reply_encode(uint8_t *out, const struct wire_reply *reply)
+size_t reply_encode_front(uint8_t *out, const struct wire_reply *reply)
 {
+    const uint8_t *start = out;
     const struct wire_reply *message = reply;
     uint32_t bits = reply->fields;
 
     out = put_number(out, reply_head(reply->status, bits, reply->payload.size), REPLY_HEAD_SIZE);
     REPLY_FIELDS(PUT_FIELD)
-    copy_small(out, reply->payload.data, reply->payload.size);
+    return (size_t)(out - start);
+}
+
+void reply_encode(uint8_t *out, const struct wire_reply *reply)
+{
+    copy_small(out + reply_encode_front(out, reply), reply->payload.data, reply->payload.size);
 }
 
 size_t reply_decode(struct bytes in, struct wire_reply *reply)

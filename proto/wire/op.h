@@ -10,9 +10,11 @@
 
 enum op_code {
     /* [RANGE] [DETAILS] [HOLD, with NUMBER the largest size to hold]. A small value comes
-     * inline. For a large one the reply has SIZE and no payload, and HELD if it is held. */
+     * inline. For a large one the reply has SIZE and no payload, and HELD if it is held. With
+     * CARRY, one of at most NUMBER bytes that the lane's grant allows comes inline or ATTACHED. */
     OP_GET = 1,
     /* VALUE, or HOLD to commit what was reserved and filled, which always frees the hold.
+     * With CARRY, VALUE may be as large as the grant allows, or RANGE names bytes in the inbox.
      * [IF_...] [TTL | EXPIRES_AT | KEEP_EXPIRY] [FLAGS] */
     OP_PUT = 2,
     OP_DELETE = 3, /* [IF_VERSION] */
@@ -53,7 +55,8 @@ enum op_option {
     OP_DETAILS = 1 << 11,
     OP_LAST = 1 << 12,
     OP_MAY_WAIT = OP_LAST, /* the same bit, on a reserve, where older servers ignore it */
-    OP_KNOWN_OPTIONS = (1 << 13) - 1
+    OP_CARRY = 1 << 13,
+    OP_KNOWN_OPTIONS = (1 << 14) - 1
 };
 
 struct wire_op {
@@ -90,6 +93,9 @@ size_t op_size(const struct wire_op *op);
 /* out has room for op_size(op) bytes. */
 void op_encode(uint8_t *out, const struct wire_op *op);
 
+/* The same without the bytes of its value, which come last. Returns the size of what it wrote. */
+size_t op_encode_front(uint8_t *out, const struct wire_op *op);
+
 /* Returns the bytes used, or 0 if they are not a whole operation. op points into in. */
 size_t op_decode(struct bytes in, struct wire_op *op);
 
@@ -100,7 +106,8 @@ enum reply_field {
     REPLY_NUMBER = 1 << 3,  /* u64 */
     REPLY_HELD = 1 << 4,
     REPLY_MOVED = 1 << 5,
-    REPLY_KNOWN_FIELDS = (1 << 6) - 1
+    REPLY_ATTACHED = 1 << 6, /* the value's SIZE bytes follow the reply's frame */
+    REPLY_KNOWN_FIELDS = (1 << 7) - 1
 };
 
 /* The NUMBER of a cache's last answer FULL to a reserve that may wait. */
@@ -131,6 +138,7 @@ static inline uint32_t reply_head(enum status status, uint32_t fields, size_t pa
 
 size_t reply_size(const struct wire_reply *reply);
 void reply_encode(uint8_t *out, const struct wire_reply *reply);
+size_t reply_encode_front(uint8_t *out, const struct wire_reply *reply);
 size_t reply_decode(struct bytes in, struct wire_reply *reply);
 
 /* A part of a client's buffer. The link gives address and key their meaning. */

@@ -137,9 +137,9 @@ static enum status read_frame(void)
     struct bytes frame;
     struct error err;
     size_t got;
-    enum status status = pushed > 0
-                             ? stream_read(&stream, buffer, MIN(pushed, sizeof buffer), &got, &err)
-                             : stream_next(&stream, &frame, &err);
+    struct iovec part = {buffer, MIN(pushed, sizeof buffer)};
+    enum status status = pushed > 0 ? stream_read(&stream, &part, 1, &got, &err)
+                                    : stream_next(&stream, &frame, &err);
 
     if (status != STATUS_OK)
         return status;

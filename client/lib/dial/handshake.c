@@ -9,8 +9,8 @@ struct handshake handshake_for(struct environment *environment, const struct tar
 {
     return (struct handshake){
         .environment = environment,
-        .features =
-            FEATURE_MANAGED | FEATURE_FAREWELL | (credentials->is_member ? FEATURE_MEMBER : 0),
+        .features = FEATURE_MANAGED | FEATURE_FAREWELL | FEATURE_CARRY |
+                    (credentials->is_member ? FEATURE_MEMBER : 0),
         .dial = {.deadline_ns = deadline_ns,
                  .cancel_fd = cancel_fd,
                  .secret = &credentials->secret,

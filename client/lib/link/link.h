@@ -5,13 +5,16 @@
  * Threads: one at a time. Only dialling and start() may wait. After any failure of a call that
  * is not marked otherwise, the only calls are revoke(), unshare() and close(). If the failure was
  * STATUS_UNAVAILABLE, a thorough receive() and receive_control() may come first. Even where that
- * receive() fails, it must find what had arrived, since the server's farewell may be among it.
+ * receive() fails, it must find what had arrived, since the server's farewell may be among it. The
+ * two may be repeated, with read_attached() between, until the lanes have taken all of that.
  *
  * Each link's folder has a function that dials, and returns a link whose control channel works.
  * It fails with STATUS_UNSUPPORTED if one end has no such transport, and with STATUS_UNAVAILABLE
  * if nothing answered.
  */
 #pragma once
+
+#include <sys/uio.h>
 
 #include "proto/auth/secret.h"
 #include "proto/link/address.h"
@@ -53,6 +56,16 @@ struct link_flow {
     uint64_t moved;  /* of large values */
     uint64_t queued; /* of any kind, while others had to wait behind them */
 };
+
+/* The bytes of values that follow a reply frame. Nothing else arrives until they have been read. */
+struct link_attached {
+    uint32_t worker;
+    uint32_t seq;
+    uint32_t size; /* 0 while there are none */
+    uint32_t read; /* the library counts this, and zeroes all four at the end */
+};
+
+enum { LINK_MOST_PARTS = 128 };
 
 struct link;
 
@@ -98,6 +111,18 @@ struct link_ops {
      */
     enum status (*receive)(struct link *link, bool thorough, struct error *err);
 
+    /*
+     * Queues bytes for the session's inbox, where they land before any later frame. It borrows them
+     * until `written` has reached what it returns. NULL, like the next, if it attaches nothing.
+     */
+    uint64_t (*attach)(struct link *link, uint32_t offset, struct bytes bytes);
+
+    /*
+     * Reads attached bytes into at most LINK_MOST_PARTS parts, and returns how many. 0 if there are
+     * none yet, and after a failure, which the next receive() reports.
+     */
+    size_t (*read_attached)(struct link *link, const struct iovec *parts, size_t count);
+
     /* Makes fd turn readable when receive() has work. A thorough receive() follows. Or NULL. */
     enum status (*arm)(struct link *link, struct error *err);
 
@@ -137,6 +162,8 @@ struct link {
     int fd;               /* the same for the link's life; watched for reading */
     bool blocked;         /* fd is to be watched for writing too */
     uint32_t reply_bytes; /* the credit to ask for each lane; start() may lower it */
+    struct link_attached attached;
+    uint64_t written; /* for attach() */
     char address[ENDPOINT_TEXT_SIZE];
     struct link_counters counters;
 };

@@ -58,17 +58,20 @@ static void look_for_farewell(struct client_session *session)
 void client_session_lose_link(struct client_session *session, const struct error *cause)
 {
     struct error err;
-    bool arrived;
 
     if (cause->status != STATUS_UNAVAILABLE) {
         client_session_fail(session, cause);
         return;
     }
-    look_for_farewell(session);
-    LIST_EACH (at, &session->active) {
-        if (client_lane_receive(client_lane_at(at), false, &arrived, &err) != STATUS_OK) {
-            client_session_fail(session, &err);
-            return;
+    /* A link may hold back what lies behind a frame until that frame's lane has taken it. */
+    for (bool arrived = true; arrived;) {
+        arrived = false;
+        look_for_farewell(session);
+        LIST_EACH (at, &session->active) {
+            if (client_lane_receive(client_lane_at(at), false, &arrived, &err) != STATUS_OK) {
+                client_session_fail(session, &err);
+                return;
+            }
         }
     }
     finish_and_fail(session, cause);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/lib/buffers/value.h"
+#include "client/lib/session/carry_private.h"
 #include "client/lib/session/transfers_private.h"
 
 struct client_lane *client_lane_open(struct client_session *session, uint32_t worker)
@@ -25,7 +26,7 @@ void client_lane_close(struct client_lane *lane, enum status cause, bool lent)
 
     transfers_abandon_answered(lane, cause, lent);
     for (kvd_op *op; (op = op_queue_pop(&lane->sent));) {
-        uint64_t kind = op->reserved[0];
+        uint64_t kind = op->reserved[0] & SENT_KIND;
         op->reserved[0] = 0;
         if (kind >= SENT_FIRST_HOLD)
             transfers_abandon_sent(lane, (uint32_t)(kind - SENT_FIRST_HOLD), reach, cause, lent);
@@ -82,6 +83,7 @@ bool client_lane_write(struct client_lane *lane, const struct wire_op *wire, kvd
     if (owner) {
         owner->reserved[0] =
             wire->options & OP_HOLD ? (uint64_t)SENT_FIRST_HOLD + wire->hold : SENT_UNPLAIN;
+        owner->reserved[0] |= wire->options & OP_CARRY ? SENT_CARRIES : 0U;
         op_queue_push(&lane->sent, owner);
         lane->unplain++;
     }
@@ -125,7 +127,7 @@ static bool start(struct client_lane *lane, kvd_op *op)
             return client_lane_write_plain(lane, op);
         }
     }
-    return request_is_large(op) ? transfers_start(lane, op) : write_small(lane, op);
+    return request_is_large(op) ? carry_start(lane, op) : write_small(lane, op);
 }
 
 static void update_clear(struct client_lane *lane)
@@ -206,6 +208,9 @@ enum status client_lane_take_grant(struct client_lane *lane, const struct lane_g
     /* The grant may come during arming, after the lanes that were open have been marked. */
     if (lane->signals && session->asleep)
         atomic_store(&lane->signals->client_asleep, session->asleep);
+    lane->carries.in_frames = MIN(grant->carries.in_frames, WIRE_MAX_IN_FRAMES);
+    if (session->link->ops->attach)
+        lane->carries.attached = MIN(grant->carries.attached, WIRE_MAX_ATTACHED);
     lane->state = LANE_OPEN;
     lane->progressed = true;
     if (session->workers == 1)
@@ -246,7 +251,7 @@ enum status client_lane_start_waiting(struct client_lane *lane, struct error *er
     /* The worker's time starts now, and not when we began to wait for a buffer. */
     lane->progressed |= !was_owed && client_lane_is_owed(lane);
     update_clear(lane);
-    return status;
+    return status == STATUS_OK ? carry_ask_for_inbox(lane->session, err) : status;
 }
 
 bool client_lane_is_busy(const struct client_lane *lane)

@@ -8,8 +8,15 @@
 /* A frame with this many operations is full, so that the worker starts while we fill the next. */
 enum { LANE_FRAME_OPS = 64 };
 
-/* What a sent operation's reserved[0] holds: 0 for a plain one, else one of these. */
-enum { SENT_UNPLAIN = 1, SENT_FIRST_HOLD = 2 };
+/* What a sent operation's reserved[0] holds: 0 for a plain one, else a kind and the rest. */
+enum {
+    SENT_UNPLAIN = 1,
+    SENT_FIRST_PART = 2, /* of the inbox, for an attached put */
+    SENT_FIRST_HOLD = SENT_FIRST_PART + INBOX_PARTS,
+    SENT_KIND = 0xff,
+    SENT_CARRIES = 1 << 8, /* it has OP_CARRY */
+    SENT_PLACE_SHIFT = 9   /* what the link's attach() returned for a put's last bytes */
+};
 
 enum client_lane_state { LANE_CLOSED, LANE_ASKED, LANE_OPEN };
 
@@ -39,6 +46,8 @@ struct client_lane {
 
     struct op_queue backlog;     /* waiting for the grant, for room, or for an earlier large put */
     struct transfers *transfers; /* NULL until the first large value */
+    struct carry_limits carries;
+    uint32_t frame_attached; /* the bytes of the open frame's attached puts */
 
     bool progressed; /* since the timers last ran */
     uint64_t progress_ns;

@@ -22,6 +22,19 @@ struct staging {
     uint32_t used;          /* a bit for each slot */
 };
 
+enum { INBOX_PART_SIZE = WIRE_MAX_ATTACHED, INBOX_PARTS = WIRE_INBOX_SIZE / INBOX_PART_SIZE };
+
+enum inbox_state { INBOX_UNUSED, INBOX_WANTED, INBOX_ASKED, INBOX_ANSWERED };
+
+/* The node's memory for attached puts. A part is used again once all of its puts have replies. */
+struct inbox {
+    enum inbox_state state;
+    uint32_t parts; /* that the node has granted */
+    uint32_t part;  /* that is being filled, */
+    uint32_t used;  /* and how far */
+    uint32_t users[INBOX_PARTS];
+};
+
 /* What the link's flow() said at the last look, and when each count was last seen to have grown. */
 struct flow_record {
     struct link_flow counts;
@@ -54,6 +67,7 @@ struct client_session {
     uint64_t progress_ns;         /* when any lane last made progress */
     struct shared_buffer *shares; /* by buffer_id(); made at the first use */
     struct staging staging;
+    struct inbox inbox;
     struct flow_record flow;
     bool had_farewell;
 

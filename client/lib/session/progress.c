@@ -1,5 +1,5 @@
 /* What moves a session's operations along: sending, receiving, timers, and getting set to sleep. */
-#include "client/lib/session/lane_private.h"
+#include "client/lib/session/carry_private.h"
 
 __attribute__((noinline)) static void ring_doorbell(struct client_session *session)
 {
@@ -40,6 +40,8 @@ static enum status take_control(struct client_session *session, struct bytes byt
         if (message.type == CONTROL_LANE && message.lane.worker < session->workers &&
             session->lanes[message.lane.worker])
             return client_lane_take_grant(session->lanes[message.lane.worker], &message.lane, err);
+        if (message.type == CONTROL_INBOX && carry_take_inbox(session, message.inbox_size))
+            return STATUS_OK;
         if (message.type == CONTROL_FAREWELL &&
             client_session_take_farewell(session, &message.farewell))
             return STATUS_OK;

@@ -1,4 +1,5 @@
 /* Reads a lane's reply frames, and completes the operations that they answer. */
+#include "client/lib/session/carry_private.h"
 #include "client/lib/session/transfers_private.h"
 
 /* How far it is from the reply frame in hand to the next, or 0 if that has not come. */
@@ -63,11 +64,15 @@ static bool take_reply(struct client_lane *lane, const struct wire_reply *reply)
 
     if (reply->fields & REPLY_MOVED)
         return transfers_take_move(lane, reply);
-    kvd_op *op = op_queue_pop(&lane->sent);
+    kvd_op *op = lane->sent.head;
     if (!op)
         return false;
 
-    uint64_t kind = op->reserved[0];
+    uint64_t kind = op->reserved[0] & SENT_KIND;
+    if (kind >= SENT_FIRST_PART && kind < SENT_FIRST_HOLD &&
+        !carry_end_put(session, op->reserved[0]))
+        return false;
+    op_queue_pop(&lane->sent);
     op->reserved[0] = 0;
     lane->unplain -= kind != 0;
     if (kind >= SENT_FIRST_HOLD)
@@ -78,7 +83,7 @@ static bool take_reply(struct client_lane *lane, const struct wire_reply *reply)
     return true;
 }
 
-static bool take_group(struct client_lane *lane, const struct group *group)
+static bool take_group(struct client_lane *lane, const struct group *group, bool had_values)
 {
     const uint8_t *at = group->payload.data;
     const uint8_t *end = at + group->payload.size;
@@ -86,16 +91,25 @@ static bool take_group(struct client_lane *lane, const struct group *group)
     while ((at = lane->unplain == 0 ? take_plain_replies(lane, at, end, ahead) : at) < end) {
         struct wire_reply reply;
         size_t size = reply_decode(bytes_of(at, (size_t)(end - at)), &reply);
-        if (size == 0 || !take_reply(lane, &reply))
+        if (size == 0 || ((reply.fields & REPLY_ATTACHED) && !had_values) ||
+            !take_reply(lane, &reply))
             return false;
         at += size;
     }
     return true;
 }
 
+static bool has_values(const struct client_lane *lane, const struct group *group)
+{
+    const struct link_attached *attached = &lane->session->link->attached;
+
+    return attached->size > 0 && attached->worker == lane->worker &&
+           attached->seq == group->last_seq;
+}
+
 /* Unless `all`, it stops after one group once the owner has as many completions as it wants. */
-__attribute__((always_inline)) static inline enum status take_frames(struct client_lane *lane,
-                                                                     bool all, bool *took)
+__attribute__((always_inline)) static inline enum status
+take_frames(struct client_lane *lane, bool all, bool *took, struct error *err)
 {
     struct session_group *shared = lane->session->group;
     struct requester *requester = &lane->requester;
@@ -104,10 +118,13 @@ __attribute__((always_inline)) static inline enum status take_frames(struct clie
     do {
         struct group group;
         enum status status = requester_peek(requester, copy, &group);
+        bool values = status == STATUS_OK && has_values(lane, &group);
+        if (UNLIKELY(values) && (status = carry_receive(lane, &group, err)) != STATUS_OK)
+            return status == STATUS_AGAIN ? STATUS_OK : status;
         if (status == STATUS_AGAIN)
             break;
-        if (status != STATUS_OK || !take_group(lane, &group))
-            return STATUS_PROTOCOL;
+        if (status != STATUS_OK || !take_group(lane, &group, values))
+            return FAIL(err, STATUS_PROTOCOL, "the server sent a malformed reply");
 
         uint32_t frames = group.last_seq - requester->received;
         shared->counters.frames_received += frames;
@@ -144,8 +161,8 @@ enum status client_lane_receive(struct client_lane *lane, bool usable, bool *arr
             list_remove(&lane->listed);
         return STATUS_OK;
     }
-    if (UNLIKELY(take_frames(lane, !usable, &took) != STATUS_OK))
-        return FAIL(err, STATUS_PROTOCOL, "the server sent a malformed reply");
+    if (UNLIKELY(take_frames(lane, !usable, &took, err) != STATUS_OK))
+        return err->status;
     if (took) {
         *arrived = lane->progressed = true;
         if (lane->signals)

@@ -152,6 +152,8 @@ static enum status take_value(struct buffers *buffers, kvd_op *op, const struct 
     op->value_size = reply->fields & REPLY_SIZE ? reply->size : reply->payload.size;
     if (op->value_size > KVD_MAX_VALUE_SIZE || reply->payload.size > op->value_size)
         return STATUS_PROTOCOL;
+    if (reply->fields & REPLY_ATTACHED)
+        return STATUS_OK; /* it is in place already */
     if ((op->flags & KVD_ALLOCATE) && !(op->value = malloc(MAX(op->value_size, 1))))
         return STATUS_NO_MEMORY;
 
@@ -160,6 +162,8 @@ static enum status take_value(struct buffers *buffers, kvd_op *op, const struct 
     size_t capacity = value_size(&value);
     if (needed > capacity)
         return STATUS_BUFFER_TOO_SMALL;
+    if (needed > reply->payload.size && !(reply->fields & REPLY_HELD))
+        return STATUS_PROTOCOL;
     /* Whoever offers room for a large value cannot know that the key will hold a small one. */
     value.ask_driver |= capacity > WIRE_MAX_INLINE;
     return value_copy(buffers, &value, 0, (uint8_t *)reply->payload.data, reply->payload.size,

@@ -84,7 +84,7 @@ static struct wire_op holding_get_op(const kvd_op *op, uint8_t hold, size_t size
     return wire;
 }
 
-bool transfers_start(struct client_lane *lane, kvd_op *op)
+bool transfers_start(struct client_lane *lane, kvd_op *op, bool carries)
 {
     if (!lane->transfers) {
         lane->transfers = calloc(1, sizeof *lane->transfers);
@@ -103,6 +103,7 @@ bool transfers_start(struct client_lane *lane, kvd_op *op)
     uint8_t hold = hold_of(lane, transfer);
     struct wire_op wire =
         op->type == KVD_GET ? holding_get_op(op, hold, size) : reserve_op(hold, size);
+    wire.options |= carries ? OP_CARRY : 0;
     if (!client_lane_write(lane, &wire, op))
         return false;
 

@@ -10,8 +10,11 @@
 
 #include "client/lib/session/lane_private.h"
 
-/* False if it has to wait for a hold or for room in the ring. */
-bool transfers_start(struct client_lane *lane, kvd_op *op);
+/*
+ * False if it has to wait for a hold or for room in the ring. A get that `carries` uses its hold
+ * only if the value is too large to come with the reply.
+ */
+bool transfers_start(struct client_lane *lane, kvd_op *op, bool carries);
 
 /* The rest need lane->transfers, which the first start makes, unless they say otherwise. */
 

@@ -6,7 +6,7 @@
 #include "daemon/base/log.h"
 #include "proto/base/clock.h"
 
-enum { PAIR_SIZE = 2 * STREAM_MAX_PUSH };
+enum { PAIR_SIZE = 2 * STREAM_MAX_PUSH, PUSHES_AT_ONCE = 32 };
 
 /* Does nothing to a pair that is open. STATUS_LIMIT if sessions.memory has no room. */
 static enum status open_pair(struct slot_pair *pair, struct server *server)
@@ -113,6 +113,20 @@ static void push_next(struct tcp_moves *moves, struct move *move)
     }
 }
 
+/* Short stretches share a system call, unless they pass through the one free slot for the GPU. */
+static void push_some(struct tcp_moves *moves, struct move *move)
+{
+    uint32_t start = move->done;
+
+    push_next(moves, move);
+    for (int pushes = 1;
+         pushes < PUSHES_AT_ONCE && move->done < move->size &&
+         move->done - start < STREAM_MAX_PUSH && !move_next(move, 1).local.on_device;
+         pushes++)
+        push_next(moves, move);
+    moves->push_end = moves->stream->queued;
+}
+
 static void ask(struct tcp_moves *moves, struct move *move)
 {
     uint8_t list[WIRE_MAX_PIECES * PIECE_SIZE];
@@ -132,12 +146,12 @@ bool tcp_moves_send(struct tcp_moves *moves)
         ask(moves, LIST_FIRST_OF(&moves->unasked, struct move, queued));
 
     /* Once the socket has taken a move's last byte, its reply can only come after it. */
-    while (!list_is_empty(&moves->pushes) && moves->stream->pushed.size == 0) {
+    while (!list_is_empty(&moves->pushes) && moves->stream->written >= moves->push_end) {
         struct move *move = LIST_FIRST_OF(&moves->pushes, struct move, queued);
         if (move->done == move->size || move->status != STATUS_OK)
             finish(move, move->status);
         else
-            push_next(moves, move);
+            push_some(moves, move);
     }
     return !list_is_empty(&moves->pushes);
 }
@@ -173,7 +187,7 @@ enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *e
                     "cannot stage a GPU value; raise sessions.memory, or run kvctl doctor");
     uint8_t *to = run.on_device ? staging_slot(&moves->in.staging, moves->in.current)
                                 : pointer_to(run.address);
-    enum status status = stream_read(moves->stream, to, run.size, got, err);
+    enum status status = stream_read(moves->stream, &(struct iovec){to, run.size}, 1, got, err);
     if (status != STATUS_OK)
         return status;
 

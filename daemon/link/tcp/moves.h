@@ -19,6 +19,7 @@ struct tcp_moves {
     struct list pushes;  /* the first is being sent */
     struct list unasked; /* pulls that wait their turn */
     struct list pulls;   /* the client answers in this order */
+    uint64_t push_end;   /* where in the stream's output the last push ends */
     uint32_t pull_count;
     uint32_t arriving; /* what is left of the push that is being read */
     struct slot_pair in;
@@ -32,7 +33,7 @@ void tcp_moves_add(struct tcp_moves *moves, struct move *move);
 /* Fails every move. The stream must never be flushed again. */
 void tcp_moves_close(struct tcp_moves *moves);
 
-/* Queues the pulls and the one push that may go next. Returns whether it has more to do. */
+/* Queues the pulls and the pushes that may go next. Returns whether it has more to do. */
 bool tcp_moves_send(struct tcp_moves *moves);
 
 /* Takes the payload of a FRAME_PUSH, after which tcp_moves_read() until `arriving` is 0. */

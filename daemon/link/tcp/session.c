@@ -8,11 +8,13 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/bulk/carry.h"
 #include "daemon/link/in_process.h"
 #include "daemon/link/tcp/moves.h"
 
 enum {
-    FORWARD_LIMIT = 20 << 10, /* replies wait in their rings while this much is queued */
+    BATCH_SIZE = 512 << 10,   /* replies wait in their rings while this much is queued, */
+    FORWARD_LIMIT = 12 << 10, /* or the stream itself holds this much */
     OUTPUT_LIMIT = 64 << 10,  /* that, the pulls and the control messages of a client that reads */
     READ_A_TURN = 256 << 10
 };
@@ -21,6 +23,7 @@ enum {
 struct traffic {
     uint32_t forwarded; /* the last reply frame */
     uint32_t executed;  /* the last request frame that one of those acknowledges */
+    uint32_t acked;     /* the last reply frame whose slot the worker may use again */
 };
 
 struct tcp_session {
@@ -31,6 +34,8 @@ struct tcp_session {
     struct watch watch;
     struct tcp_moves moves;
     char peer[ENDPOINT_TEXT_SIZE];
+    struct iovec inbox_part; /* what is left of the FRAME_INBOX that is being read */
+    uint64_t batch_end;      /* where the replies in the stream end, or 0 if it has none */
     uint32_t next_lane;
     struct traffic traffic[WIRE_MAX_WORKERS];
     struct stream stream;
@@ -41,9 +46,26 @@ static struct tcp_session *tcp_of(struct session *session)
     return CONTAINER_OF(session, struct tcp_session, session);
 }
 
-static size_t queued_bytes(const struct tcp_session *tcp)
+static void lend(void *stream, struct bytes bytes)
 {
-    return stream_backlog(&tcp->stream) - tcp->stream.pushed.size;
+    stream_lend(stream, bytes);
+}
+
+/* The stream borrows the frame from its ring, and its values from the store. */
+static void forward_frame(struct tcp_session *tcp, const struct lane *lane, struct traffic *traffic)
+{
+    const uint8_t *frame = ring_slot(&lane->rings.replies, ++traffic->forwarded);
+    struct frame_header header = frame_read_header(frame);
+    uint32_t attached = carry_size_of(&lane->holder, traffic->forwarded);
+    uint8_t first[sizeof attached];
+    size_t replaced = attached > 0 ? sizeof first : 0;
+
+    store_u32(first + FRAME_AT_ATTACHED, attached);
+    stream_put(&tcp->stream, bytes_of(first, replaced));
+    stream_lend(&tcp->stream, bytes_of(frame + replaced, header.size - replaced));
+    carry_take(&lane->holder, traffic->forwarded, lend, &tcp->stream);
+    traffic->executed = header.ack;
+    tcp->batch_end = tcp->stream.queued;
 }
 
 /* Returns whether it stopped for lack of room. Lanes take turns to go first. */
@@ -57,15 +79,32 @@ static bool forward_replies(struct tcp_session *tcp)
 
         tcp->next_lane = tcp->next_lane + 1 == workers ? 0 : tcp->next_lane + 1;
         while (lane && ring_has(&lane->rings.replies, traffic->forwarded + 1)) {
-            if (queued_bytes(tcp) >= FORWARD_LIMIT)
+            if (stream_held(&tcp->stream) >= FORWARD_LIMIT ||
+                stream_backlog(&tcp->stream) >= BATCH_SIZE)
                 return true;
-            const uint8_t *frame = ring_slot(&lane->rings.replies, ++traffic->forwarded);
-            struct frame_header header = frame_read_header(frame);
-            stream_put(&tcp->stream, bytes_of(frame, header.size));
-            traffic->executed = header.ack;
+            forward_frame(tcp, lane, traffic);
         }
     }
     return false;
+}
+
+/*
+ * The socket has taken all the replies that were forwarded. A client that carries values reads them
+ * only as it has room, so TCP's own window takes the place of its acks.
+ */
+static void end_batch(struct tcp_session *tcp)
+{
+    tcp->batch_end = 0;
+    for (uint32_t i = 0; i < tcp->session.server->config.workers && tcp->session.carries; i++) {
+        struct lane *lane = tcp->session.lanes[i];
+        struct traffic *traffic = &tcp->traffic[i];
+
+        if (lane && (carry_give_back(&lane->holder) ||
+                     traffic->forwarded - traffic->acked >= lane->rings.replies.slots / 2)) {
+            traffic->acked = traffic->forwarded;
+            in_process_acknowledge(lane, traffic->acked);
+        }
+    }
 }
 
 static void send_output(struct tcp_session *tcp)
@@ -73,8 +112,10 @@ static void send_output(struct tcp_session *tcp)
     struct error err;
     bool more = tcp_moves_send(&tcp->moves);
 
-    more |= forward_replies(tcp);
+    more |= tcp->batch_end != 0 || forward_replies(tcp);
     enum status status = stream_flush(&tcp->stream, &err);
+    if (tcp->batch_end != 0 && tcp->stream.written >= tcp->batch_end)
+        end_batch(tcp);
     if (status == STATUS_OK && more)
         session_post(&tcp->session, &tcp->send_job);
     if (status == STATUS_OK || status == STATUS_AGAIN)
@@ -93,6 +134,29 @@ static void send_now(struct job *job)
     session_release(&tcp->session);
 }
 
+static enum status take_inbox_frame(struct tcp_session *tcp, struct bytes payload,
+                                    struct error *err)
+{
+    struct piece piece =
+        payload.size == PIECE_SIZE ? piece_decode(payload.data) : (struct piece){0};
+    uint8_t *to = session_inbox_at(&tcp->session, piece.address, piece.size);
+
+    if (!to || piece.size == 0)
+        return FAIL(err, STATUS_PROTOCOL, "it sent bytes that are outside its inbox");
+    tcp->inbox_part = (struct iovec){to, piece.size};
+    return STATUS_OK;
+}
+
+static enum status read_into_inbox(struct tcp_session *tcp, size_t *got, struct error *err)
+{
+    struct iovec *part = &tcp->inbox_part;
+    enum status status = stream_read(&tcp->stream, part, 1, got, err);
+
+    if (status == STATUS_OK)
+        *part = (struct iovec){(uint8_t *)part->iov_base + *got, part->iov_len - *got};
+    return status;
+}
+
 static enum status take_frame(struct tcp_session *tcp, struct bytes frame, struct error *err)
 {
     struct session *session = &tcp->session;
@@ -105,15 +169,19 @@ static enum status take_frame(struct tcp_session *tcp, struct bytes frame, struc
     }
     if (header.kind == FRAME_PUSH)
         return tcp_moves_take_push(&tcp->moves, payload, err);
+    if (header.kind == FRAME_INBOX)
+        return take_inbox_frame(tcp, payload, err);
 
     struct lane *lane =
         header.worker < session->server->config.workers ? session->lanes[header.worker] : NULL;
-    const struct traffic *traffic = &tcp->traffic[header.worker];
+    struct traffic *traffic = &tcp->traffic[header.worker];
     if (!lane || seq_after(header.ack, traffic->forwarded) ||
         (header.kind != FRAME_WAKE &&
          !ring_deliver(&lane->rings.requests, traffic->executed, frame)))
         return FAIL(err, STATUS_PROTOCOL, "it sent a frame out of turn");
-    in_process_acknowledge(lane, header.ack);
+    if (seq_after(header.ack, traffic->acked))
+        traffic->acked = header.ack;
+    in_process_acknowledge(lane, traffic->acked);
     return STATUS_OK;
 }
 
@@ -130,6 +198,8 @@ static enum status read_input(struct tcp_session *tcp, struct error *err)
         tcp->stream.drained |= total >= READ_A_TURN;
         if (tcp->moves.arriving > 0) {
             status = tcp_moves_read(&tcp->moves, &got, err);
+        } else if (tcp->inbox_part.iov_len > 0) {
+            status = read_into_inbox(tcp, &got, err);
         } else if ((status = stream_next(&tcp->stream, &frame, err)) == STATUS_OK) {
             got = frame.size;
             status = take_frame(tcp, frame, err);
@@ -160,11 +230,11 @@ static bool send_control(struct session *session, struct bytes message)
     struct tcp_session *tcp = tcp_of(session);
     struct error ignored;
 
-    if (queued_bytes(tcp) + FRAME_HEADER_SIZE + message.size > OUTPUT_LIMIT)
+    if (stream_held(&tcp->stream) + FRAME_HEADER_SIZE + message.size > OUTPUT_LIMIT)
         return false;
     stream_put_message(&tcp->stream, FRAME_CONTROL, message);
     /* At once, since a refusal is followed by the end. */
-    if (stream_flush(&tcp->stream, &ignored) != STATUS_OK)
+    if (stream_flush(&tcp->stream, &ignored) != STATUS_OK || tcp->batch_end != 0)
         session_post(session, &tcp->send_job);
     return true;
 }
@@ -229,6 +299,7 @@ static void destroy(struct session *session)
 
 static const struct session_link tcp_link = {
     .transport = TRANSPORT_TCP,
+    .attaches = true,
     .park_ns = IN_PROCESS_PARK_NS,
     .send_control = send_control,
     .open_lane = in_process_open_lane,

@@ -11,6 +11,8 @@
 #include "client/lib/link/wait.h"
 #include "proto/link/stream.h"
 
+_Static_assert((int)LINK_MOST_PARTS <= (int)STREAM_MAX_PARTS, "they are read in one call");
+
 enum { MOST_SHARES = 1024, MOST_PULLED = STREAM_PULLS * WIRE_MAX_PIECES, READ_A_CALL = 1 << 20 };
 
 struct tcp_lane {
@@ -29,9 +31,8 @@ struct tcp_bulk {
 
 /* Places in the connection's two streams of bytes, from which flow() tells progress. */
 struct tcp_flow {
-    uint64_t written;      /* to the socket */
     uint64_t push_end;     /* where our latest push ends */
-    uint64_t taken;        /* of the server's frames */
+    uint64_t taken;        /* of the server's frames, and the values attached to them */
     uint64_t pushes_taken; /* of the bytes that follow its FRAME_PUSHes */
 
     /* As of the last flow(). */
@@ -45,7 +46,11 @@ struct tcp_link {
     struct link link;
     struct bytes control;  /* held in the stream's buffer until it is taken */
     struct bytes arriving; /* what is left of the push that is being read */
+    struct bytes early;    /* a reply frame, held there until its ring has room */
     bool cannot_send;      /* so no more will arrive, and one receive() takes all that has */
+    bool needs_no_acks;    /* the server sends replies as fast as we read them */
+    uint64_t frames_end;   /* where the last frame that we have queued ends */
+    struct error failure;  /* of read_attached() */
     struct tcp_bulk *bulk;
     struct tcp_flow flow;
     struct tcp_lane lanes[WIRE_MAX_WORKERS];
@@ -83,7 +88,7 @@ static enum status push_next(struct tcp_link *tcp, struct error *err)
         return status;
 
     stream_push(&tcp->stream, &part, memory.data);
-    tcp->flow.push_end = tcp->flow.written + stream_backlog(&tcp->stream);
+    tcp->flow.push_end = tcp->stream.queued;
     pulled->address += part.size;
     pulled->size -= part.size;
     if (pulled->size == 0) {
@@ -93,22 +98,27 @@ static enum status push_next(struct tcp_link *tcp, struct error *err)
     return STATUS_OK;
 }
 
+static bool is_pulled(const struct tcp_link *tcp)
+{
+    return tcp->bulk && tcp->bulk->pulled_count > 0;
+}
+
 static enum status flush(struct link *link, struct error *err)
 {
     struct tcp_link *tcp = tcp_of(link);
     enum status status = STATUS_OK;
 
     while (status == STATUS_OK) {
-        if (tcp->bulk && tcp->bulk->pulled_count > 0 && tcp->stream.pushed.size == 0)
+        while (status == STATUS_OK && is_pulled(tcp) &&
+               tcp->flow.push_end < tcp->stream.written + STREAM_MAX_PUSH)
             status = push_next(tcp, err);
         if (status != STATUS_OK ||
             (stream_backlog(&tcp->stream) == 0 && !tcp->stream.out_of_memory))
             break;
         link->counters.doorbells++;
-        tcp->flow.written += stream_backlog(&tcp->stream);
         status = stream_flush(&tcp->stream, err);
-        tcp->flow.written -= stream_backlog(&tcp->stream);
     }
+    link->written = tcp->stream.written;
     tcp->cannot_send |= status == STATUS_UNAVAILABLE;
     link->blocked = status == STATUS_AGAIN;
     return link->blocked ? STATUS_OK : status;
@@ -140,21 +150,35 @@ static enum status open_lane(struct link *link, const struct lane_grant *grant,
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a lane");
     lane->replies = rings->replies;
     lane->done = done;
+    tcp_of(link)->needs_no_acks = grant->carries.attached > 0;
     return STATUS_OK;
 }
 
 static void send_frame(struct link *link, uint32_t worker, struct bytes frame)
 {
+    struct tcp_link *tcp = tcp_of(link);
+
     (void)worker;
-    stream_put(&tcp_of(link)->stream, frame);
+    stream_lend(&tcp->stream, frame);
+    tcp->frames_end = tcp->stream.queued;
+}
+
+static uint64_t attach(struct link *link, uint32_t offset, struct bytes bytes)
+{
+    stream_fill_inbox(&tcp_of(link)->stream, offset, bytes);
+    return tcp_of(link)->stream.queued;
 }
 
 static void send_nudge(struct link *link, const struct frame_header *nudge)
 {
+    struct tcp_link *tcp = tcp_of(link);
     uint8_t frame[FRAME_HEADER_SIZE];
 
+    if (tcp->needs_no_acks)
+        return;
     frame_write_header(frame, nudge);
-    stream_put(&tcp_of(link)->stream, bytes_of(frame, sizeof frame));
+    stream_put(&tcp->stream, bytes_of(frame, sizeof frame));
+    tcp->frames_end = tcp->stream.queued;
 }
 
 static bool take_pull(struct tcp_bulk *bulk, struct bytes list)
@@ -168,10 +192,24 @@ static bool take_pull(struct tcp_bulk *bulk, struct bytes list)
     return true;
 }
 
+static bool take_replies(struct tcp_link *tcp, struct bytes frame)
+{
+    struct frame_header header = frame_read_header(frame.data);
+    const struct tcp_lane *lane = &tcp->lanes[header.worker];
+    uint32_t attached = load_u32(frame.data + FRAME_AT_ATTACHED);
+
+    if (!lane->memory || (attached > 0 && header.kind != FRAME_WHOLE))
+        return false;
+    tcp->early = header.seq - *lane->done - 1 == lane->replies.slots ? frame : bytes_of(NULL, 0);
+    if (tcp->early.size > 0)
+        return true;
+    tcp->link.attached = (struct link_attached){header.worker, header.seq, attached, 0};
+    return ring_deliver(&lane->replies, *lane->done, frame);
+}
+
 static enum status take_frame(struct tcp_link *tcp, struct bytes frame, struct error *err)
 {
     struct bytes payload = bytes_of(frame.data + FRAME_HEADER_SIZE, frame.size - FRAME_HEADER_SIZE);
-    const struct tcp_lane *lane = &tcp->lanes[frame.data[FRAME_AT_WORKER]];
     bool good;
 
     switch (frame.data[FRAME_AT_KIND]) {
@@ -189,25 +227,36 @@ static enum status take_frame(struct tcp_link *tcp, struct bytes frame, struct e
         good = take_pull(tcp->bulk, payload);
         break;
     default:
-        good = lane->memory && ring_deliver(&lane->replies, *lane->done, frame);
+        good = take_replies(tcp, frame);
     }
     return good ? STATUS_OK : FAIL(err, STATUS_PROTOCOL, "the server sent a frame out of turn");
+}
+
+/* Whether the library must take something before more can be read. */
+static bool is_paused(const struct tcp_link *tcp)
+{
+    return tcp->control.size > 0 || tcp->early.size > 0 || tcp->link.attached.size > 0;
 }
 
 static enum status receive(struct link *link, bool thorough, struct error *err)
 {
     struct tcp_link *tcp = tcp_of(link);
-    enum status status = STATUS_OK;
 
     (void)thorough;
+    if (tcp->failure.status != STATUS_OK) {
+        *err = tcp->failure;
+        return err->status;
+    }
+    enum status status = tcp->early.size > 0 ? take_frame(tcp, tcp->early, err) : STATUS_OK;
     tcp->stream.drained = false;
-    for (size_t total = 0, got = 0; status == STATUS_OK && tcp->control.size == 0; total += got) {
+    for (size_t total = 0, got = 0; status == STATUS_OK && !is_paused(tcp); total += got) {
         struct bytes frame;
 
         tcp->stream.drained |= total >= READ_A_CALL && !tcp->cannot_send;
         if (tcp->arriving.size > 0) {
-            status = stream_read(&tcp->stream, (void *)tcp->arriving.data, tcp->arriving.size, &got,
-                                 err);
+            struct iovec part = {(void *)tcp->arriving.data, tcp->arriving.size};
+
+            status = stream_read(&tcp->stream, &part, 1, &got, err);
             if (status == STATUS_OK) {
                 tcp->arriving = bytes_of(tcp->arriving.data + got, tcp->arriving.size - got);
                 tcp->flow.pushes_taken += got;
@@ -220,7 +269,21 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
     }
     if (status != STATUS_OK && status != STATUS_AGAIN)
         return status;
-    return tcp->control.size > 0 ? STATUS_OK : flush(link, err);
+    /* Attached bytes wait for their frame, and share its system call. */
+    bool is_due = link->blocked || is_pulled(tcp) || tcp->stream.written < tcp->frames_end;
+    return tcp->control.size == 0 && is_due ? flush(link, err) : STATUS_OK;
+}
+
+static size_t read_attached(struct link *link, const struct iovec *parts, size_t count)
+{
+    struct tcp_link *tcp = tcp_of(link);
+    size_t got;
+
+    if (tcp->failure.status != STATUS_OK ||
+        stream_read(&tcp->stream, parts, count, &got, &tcp->failure) != STATUS_OK)
+        return 0;
+    tcp->flow.taken += got;
+    return got;
 }
 
 /*
@@ -237,14 +300,14 @@ static struct link_flow measure_flow(struct link *link)
     int in_socket;
 
     if (ioctl(link->fd, SIOCOUTQ, &in_socket) == 0)
-        acknowledged = flow->written - (uint64_t)in_socket;
+        acknowledged = tcp->stream.written - (uint64_t)in_socket;
     /* What we had to send at the last look has still not all arrived. */
     if (acknowledged < flow->offered)
         flow->queued += acknowledged - flow->acknowledged;
     /* The socket is empty in the middle of a frame or a push, so the rest is on its way. */
-    if (unfinished > 0 || tcp->arriving.size > 0)
+    if (unfinished > 0 || tcp->arriving.size > 0 || link->attached.size > 0)
         flow->queued += received - flow->received;
-    flow->offered = flow->written + stream_backlog(&tcp->stream);
+    flow->offered = tcp->stream.queued;
     flow->acknowledged = acknowledged;
     flow->received = received;
     return (struct link_flow){flow->pushes_taken + MIN(acknowledged, flow->push_end), flow->queued};
@@ -298,6 +361,8 @@ static const struct link_ops tcp_ops = {
     .send_nudge = send_nudge,
     .flush = flush,
     .receive = receive,
+    .attach = attach,
+    .read_attached = read_attached,
     .flow = measure_flow,
     .share = share,
     .unshare = unshare_buffer,
