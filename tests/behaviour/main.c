@@ -7,7 +7,7 @@
 
 /* clang-format off */
 #define GROUPS(X) \
-    X(basics) X(conditions) X(expiry) X(listing) X(nodes) X(batches) X(async) X(model) X(ordering) \
+    X(basics) X(conditions) X(expiry) X(listing) X(nodes) X(batches) X(async) X(model) X(carried) X(ordering) \
     X(sizes) X(buffers) X(torn) X(fork) X(gpu) X(huge) X(capacity) X(full) X(abandoned) \
     X(stalled) X(restarts) X(gpu_pool) X(gpu_stalled) X(bandwidth)
 /* clang-format on */

@@ -32,6 +32,9 @@ enum { STEP_WHOLE, STEP_PART, STEP_CONTROL, STEP_BARE, STEP_NUDGE, STEP_PUSH, ST
 
 enum { BUFFER_SIZE = 64 << 10 };
 
+/* Among the bytes of a STEP_PUSH, a key that sends them to the inbox instead. */
+enum { INBOX_KEY = 7 };
+
 static struct client {
     uint8_t options;
     struct server *server;
@@ -42,6 +45,7 @@ static struct client {
     uint32_t received;
     uint32_t acked;
     size_t group_size;
+    size_t attached; /* the bytes that the last group's replies announce */
 } client;
 
 static uint8_t buffer[BUFFER_SIZE];
@@ -63,11 +67,15 @@ static void check_reply_frame(struct bytes frame)
     client.group_size += frame.size - FRAME_HEADER_SIZE;
     if (header.kind == FRAME_PART)
         return;
+    client.attached = 0;
     for (size_t at = 0, size; at < client.group_size; at += size) {
         size = reply_decode(bytes_of(group + at, client.group_size - at), &reply);
-        CHECK(size > 0 && size <= WIRE_MAX_REPLY && reply.status == group[at]);
+        CHECK(size > 0 && reply.status == group[at]);
+        CHECK(size <= WIRE_MAX_REPLY - WIRE_MAX_INLINE + WIRE_MAX_IN_FRAMES);
+        client.attached += reply.fields & REPLY_ATTACHED ? reply.size : 0;
     }
     client.group_size = 0;
+    CHECK(client.attached == (client.options & OVER_TCP ? load_u32(frame.data) : 0));
 }
 
 static bool check_control(struct session *session, struct bytes bytes)
@@ -130,7 +138,7 @@ static void write_into_ring(struct lane *lane, struct bytes frame)
 /* ---- TCP ---- */
 
 static struct stream stream;
-static size_t pushed; /* the bytes that still follow a PUSH */
+static size_t pushed; /* the bytes that still follow a frame */
 
 static enum status read_frame(void)
 {
@@ -155,6 +163,7 @@ static enum status read_frame(void)
         pushed = piece_decode(payload.data).size;
     else if (kind != FRAME_PULL)
         check_reply_frame(frame);
+    pushed += load_u32(frame.data + FRAME_AT_ATTACHED);
     return STATUS_OK;
 }
 
@@ -182,7 +191,7 @@ static void deliver(uint8_t kind, struct bytes frame)
                         bytes_of(frame.data + FRAME_HEADER_SIZE, frame.size - FRAME_HEADER_SIZE));
     } else if (lane && kind <= FRAME_PART) {
         write_into_ring(lane, frame);
-    } else if (lane && kind != FRAME_PUSH) {
+    } else if (lane && kind < FRAME_PUSH) {
         struct frame_header nudge = frame_read_header(frame.data);
         in_process_acknowledge(lane, client.acked);
         lane_take_nudge(lane->worker, &nudge);
@@ -231,7 +240,9 @@ static void take_step(int step, struct bytes bytes)
     } else if (step == STEP_NUDGE) {
         send_frame(bytes.size > 0 ? FRAME_RESEND : FRAME_WAKE, bytes_of(NULL, 0));
     } else if (step == STEP_PUSH) {
-        send_frame(FRAME_PUSH, bytes);
+        bool to_inbox = bytes.size == PIECE_SIZE && piece_decode(bytes.data).key == INBOX_KEY;
+
+        send_frame(to_inbox ? FRAME_INBOX : FRAME_PUSH, bytes);
         if (bytes.size == PIECE_SIZE)
             deliver(FRAME_PUSH, bytes_of(buffer, MIN(piece_decode(bytes.data).size, BUFFER_SIZE)));
     } else {
@@ -240,13 +251,16 @@ static void take_step(int step, struct bytes bytes)
     }
 }
 
-static void greet(void (*say)(uint8_t tag, struct bytes message), uint8_t tag)
+static void greet(void (*say)(uint8_t tag, struct bytes message), uint8_t tag, bool carries)
 {
-    static const struct control messages[] = {
+    const struct control messages[] = {
         {.type = CONTROL_HELLO,
-         .hello = {.least_version = 1, .most_version = WIRE_VERSION, .features = FEATURE_MANAGED}},
+         .hello = {.least_version = 1,
+                   .most_version = WIRE_VERSION,
+                   .features = FEATURE_MANAGED | (carries ? FEATURE_CARRY : 0)}},
         {.type = CONTROL_PROOF},
-        {.type = CONTROL_OPEN_LANE, .open_lane = {0, WIRE_MIN_REPLY_RING}}};
+        {.type = CONTROL_OPEN_LANE,
+         .open_lane = {0, carries ? WIRE_ROOMY_REPLY_RING : WIRE_MIN_REPLY_RING}}};
     uint8_t out[WIRE_MAX_CONTROL];
 
     for (size_t i = 0; i < COUNT_OF(messages); i++)
@@ -287,7 +301,7 @@ void fuzz_one(struct bytes input)
     memset(buffer, '1', sizeof buffer);
     connect_client();
     if (!(client.options & UNGREETED))
-        greet(send_frame, FRAME_CONTROL);
+        greet(send_frame, FRAME_CONTROL, false);
     while (fuzz_next_part(&input, &part))
         take_step(part.tag % STEPS, part.bytes);
     still_close(client.server);
@@ -337,6 +351,28 @@ static void seed_large(void)
     seed_op((struct wire_op){OP_GET, OP_HOLD | OP_NUMBER, .number = SIZE});
     seed_op(move);
     seed_op((struct wire_op){OP_RELEASE, .options = OP_HOLD});
+}
+
+static void seed_carried(bool over_tcp)
+{
+    enum { SIZE = 5000, FIRST = WIRE_MAX_FRAME - FRAME_HEADER_SIZE };
+    struct wire_op put = {OP_PUT, OP_CARRY | OP_VALUE, .key = bytes_of_text("key"),
+                          .value = bytes_of(buffer, SIZE)};
+    uint8_t out[WIRE_MAX_OP];
+
+    greet(seed_part, STEP_CONTROL, true);
+    op_encode(out, &put);
+    seed_part(STEP_PART, bytes_of(out, FIRST));
+    seed_part(STEP_WHOLE, bytes_of(out + FIRST, op_size(&put) - FIRST));
+    seed_op((struct wire_op){OP_GET, OP_CARRY | OP_NUMBER, .number = SIZE});
+    if (!over_tcp)
+        return;
+    seed_part(STEP_CONTROL, control_encode(out, &(struct control){.type = CONTROL_INBOX,
+                                                                  .inbox_size = BUFFER_SIZE}));
+    piece_encode(out, &(struct piece){8, 2 * SIZE, INBOX_KEY});
+    seed_part(STEP_PUSH, bytes_of(out, PIECE_SIZE));
+    seed_op((struct wire_op){OP_PUT, OP_CARRY | OP_RANGE, .offset = 8, .length = 2 * SIZE});
+    seed_op((struct wire_op){OP_GET, OP_CARRY | OP_NUMBER | OP_HOLD, .number = BUFFER_SIZE});
 }
 
 /* Each slot gets one of the keys. */
@@ -393,8 +429,14 @@ void fuzz_make_seeds(void)
     for (size_t i = 0; i < 2 * COUNT_OF(setups); i++) {
         seed_part(setups[i / 2], bytes_of(NULL, 0));
         if (setups[i / 2] & UNGREETED)
-            greet(seed_part, STEP_CONTROL);
+            greet(seed_part, STEP_CONTROL, false);
         (i % 2 ? seed_large : seed_small)();
+        seed_end();
+    }
+    for (int i = 0; i < 4; i++) {
+        seed_part(UNGREETED | (i / 2 ? OVER_TCP : 0) | (i % 2 ? EVICTS | DEAF : 0),
+                  bytes_of(NULL, 0));
+        seed_carried(i / 2);
         seed_end();
     }
     for (int i = 0; i < 4; i++) {

@@ -10,7 +10,7 @@
 #include "tests/fuzz/fuzz.h"
 
 /* The first part's tag. Its bytes choose the calls. */
-enum { UNGREETED = 1 << 0, SMALL_FRAMES = 1 << 1, MANAGED = 1 << 2 };
+enum { UNGREETED = 1 << 0, SMALL_FRAMES = 1 << 1, MANAGED = 1 << 2, CARRIES = 1 << 3 };
 
 /* The other parts' tags: what the server says next, whenever the client waits. */
 enum { SAY_WHOLE, SAY_PART, SAY_CONTROL, SAY_BARE, SAY_NOTHING, SAYINGS };
@@ -67,6 +67,10 @@ static struct bytes answer_to(const struct control *message)
     } else if (message->type == CONTROL_OPEN_LANE) {
         answer = (struct control){.type = CONTROL_LANE,
                                   .lane = {.request_slots = 64, .reply_slots = 64}};
+        if (server.options & CARRIES)
+            answer.lane.carries = (struct carry_limits){WIRE_MAX_IN_FRAMES, WIRE_MAX_ATTACHED};
+    } else if (message->type == CONTROL_INBOX) {
+        answer = *message;
     }
     return control_encode(server.buffer, &answer);
 }
@@ -135,6 +139,20 @@ static enum status receive(struct link *link, bool thorough, struct error *err)
     return flush(link, err);
 }
 
+static uint64_t attach(struct link *link, uint32_t offset, struct bytes bytes)
+{
+    (void)link;
+    CHECK(offset + bytes.size <= WIRE_INBOX_SIZE);
+    return 0;
+}
+
+static size_t read_attached(struct link *link, const struct iovec *parts, size_t count)
+{
+    CHECK(count > 0 && parts[0].iov_len <= link->attached.size - link->attached.read);
+    memset(parts[0].iov_base, 1, parts[0].iov_len);
+    return parts[0].iov_len;
+}
+
 static enum status share(struct link *link, const struct region *region, struct share *shared,
                          struct error *err)
 {
@@ -167,9 +185,22 @@ static const struct link_ops ops = {.transport = TRANSPORT_RDMA,
                                     .send_nudge = send_nudge,
                                     .flush = flush,
                                     .receive = receive,
+                                    .attach = attach,
+                                    .read_attached = read_attached,
                                     .share = share,
                                     .unshare = unshare,
                                     .close = close_link};
+
+static uint32_t announced_bytes(struct bytes replies)
+{
+    struct wire_reply reply;
+    uint32_t sum = 0;
+
+    for (size_t size; (size = reply_decode(replies, &reply)) > 0;
+         replies = bytes_of(replies.data + size, replies.size - size))
+        sum += reply.fields & REPLY_ATTACHED ? reply.size : 0;
+    return sum;
+}
 
 static void say_frame(uint8_t kind, struct bytes payload)
 {
@@ -180,6 +211,9 @@ static void say_frame(uint8_t kind, struct bytes payload)
                                                      kind, server.worker, SESSION});
     copy_small(frame + FRAME_HEADER_SIZE, payload.data, size - FRAME_HEADER_SIZE);
     ring_deliver(&server.replies, *server.done, bytes_of(frame, size));
+    if (server.link.attached.size == 0 && (server.options & CARRIES))
+        server.link.attached =
+            (struct link_attached){server.worker, server.sent, announced_bytes(payload), 0};
 }
 
 static void say_next(struct environment *environment, uint64_t until_ns)
@@ -377,6 +411,12 @@ void fuzz_make_seeds(void)
         for (size_t i = 0; which == CALL_GET && i < COUNT_OF(asked); i++)
             seed_part(SAY_CONTROL, answer_to(&(struct control){.type = asked[i]}));
         seed_answers(which);
+        seed_end();
+
+        seed_part(CARRIES, bytes_of(&which, 1));
+        seed_reply((struct wire_reply){
+            .fields = which == CALL_PUT_LARGE ? REPLY_VERSION : REPLY_SIZE | REPLY_ATTACHED,
+            .size = LARGE});
         seed_end();
 
         seed_part(MANAGED, bytes_of(&which, 1));

@@ -1,6 +1,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/bulk/carry.h"
 #include "daemon/bulk/copy.h"
 #include "daemon/link/in_process.h"
 #include "proto/wire/cluster.h"
@@ -29,7 +30,9 @@ struct wire {
     bool probed;
     bool revoked;
     struct packet *inbox;
-    struct packet *lent; /* the control message that the library is reading */
+    struct packet *lent;     /* the control message that the library is reading */
+    struct packet *attached; /* the frame whose values it is reading */
+    bool hesitates;          /* to give more of them, as if they had not arrived */
     struct ring replies[SIM_WORKERS];
     const uint32_t *done[SIM_WORKERS];
     struct region shares[MOST_SHARES];
@@ -109,6 +112,27 @@ static void server_send_reply(struct lane *lane, struct bytes frame)
     send_down(wire, wire->kind == WIRE_LOSSY ? PACKET_REPLY : PACKET_FRAME_DOWN, frame);
 }
 
+static void gather(void *encoder, struct bytes bytes)
+{
+    encode_bytes(encoder, bytes.data, bytes.size);
+}
+
+static void server_stream_reply(struct lane *lane, struct bytes frame)
+{
+    static uint8_t packet[WIRE_MAX_FRAME + CARRY_FRAME_ATTACHED + WIRE_MAX_ATTACHED];
+    struct encoder out = {.data = packet, .capacity = sizeof packet};
+    uint32_t seq = frame_read_header(frame.data).seq;
+    uint32_t attached = carry_size_of(&lane->holder, seq);
+
+    gather(&out, frame);
+    carry_take(&lane->holder, seq, gather, &out);
+    SIM_CHECK(!out.failed && out.size == frame.size + attached);
+    server_send_reply(lane, encoded(&out));
+    sim.tallies.attached_gets += attached > 0;
+    if (carry_give_back(&lane->holder) && wire_at(lane->session)->serving)
+        lane_wake(lane);
+}
+
 static void server_wake_client(struct lane *lane)
 {
     send_down(wire_at(lane->session), PACKET_WAKE_DOWN, bytes_of(NULL, 0));
@@ -176,12 +200,13 @@ static const struct session_link lossy_server = {
 
 static const struct session_link stream_server = {
     .transport = TRANSPORT_TCP,
+    .attaches = true,
     .park_ns = 1,
     .send_control = server_send_control,
     .open_lane = server_open_lane,
     .stop = server_stop_session,
     .destroy = server_destroy,
-    .send_reply = server_send_reply,
+    .send_reply = server_stream_reply,
     .bulk.start_move = server_start_move,
 };
 
@@ -218,6 +243,16 @@ static void take_streamed_frame(struct wire *wire, const struct packet *packet)
     in_process_acknowledge(lane, header.ack);
 }
 
+static void fill_inbox(struct wire *wire, const struct packet *packet)
+{
+    uint32_t size = (uint32_t)(packet->size - sizeof(uint32_t));
+    uint8_t *to = session_inbox_at(&wire->session, load_u32(packet->data), size);
+
+    SIM_CHECK(to != NULL);
+    memcpy(to, packet->data + sizeof(uint32_t), size);
+    sim.tallies.attached_puts++;
+}
+
 static void arrive_at_server(struct wire *wire, const struct packet *packet)
 {
     struct frame_header header;
@@ -240,6 +275,9 @@ static void arrive_at_server(struct wire *wire, const struct packet *packet)
         break;
     case PACKET_FRAME_UP:
         take_streamed_frame(wire, packet);
+        break;
+    case PACKET_INBOX:
+        fill_inbox(wire, packet);
         break;
     case PACKET_WRITE:
         land_write(wire, packet);
@@ -349,14 +387,49 @@ static enum status client_receive(struct link *link, bool thorough, struct error
     enum packet_kind kind = link->ops->lossy ? PACKET_REPLY : PACKET_FRAME_DOWN;
 
     (void)err;
-    for (struct packet *packet; (packet = take_from_inbox(wire, kind)); free(packet)) {
-        uint8_t worker = packet->data[FRAME_AT_WORKER];
-        ring_deliver(&wire->replies[worker], *wire->done[worker],
-                     bytes_of(packet->data, packet->size));
+    for (struct packet *packet;
+         link->attached.size == 0 && (packet = take_from_inbox(wire, kind));) {
+        struct frame_header header = frame_read_header(packet->data);
+
+        ring_deliver(&wire->replies[header.worker], *wire->done[header.worker],
+                     bytes_of(packet->data, header.size));
+        link->attached = (struct link_attached){header.worker, header.seq,
+                                                (uint32_t)(packet->size - header.size), 0};
+        free(wire->attached);
+        wire->attached = packet;
     }
     if (thorough)
         *wire->news = false;
     return STATUS_OK;
+}
+
+static uint64_t client_attach(struct link *link, uint32_t offset, struct bytes bytes)
+{
+    static uint8_t packet[sizeof offset + WIRE_MAX_ATTACHED];
+    struct encoder out = {.data = packet, .capacity = sizeof packet};
+
+    encode_u32(&out, offset);
+    gather(&out, bytes);
+    SIM_CHECK(!out.failed);
+    send_up(link, PACKET_INBOX, encoded(&out));
+    return 0;
+}
+
+/* A little at a time, as from a socket. */
+static size_t client_read_attached(struct link *link, const struct iovec *parts, size_t count)
+{
+    struct wire *wire = wire_of(link);
+    size_t left = link->attached.size - link->attached.read;
+    size_t size = sim_below(2) ? parts[0].iov_len : 1 + sim_below(parts[0].iov_len);
+
+    SIM_CHECK(count > 0 && parts[0].iov_len <= left);
+    wire->hesitates = !wire->hesitates && !wire->hung_up && sim_below(4) == 0;
+    if (wire->hesitates) {
+        *wire->news = true;
+        return 0;
+    }
+    memcpy(parts[0].iov_base, wire->attached->data + wire->attached->size - left, size);
+    return size;
 }
 
 static void client_probe(struct link *link)
@@ -415,8 +488,12 @@ static void client_close(struct link *link, bool forked)
 static const struct link_ops lossy_client = {CLIENT_OPS, .transport = TRANSPORT_RDMA, .lossy = true,
                                              .send_frame = client_send_frame,
                                              .probe = client_probe};
-static const struct link_ops stream_client = {
-    CLIENT_OPS, .transport = TRANSPORT_TCP, .send_frame = client_send_frame, .probe = client_probe};
+static const struct link_ops stream_client = {CLIENT_OPS,
+                                              .transport = TRANSPORT_TCP,
+                                              .send_frame = client_send_frame,
+                                              .probe = client_probe,
+                                              .attach = client_attach,
+                                              .read_attached = client_read_attached};
 static const struct link_ops shared_client = {CLIENT_OPS, .transport = TRANSPORT_SHM};
 
 /* ---- Both ---- */
@@ -534,5 +611,6 @@ void wires_free(void)
         for (size_t i = 0; i < COUNT_OF(wire->memory); i++)
             free(wire->memory[i]);
         free(wire->lent);
+        free(wire->attached);
     }
 }

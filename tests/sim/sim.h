@@ -29,7 +29,7 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
 /* What happened over all seeds, to show that each fault really strikes. */
 /* clang-format off */
 #define SIM_TALLIES(X) \
-    X(operations) X(large_values) X(unknown_outcomes) X(refused_full) X(refused_disk) X(dropped) \
+    X(operations) X(large_values) X(attached_puts) X(attached_gets) X(unknown_outcomes) X(refused_full) X(refused_disk) X(dropped) \
     X(duplicated) X(torn) X(retransmits) X(failed_moves) X(failed_allocations) X(failed_calls) \
     X(crashes) X(power_losses) X(clean_restarts) X(stalls) X(killed_clients) X(evictions) \
     X(cleaned_bytes) X(compactions) X(lossy_crashes) X(clock_steps) X(scans) X(clears) \
@@ -265,7 +265,8 @@ enum packet_kind {
     PACKET_WAKE_UP,
     PACKET_WAKE_DOWN,
     PACKET_FRAME_UP,
-    PACKET_FRAME_DOWN,
+    PACKET_FRAME_DOWN, /* with its attached values */
+    PACKET_INBOX,      /* a u32 offset, and the bytes */
     PACKET_MOVE,
     /* These may be lost, repeated and reordered. */
     PACKET_WRITE,

@@ -32,6 +32,7 @@ class SlowLink:
         self.listener.listen()
         self.far.connect((host, int(port)))
         self.address = "tcp://127.0.0.1:%d" % self.listener.getsockname()[1]
+        self.pause = PAUSE
         self.flowing = threading.Event()
         self.flowing.set()
         self.thread = threading.Thread(target=self._serve)
@@ -41,7 +42,7 @@ class SlowLink:
         with contextlib.suppress(OSError):
             while self.flowing.wait() and (data := source.recv(STEP)):
                 sink.sendall(data)
-                time.sleep(PAUSE * len(data) / STEP)
+                time.sleep(self.pause * len(data) / STEP)
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
 
@@ -93,6 +94,13 @@ def test_other_workers_keys_wait_behind_a_value_without_timing_out(client, daemo
     items = {"large": client.allocate(SIZE), **{f"key{n}": bytes(4000) for n in range(200)}}
     client.put_many(items)
     assert daemon.stats()["keys"] == len(items)
+
+
+def test_values_that_share_a_frame_may_take_longer_than_the_timeout_each_way(client, link):
+    items = {f"key{n}": os.urandom(64 << 10) for n in range(4)}
+    link.pause *= 4
+    client.put_many(items)
+    assert client.get_many(list(items)) == list(items.values())
 
 
 def test_a_link_that_stops_in_the_middle_of_a_value_times_out(client, link, daemon):
