@@ -107,6 +107,17 @@ def large_values(pair: Pair, repeats: int) -> Iterator[Figure]:
                          at_least=0.80 if size > MIB else None)
 
 
+def beside_4096(pair: Pair, repeats: int) -> Iterator[Figure]:
+    for how, depth in (("depth 64", 64), ("one at a time", 1)):
+        for verb, reads in (("GET", 100), ("PUT", 0)):
+            print(f"measuring: 4,097 B {verb}, {how}", file=sys.stderr)
+            above, below = zip(*(
+                [pair.kvbench(f"--keys 128 --value-size {size} --depth {depth} --reads {reads} "
+                              f"--duration {pair.seconds * 250}ms")["ops_per_s"]
+                 for size in (4097, 4096)] for _ in range(repeats)))
+            yield Figure(f"4,097 B {verb}, {how}", above, "/s", "4,096 B", below, at_least=0.85)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="of each bandwidth (3)")
@@ -118,7 +129,7 @@ def main() -> None:
     with Guests(hosts=2, lifetime=7200) as (server, client):
         pair = Pair(server, client, options.seconds)
         print(text_table([*small_operations(pair), *large_values(pair, options.repeats),
-                          *replicated_writes(server, client)]))
+                          *beside_4096(pair, options.repeats), *replicated_writes(server, client)]))
 
 
 if __name__ == "__main__":

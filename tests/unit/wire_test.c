@@ -47,7 +47,7 @@ static void operation_has_its_fields_in_order(void **state)
     size_t size = op_size(&op);
 
     op_encode(buffer, &op);
-    assert_bytes(bytes_of(buffer, size), "c200ff1f"
+    assert_bytes(bytes_of(buffer, size), "c200ff3f"
                                          "0100"
                                          "0100000000000000"
                                          "0200000000000000"
@@ -85,7 +85,7 @@ static void reply_has_its_fields_in_order(void **state)
     size_t size = reply_size(&reply);
 
     reply_encode(buffer, &reply);
-    assert_bytes(bytes_of(buffer, size), "053f0200"
+    assert_bytes(bytes_of(buffer, size), "057f0200"
                                          "0100000000000000"
                                          "02000000"
                                          "0300000000000000"
@@ -210,6 +210,26 @@ static void longest_welcome_fits_and_may_grow(void **state)
     assert_true(control_decode(bytes_of(buffer, whole.size + 10), &back));
     assert_true(members_equal(&back.welcome.members, &message.welcome.members));
     assert_false(control_decode(bytes_of(buffer, whole.size - 1), &back));
+}
+
+static void grant_without_limits_carries_nothing(void **state)
+{
+    (void)state;
+    struct control grant = {.type = CONTROL_LANE,
+                            .lane = {.request_slots = 1, .reply_slots = 2, .carries = {3, 4}}};
+    uint8_t buffer[WIRE_MAX_CONTROL];
+    struct bytes bytes = control_encode(buffer, &grant);
+    struct control back;
+
+    assert_bytes(bytes, "07"
+                        "00000000010000000200000000000000"
+                        "0000000000000000"
+                        "000000"
+                        "0300000004000000");
+    assert_true(control_decode(bytes, &back));
+    assert_true(back.lane.carries.in_frames == 3 && back.lane.carries.attached == 4);
+    assert_true(control_decode(bytes_of(bytes.data, bytes.size - 8), &back));
+    assert_true(back.lane.carries.in_frames == 0 && back.lane.carries.attached == 0);
 }
 
 static void farewell_is_fixed_and_counts_only_whole(void **state)
@@ -338,6 +358,7 @@ int main(void)
         cmocka_unit_test(map_outlives_the_list_that_it_was_made_from),
         cmocka_unit_test(handshake_and_proofs_are_fixed),
         cmocka_unit_test(longest_welcome_fits_and_may_grow),
+        cmocka_unit_test(grant_without_limits_carries_nothing),
         cmocka_unit_test(farewell_is_fixed_and_counts_only_whole),
         cmocka_unit_test(frame_with_any_wrong_byte_is_not_run),
         cmocka_unit_test(largest_operation_crosses_the_smallest_ring_and_the_wrap),
