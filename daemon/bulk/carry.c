@@ -153,7 +153,7 @@ bool carry_has_room(struct holder *holder)
     uint32_t added = atomic_load_explicit(&attachments->added, memory_order_relaxed);
 
     return added - attachments->reaped < CARRY_MOST_ATTACHMENTS &&
-           attachments->bytes <= CARRY_MOST_ATTACHED - WIRE_MAX_ATTACHED;
+           attachments->bytes <= CARRY_MOST_ATTACHED - WIRE_MAX_ATTACHED_GET;
 }
 
 bool carry_attach(struct holder *holder, const struct item *item, uint32_t seq)

@@ -261,7 +261,7 @@ bool lane_end_turn(struct lane_private *lane)
         !holds_report_moves(&lane->base.holder, &lane->replies, lane->executed) &&
         lane->stall == STALL_NONE)
         lane->stall = STALL_CLIENT;
-    if (lane->carries.attached > 0)
+    if (lane->carries.attached_get > 0)
         carry_reap(&lane->base.holder);
     lane_flush(lane);
     if (lane->published != published)

@@ -16,6 +16,7 @@ enum {
     BATCH_OPS = 128,        /* a batch runs once it has this many */
     BATCH_BYTES = 16 << 10, /* or this much */
     STAGE_DISTANCE = 16,    /* the least from stage two to execution: one trip to memory */
+    EXTENT_DISTANCE = 6,    /* the same for extents, whose operations take longer */
     TIMED_BATCHES = 64,     /* one in this many is timed */
     MOST_OPS = BATCH_OPS + RING_COLLECT_SIZE / OP_HEAD_SIZE,
     WITHOUT_KEY_SIZE = ~(OP_KEY_MASK << OP_KEY_SHIFT)
@@ -233,6 +234,18 @@ execute_plain(struct worker_private *worker, const struct lead *lead, struct lan
     return true;
 }
 
+/* One carried value mostly comes among others, whose extents are then fetched while it runs. */
+static void prefetch_extents(const struct worker_private *worker, const struct entry *entry)
+{
+    const struct store *store = partition_store(worker->base.partition);
+    ptrdiff_t left = worker->pipeline->end - entry;
+
+    for (ptrdiff_t i = 0; i < MIN(left, EXTENT_DISTANCE); i++)
+        store_prefetch_extent(store, &entry[i].lookup);
+    if (left > 1 && (load_u32(entry[1].op) & OP_CODE_MASK) == OP_GET)
+        store_prefetch_value(store, &entry[1].lookup);
+}
+
 __attribute__((noinline)) static enum stall execute_any(const struct span *span,
                                                         const struct entry *entry)
 {
@@ -240,6 +253,8 @@ __attribute__((noinline)) static enum stall execute_any(const struct span *span,
     struct wire_op op;
 
     op_decode(bytes_of(entry->op, (size_t)(end - entry->op)), &op);
+    if (op.options & OP_CARRY)
+        prefetch_extents(span->lane->worker, entry);
     return execute_op(span->lane, &op, &entry->lookup,
                       entry + 1 == span->end ? span->group.last_seq : span->lane->executed);
 }

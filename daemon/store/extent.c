@@ -2,9 +2,13 @@
 #include <stdlib.h>
 
 #include "daemon/store/private.h"
+#include "proto/memory/region.h"
 
 /* A body in more runs than this goes back in steps, since each run may be a cache miss. */
 enum { RUNS_PER_STEP = 512, RUNS_IN_COST = 2 };
+
+/* Of a value that is about to be copied. The processor sees for itself that it goes on. */
+enum { PREFETCHED_BYTES = 1024 };
 
 static const struct block_run *runs_of(const struct extent *extent)
 {
@@ -36,7 +40,7 @@ static uint32_t locate_in_tail(const struct extent *extent, uint32_t offset, uin
 
     for (offset %= BLOCK_SIZE_BYTES; offset >= piece->pages * (uint32_t)TAIL_PAGE_SIZE; piece++)
         offset -= piece->pages * (uint32_t)TAIL_PAGE_SIZE;
-    *at = (uint64_t)piece->block->block * BLOCK_SIZE_BYTES +
+    *at = (uint64_t)piece->block_number * BLOCK_SIZE_BYTES +
           (uint64_t)piece->first * TAIL_PAGE_SIZE + offset;
     return piece->pages * (uint32_t)TAIL_PAGE_SIZE - offset;
 }
@@ -51,6 +55,40 @@ struct run extent_run(const struct extent *extent, uint32_t offset)
     return (struct run){.address = extent->base + at,
                         .size = MIN(size, extent->size - offset),
                         .on_device = extent->tier == TIER_DEVICE};
+}
+
+static const struct extent *likely_extent(const struct store *store, const struct lookup *lookup)
+{
+    return lookup->epoch == store->hot.epoch + 1 && !record_is_dead(lookup->hint)
+               ? record_extent(lookup->hint)
+               : NULL;
+}
+
+void store_prefetch_extent(const struct store *store, const struct lookup *lookup)
+{
+    const struct extent *extent = likely_extent(store, lookup);
+
+    if (!extent)
+        return;
+    for (size_t at = 0; at < sizeof *extent; at += CACHE_LINE)
+        __builtin_prefetch((const uint8_t *)extent + at);
+    __builtin_prefetch((const uint8_t *)(extent + 1) - 1);
+}
+
+static void prefetch_bytes(const struct extent *extent)
+{
+    struct run run = extent_run(extent, 0);
+
+    for (uint32_t at = 0; at < MIN(run.size, (uint32_t)PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(pointer_to(run.address + at));
+}
+
+void store_prefetch_value(const struct store *store, const struct lookup *lookup)
+{
+    const struct extent *extent = likely_extent(store, lookup);
+
+    if (extent && extent->tier == TIER_HOST)
+        prefetch_bytes(extent);
 }
 
 static void free_run_list(struct run_list *list)
@@ -92,6 +130,40 @@ uint32_t extent_free_step(struct store *store)
     return 1 + count / RUNS_IN_COST;
 }
 
+void extent_free(struct store *store, struct extent *extent)
+{
+    if (extent->run_count > 0)
+        free_body(store, extent);
+    tail_free(store, extent);
+    /* Last, so that a peer that reads this first finds the memory in one place or the other. */
+    if (extent->leaving)
+        atomic_fetch_sub(&store->pool->arenas[extent->tier].leaving, extent->size);
+    slab_give(store, &store->extents, extent);
+}
+
+void extent_free_retired(struct store *store)
+{
+    if (store->retired)
+        extent_free(store, store->retired);
+    store->retired = NULL;
+    store->retires = false;
+}
+
+/* Freeing it now would wait for memory. The next value mostly takes its place, freed or not. */
+static void retire(struct store *store, struct extent *extent)
+{
+    store->retired = extent;
+    store->retires = false;
+    prefetch_bytes(extent);
+    for (const struct tail_piece *piece = extent->pieces;
+         piece < extent->pieces + extent->piece_count; piece++) {
+        prefetch_for_store(piece->block);
+        prefetch_for_store(piece->link);
+        if (piece->next)
+            prefetch_for_store(&piece->next->link);
+    }
+}
+
 void extent_release(struct store *store, struct extent *extent)
 {
     struct arena *arena = &store->pool->arenas[extent->tier];
@@ -104,13 +176,11 @@ void extent_release(struct store *store, struct extent *extent)
         extent->leaving = true;
         return;
     }
-    if (extent->run_count > 0)
-        free_body(store, extent);
-    tail_free(store, extent);
-    /* Last, so that a peer that reads this first finds the memory in one place or the other. */
-    if (extent->leaving)
-        atomic_fetch_sub(&arena->leaving, extent->size);
-    slab_give(store, &store->extents, extent);
+    if (store->retires && !extent->leaving && extent->tier == TIER_HOST &&
+        extent->size <= BLOCK_SIZE_BYTES)
+        retire(store, extent);
+    else
+        extent_free(store, extent);
 }
 
 void extent_free_run_lists(struct store *store)

@@ -16,10 +16,12 @@ struct tail_block {
     uint32_t block;
 };
 
-/* Adjacent pages of a tail. */
+/* Adjacent pages of a tail. Reading or freeing them takes no look at the block's other pieces. */
 struct tail_piece {
-    struct tail_piece *next; /* in the same block */
+    struct tail_piece *next;  /* in the same block */
+    struct tail_piece **link; /* what points to this one */
     struct tail_block *block;
+    uint32_t block_number;
     uint8_t first;
     uint8_t pages;
     uint8_t position; /* among its extent's pieces */

@@ -141,6 +141,10 @@ struct store {
     int64_t pinned_bytes[TIERS]; /* its part of the arena's `pinned` */
     struct claim claims[TIERS];
     struct packing packing;
+    /* The value that a carried put has replaced. It is freed by the next step, unless it is reused.
+     */
+    struct extent *retired;
+    bool retires; /* the next extent that ends, since such a put is under way */
     struct tails tails[TIERS];
 };
 
@@ -272,6 +276,8 @@ uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket 
 
 /* extent.c */
 void extent_release(struct store *store, struct extent *extent);
+void extent_free(struct store *store, struct extent *extent);
+void extent_free_retired(struct store *store);
 uint32_t extent_free_step(struct store *store);
 void extent_free_run_lists(struct store *store);
 

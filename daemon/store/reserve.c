@@ -95,7 +95,7 @@ static enum status allocate(struct store *store, enum tier tier, uint32_t size,
     enum status status =
         tail_allocate(store, extent, true) ? allocate_body(store, extent) : STATUS_AGAIN;
     if (status != STATUS_OK) {
-        extent_release(store, extent);
+        extent_free(store, extent);
         return status;
     }
     store_pin(store, extent);
@@ -207,6 +207,7 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
 
     if (size > EXTENT_MAX_SIZE)
         return STATUS_TOO_LARGE;
+    extent_free_retired(store);
     if (suits_device)
         status = allocate(store, TIER_DEVICE, size, extent);
     if (status == STATUS_AGAIN && !would_crowd_out_keys(store, size))
@@ -219,10 +220,29 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
     return status;
 }
 
+/* Takes the retired extent if it has just the right pages, and otherwise frees it. */
+static bool reuse_retired(struct store *store, uint32_t size, struct extent **result)
+{
+    struct extent *extent = store->retired;
+
+    if (!extent || ROUND_UP(extent->size, TAIL_PAGE_SIZE) != ROUND_UP(size, TAIL_PAGE_SIZE) ||
+        extent_body_blocks(extent) != size / BLOCK_SIZE_BYTES) {
+        extent_free_retired(store);
+        return false;
+    }
+    store->retired = NULL;
+    extent->size = size;
+    store_pin(store, extent);
+    *result = extent;
+    return true;
+}
+
 enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent)
 {
-    enum status status = allocate(store, TIER_HOST, size, extent);
+    enum status status =
+        reuse_retired(store, size, extent) ? STATUS_OK : allocate(store, TIER_HOST, size, extent);
 
+    store->retires = status == STATUS_OK;
     if (status == STATUS_AGAIN)
         return store->hot.evict ? upkeep_want_room(store, TIER_HOST, BESIDE_BODY)
                                 : wait_for(store, TIER_HOST, size);

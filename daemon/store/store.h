@@ -167,6 +167,13 @@ void store_unpin(struct store *store, struct extent *extent);
 void store_pin_for_reader(struct store *store, struct extent *extent);
 void store_unpin_for_reader(struct store *store, struct extent *extent);
 
+/*
+ * A large value takes two more trips to memory than a small one, which these start for a lookup
+ * that has had stage two. The first is for its extent. The second needs that, and is for its bytes.
+ */
+void store_prefetch_extent(const struct store *store, const struct lookup *lookup);
+void store_prefetch_value(const struct store *store, const struct lookup *lookup);
+
 /* An extent is not contiguous. This is its longest run from some offset. */
 struct run {
     uint64_t address;

@@ -34,17 +34,18 @@ static struct page_span *open_block(struct store *store, enum tier tier)
 
 static void link_piece(struct tail_piece *piece)
 {
+    piece->link = &piece->block->pieces;
     piece->next = piece->block->pieces;
+    if (piece->next)
+        piece->next->link = &piece->next;
     piece->block->pieces = piece;
 }
 
 static void unlink_piece(struct tail_piece *piece)
 {
-    struct tail_piece **link = &piece->block->pieces;
-
-    while (*link != piece)
-        link = &(*link)->next;
-    *link = piece->next;
+    *piece->link = piece->next;
+    if (piece->next)
+        piece->next->link = piece->link;
 }
 
 bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
@@ -66,7 +67,9 @@ bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
         }
         uint32_t count = MIN(pages, span->longest);
         struct tail_piece *piece = &extent->pieces[extent->piece_count];
-        *piece = (struct tail_piece){.block = CONTAINER_OF(span, struct tail_block, span),
+        struct tail_block *block = CONTAINER_OF(span, struct tail_block, span);
+        *piece = (struct tail_piece){.block = block,
+                                     .block_number = block->block,
                                      .first = (uint8_t)holes_take(holes, span, count),
                                      .pages = (uint8_t)count,
                                      .position = extent->piece_count++};

@@ -105,6 +105,8 @@ static bool ask_richer_peer(struct store *store, enum tier tier, uint64_t own)
 
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks)
 {
+    extent_free_retired(store);
+
     uint64_t own = own_offer(store, tier);
     bool asked = ask_richer_peer(store, tier, own);
 
@@ -233,6 +235,7 @@ static __attribute__((noinline)) bool work(struct store *store)
     uint64_t budget = MIN(STEP_LEAST_COST + store->appends * COST_PER_APPEND, STEP_MOST_COST);
     uint32_t cost = 1;
 
+    extent_free_retired(store);
     for (enum tier tier = 0; tier < TIERS; tier++) {
         if (store->claims[tier].lapses_ms <= store->now_ms)
             reserve_drop_claim(store, tier);

@@ -85,7 +85,8 @@ struct lane_request {
 /* The largest values that a lane takes with OP_CARRY. 0 for none, as from a node that is older. */
 struct carry_limits {
     uint32_t in_frames;
-    uint32_t attached;
+    uint32_t attached_put;
+    uint32_t attached_get;
 };
 
 struct lane_grant {

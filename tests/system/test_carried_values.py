@@ -1,4 +1,4 @@
-"""Values of up to 64 KiB over TCP: their round trips, their bounds, and clients that break them."""
+"""Carried values over TCP: their round trips, their bounds, and clients that break them."""
 
 import contextlib
 import os
@@ -17,6 +17,7 @@ from python_package import pykvd
 KIB = 1 << 10
 FEATURE_CARRY, CONTROL_INBOX, FRAME_INBOX = 8, 9, 8
 CARRY, TOO_LARGE = 1 << 13, 6
+LIMITS = 8 * KIB, 64 * KIB, 256 * KIB  # in frames, of an attached put, and of an attached get
 INBOX_SIZE = 128 * KIB
 MOST_ATTACHMENTS = 128
 
@@ -60,7 +61,7 @@ class Relay:
 
 
 @pytest.mark.parametrize("sessions_memory, size, put_trips", [
-    ("2G", 4097, 1), ("2G", 64 * KIB, 1), ("2G", 64 * KIB + 1, 3),
+    ("2G", 4097, 1), ("2G", 64 * KIB, 1), ("2G", 64 * KIB + 1, 3), ("2G", 256 * KIB, 3),
     ("8M", 64 * KIB, 1), ("1M", 8 * KIB, 1), ("1M", 8 * KIB + 1, 3)])
 def test_round_trips(start, sessions_memory, size, put_trips):
     daemon = start({"sessions.memory": sessions_memory})
@@ -68,7 +69,7 @@ def test_round_trips(start, sessions_memory, size, put_trips):
     with contextlib.closing(Relay(daemon)) as relay, pykvd.Client(relay.address) as client:
         client.put("key", bytes(size))
         assert relay.count(client.put, "key", value)[1] == put_trips
-        assert relay.count(client.get, "key") == (value, 1 if size <= 64 * KIB else 2)
+        assert relay.count(client.get, "key") == (value, 1 if size <= 256 * KIB else 2)
 
 
 def test_a_small_inbox_is_used_again_and_again(start):
@@ -98,7 +99,7 @@ class CarryingClient(raw_client.RawClient):
         self.ask(raw_client.hello(features=FEATURE_CARRY))
         welcome = self.ask(bytes([raw_client.PROOF, 0]) + bytes(32))
         (self.session,) = struct.unpack_from("<Q", welcome, 34)
-        assert self.ask(raw_client.open_lane())[-8:] == struct.pack("<II", 8 * KIB, 64 * KIB)
+        assert self.ask(raw_client.open_lane())[-12:] == struct.pack("<3I", *LIMITS)
         self.sent = 0
         if inbox:
             assert self.ask(ask_for_inbox()) == ask_for_inbox()

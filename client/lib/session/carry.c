@@ -94,11 +94,11 @@ static bool start_put(struct client_lane *lane, kvd_op *op, size_t size)
 {
     struct inbox *inbox = &lane->session->inbox;
 
-    if (size <= lane->carries.attached && inbox->state != INBOX_ANSWERED) {
+    if (size <= lane->carries.attached_put && inbox->state != INBOX_ANSWERED) {
         inbox->state = MAX(inbox->state, INBOX_WANTED);
         return false;
     }
-    if (size <= lane->carries.attached && inbox->parts > 0)
+    if (size <= lane->carries.attached_put && inbox->parts > 0)
         return put_attached(lane, op, size);
     return size <= lane->carries.in_frames ? put_in_frames(lane, op, size)
                                            : transfers_start(lane, op, false);
@@ -108,11 +108,13 @@ bool carry_start(struct client_lane *lane, kvd_op *op)
 {
     struct value value = value_of(op);
     size_t size = op->flags & KVD_ALLOCATE ? KVD_MAX_VALUE_SIZE : value_size(&value);
-    uint32_t most = MAX(lane->carries.in_frames, lane->carries.attached);
+    uint32_t attached =
+        op->type == KVD_GET ? lane->carries.attached_get : lane->carries.attached_put;
+    uint32_t most = MAX(lane->carries.in_frames, attached);
     bool suits = op->type == KVD_GET ? most > 0 && !(op->flags & KVD_RANGE)
                                      : op->type == KVD_PUT && size <= most;
 
-    if (!suits || !is_on_host(lane->session, op))
+    if (!suits || (size > WIRE_MAX_INLINE && !is_on_host(lane->session, op)))
         return transfers_start(lane, op, false);
     if (op->type == KVD_PUT)
         return start_put(lane, op, size);
@@ -159,7 +161,7 @@ struct destination {
 
 static enum status add_value(struct destination *to, kvd_op *op, uint32_t size)
 {
-    if (op->type != KVD_GET || !(op->reserved[0] & SENT_CARRIES) || size > WIRE_MAX_ATTACHED)
+    if (op->type != KVD_GET || !(op->reserved[0] & SENT_CARRIES) || size > WIRE_MAX_ATTACHED_GET)
         return STATUS_PROTOCOL;
     if ((op->flags & KVD_ALLOCATE) && !op->value) {
         op->value_size = size;

@@ -118,6 +118,8 @@ static bool start(struct client_lane *lane, kvd_op *op)
 {
     if (lane->transfers && transfers_hold_back(lane, op))
         return false;
+    if (carry_suits_small_put(lane, op))
+        return carry_start(lane, op);
     if (request_is_plain(op) && *lane->session->device_buffers == 0) {
         size_t size = OP_HEAD_SIZE + op->key_size + (op->type == KVD_PUT ? 2 + op->size : 0);
         if (size <= packer_frame_payload(&lane->requester.requests)) {
@@ -209,8 +211,10 @@ enum status client_lane_take_grant(struct client_lane *lane, const struct lane_g
     if (lane->signals && session->asleep)
         atomic_store(&lane->signals->client_asleep, session->asleep);
     lane->carries.in_frames = MIN(grant->carries.in_frames, WIRE_MAX_IN_FRAMES);
-    if (session->link->ops->attach)
-        lane->carries.attached = MIN(grant->carries.attached, WIRE_MAX_ATTACHED);
+    if (session->link->ops->attach) {
+        lane->carries.attached_put = MIN(grant->carries.attached_put, WIRE_MAX_ATTACHED_PUT);
+        lane->carries.attached_get = MIN(grant->carries.attached_get, WIRE_MAX_ATTACHED_GET);
+    }
     lane->state = LANE_OPEN;
     lane->progressed = true;
     if (session->workers == 1)

@@ -22,7 +22,7 @@ struct staging {
     uint32_t used;          /* a bit for each slot */
 };
 
-enum { INBOX_PART_SIZE = WIRE_MAX_ATTACHED, INBOX_PARTS = WIRE_INBOX_SIZE / INBOX_PART_SIZE };
+enum { INBOX_PART_SIZE = WIRE_MAX_ATTACHED_PUT, INBOX_PARTS = WIRE_INBOX_SIZE / INBOX_PART_SIZE };
 
 enum inbox_state { INBOX_UNUSED, INBOX_WANTED, INBOX_ASKED, INBOX_ANSWERED };
 
