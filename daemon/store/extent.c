@@ -7,8 +7,8 @@
 /* A body in more runs than this goes back in steps, since each run may be a cache miss. */
 enum { RUNS_PER_STEP = 512, RUNS_IN_COST = 2 };
 
-/* Of a value that is about to be copied. The processor sees for itself that it goes on. */
-enum { PREFETCHED_BYTES = 1024 };
+/* Of a value that is about to be read. The processor sees for itself that a longer one goes on. */
+enum { PREFETCHED_BYTES = 4096 };
 
 static const struct block_run *runs_of(const struct extent *extent)
 {
@@ -75,20 +75,15 @@ void store_prefetch_extent(const struct store *store, const struct lookup *looku
     __builtin_prefetch((const uint8_t *)(extent + 1) - 1);
 }
 
-static void prefetch_bytes(const struct extent *extent)
-{
-    struct run run = extent_run(extent, 0);
-
-    for (uint32_t at = 0; at < MIN(run.size, (uint32_t)PREFETCHED_BYTES); at += CACHE_LINE)
-        __builtin_prefetch(pointer_to(run.address + at));
-}
-
 void store_prefetch_value(const struct store *store, const struct lookup *lookup)
 {
     const struct extent *extent = likely_extent(store, lookup);
 
-    if (extent && extent->tier == TIER_HOST)
-        prefetch_bytes(extent);
+    if (!extent || extent->tier != TIER_HOST)
+        return;
+    struct run run = extent_run(extent, 0);
+    for (uint32_t at = 0; at < MIN(run.size, (uint32_t)PREFETCHED_BYTES); at += CACHE_LINE)
+        __builtin_prefetch(pointer_to(run.address + at));
 }
 
 static void free_run_list(struct run_list *list)
@@ -153,8 +148,8 @@ void extent_free_retired(struct store *store)
 static void retire(struct store *store, struct extent *extent)
 {
     store->retired = extent;
+    store->retired_ms = store->now_ms;
     store->retires = false;
-    prefetch_bytes(extent);
     for (const struct tail_piece *piece = extent->pieces;
          piece < extent->pieces + extent->piece_count; piece++) {
         prefetch_for_store(piece->block);

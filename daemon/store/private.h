@@ -141,9 +141,10 @@ struct store {
     int64_t pinned_bytes[TIERS]; /* its part of the arena's `pinned` */
     struct claim claims[TIERS];
     struct packing packing;
-    /* The value that a carried put has replaced. It is freed by the next step, unless it is reused.
+    /* The value that a carried put has replaced. Unless reused, it is freed within 1 ms.
      */
     struct extent *retired;
+    uint64_t retired_ms;
     bool retires; /* the next extent that ends, since such a put is under way */
     struct tails tails[TIERS];
 };

@@ -197,6 +197,8 @@ static uint64_t next_timer_ms(const struct store *store)
 {
     uint64_t next_ms = expiry_due_ms(store, URGE_IDLE);
 
+    if (store->retired)
+        next_ms = MIN(next_ms, store->now_ms + 1);
     /* The end of a rest changes the offer. */
     if (store->eviction.retry_ms > store->now_ms)
         next_ms = MIN(next_ms, store->eviction.retry_ms);
@@ -235,7 +237,9 @@ static __attribute__((noinline)) bool work(struct store *store)
     uint64_t budget = MIN(STEP_LEAST_COST + store->appends * COST_PER_APPEND, STEP_MOST_COST);
     uint32_t cost = 1;
 
-    extent_free_retired(store);
+    store->retires = false;
+    if (store->retired_ms != store->now_ms)
+        extent_free_retired(store);
     for (enum tier tier = 0; tier < TIERS; tier++) {
         if (store->claims[tier].lapses_ms <= store->now_ms)
             reserve_drop_claim(store, tier);
