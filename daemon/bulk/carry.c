@@ -5,6 +5,8 @@
 #include "daemon/bulk/private.h"
 #include "proto/base/clock.h"
 
+_Static_assert((int)WIRE_MAX_ATTACHED <= (int)STORE_MAX_BRIEF, "a cache keeps room for one");
+
 struct attachment {
     struct extent *extent; /* pinned */
     uint32_t size;
@@ -43,8 +45,10 @@ static enum status fill(struct holder *holder, struct bytes value)
     const struct bulk_config *config = &holder->bulk->config;
     uint32_t size = (uint32_t)value.size;
     struct extent *extent;
-    enum status status = partition_reserve_briefly(config->partition, size, &extent);
 
+    if (holder->copied >= CARRY_COPIED_A_TURN)
+        return STATUS_AGAIN;
+    enum status status = partition_reserve_briefly(config->partition, size, &extent);
     if (status == STATUS_FULL && may_wait(holder, size))
         return STATUS_AGAIN;
     if (status != STATUS_OK)
@@ -52,10 +56,11 @@ static enum status fill(struct holder *holder, struct bytes value)
     for (uint32_t at = 0; at < size;) {
         struct run run = extent_run(extent, at);
 
-        memcpy(pointer_to(run.address), value.data + at, run.size);
+        copy_to_store(pointer_to(run.address), bytes_of(value.data + at, run.size), size);
         at += run.size;
     }
     counter_add(&config->counters->bulk_bytes_in, size);
+    holder->copied += size;
     holder->patient_until_ns = 0;
     holder->filled = extent;
     holder->filled_size = size;
@@ -137,10 +142,11 @@ static void unpin_until(struct holder *holder, struct attachments *attachments, 
     }
 }
 
-void carry_reap(struct holder *holder)
+void carry_end_turn(struct holder *holder)
 {
     struct attachments *attachments = attachments_of(holder);
 
+    holder->copied = 0;
     /* Pairs with the release in carry_give_back(). */
     if (attachments)
         unpin_until(holder, attachments,
@@ -153,7 +159,7 @@ bool carry_has_room(struct holder *holder)
     uint32_t added = atomic_load_explicit(&attachments->added, memory_order_relaxed);
 
     return added - attachments->reaped < CARRY_MOST_ATTACHMENTS &&
-           attachments->bytes <= CARRY_MOST_ATTACHED - WIRE_MAX_ATTACHED_GET;
+           attachments->bytes <= CARRY_MOST_ATTACHED - WIRE_MAX_ATTACHED;
 }
 
 bool carry_attach(struct holder *holder, const struct item *item, uint32_t seq)

@@ -13,6 +13,7 @@ enum {
     CARRY_MOST_ATTACHMENTS = 128,     /* that one lane has waiting for its link, */
     CARRY_MOST_ATTACHED = 2 << 20,    /* and their bytes */
     CARRY_FRAME_ATTACHED = 256 << 10, /* a reply frame is full once this much follows it */
+    CARRY_COPIED_A_TURN = 512 << 10,  /* by one lane's puts, after which the other lanes go first */
     CARRY_PATIENCE_MS = 1000          /* for room in a cache that has nothing left to evict */
 };
 
@@ -36,8 +37,8 @@ bool carry_has_room(struct holder *holder);
 /* Pins a value to follow a reply frame that is still open. Returns whether that frame is full. */
 bool carry_attach(struct holder *holder, const struct item *item, uint32_t seq);
 
-/* Unpins the values that the link has given back. */
-void carry_reap(struct holder *holder);
+/* Unpins the values that the link has given back, and allows the next turn's copies. */
+void carry_end_turn(struct holder *holder);
 
 /* Unpins and frees everything. The link must have stopped. */
 void carry_close(struct holder *holder);

@@ -34,6 +34,14 @@ static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
     memcpy(to + done, from + done, size - done);
 }
 
+void copy_to_store(uint8_t *to, struct bytes part, size_t whole_size)
+{
+    if (whole_size >= STREAMED_SIZE)
+        copy_past_cache(to, part.data, part.size);
+    else
+        memcpy(to, part.data, part.size);
+}
+
 void copy_start(struct move *move)
 {
     list_append(&move->holder->bulk->copies, &move->queued);
@@ -128,10 +136,9 @@ static enum status copy_stretch(struct move *move, uint32_t *budget)
     uint32_t size = MIN(next.local.size, *budget);
     if (move->to_client)
         memcpy(pointer_to(theirs.address), pointer_to(next.local.address), size);
-    else if (move->size >= STREAMED_SIZE)
-        copy_past_cache(pointer_to(next.local.address), pointer_to(theirs.address), size);
     else
-        memcpy(pointer_to(next.local.address), pointer_to(theirs.address), size);
+        copy_to_store(pointer_to(next.local.address), bytes_of(pointer_to(theirs.address), size),
+                      move->size);
     give_back(holder, &next.remote);
     move_advance(move, size);
     *budget -= size;

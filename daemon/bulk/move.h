@@ -42,6 +42,7 @@ struct holder {
     _Atomic(struct attachments *) attachments; /* NULL until the first */
     struct extent *filled;                     /* pinned, with the value of a put that waits */
     uint32_t filled_size;
+    uint32_t copied;           /* in this turn */
     uint64_t patient_until_ns; /* 0 unless its last put has found the store full */
 };
 

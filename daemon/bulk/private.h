@@ -41,7 +41,10 @@ void line_note_progress(const struct bulk *bulk, uint64_t now_ns); /* from any t
 /* While first_in_line is set: looks for room, and returns whether its wait has ended. */
 bool line_step(struct bulk *bulk);
 
-/* copy.c: the copying of bulk_step(). */
+/* copy.c: copies a part of a value or a move into the store's host memory. */
+void copy_to_store(uint8_t *to, struct bytes part, size_t whole_size);
+
+/* The copying of bulk_step(). */
 bool copy_step(struct bulk *bulk);
 
 /* holds.c */

@@ -254,7 +254,7 @@ uint32_t admission_grant_inbox(struct server *server, uint32_t wanted)
 
     /* Lanes matter more, so inboxes get smaller well before they do. */
     uint32_t allowed = used + WIRE_INBOX_SIZE < limit / 32      ? WIRE_INBOX_SIZE
-                       : used + WIRE_INBOX_SIZE / 8 < limit / 6 ? WIRE_INBOX_SIZE / 8
+                       : used + WIRE_INBOX_SIZE / 4 < limit / 6 ? WIRE_INBOX_SIZE / 4
                                                                 : 0;
     uint32_t size = MIN(wanted, allowed);
 

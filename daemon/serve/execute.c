@@ -75,7 +75,7 @@ static enum status carry_value(struct request *request, uint8_t *spare)
 
     if (!has(request, OP_CARRY) || has(request, OP_RANGE))
         return STATUS_OK;
-    if (item->size <= carries->attached_get) {
+    if (item->size <= carries->attached) {
         enum status status = carry_open(&request->lane->base.holder);
 
         request->reply.fields |= status == STATUS_OK ? REPLY_ATTACHED : 0;
@@ -145,7 +145,7 @@ static enum status put_carried(struct request *request)
     }
     if (!item.value || has(request, OP_HOLD))
         return STATUS_INVALID;
-    if (item.size > (attached ? lane->carries.attached_put : lane->carries.in_frames))
+    if (item.size > (attached ? lane->carries.attached : lane->carries.in_frames))
         return STATUS_TOO_LARGE;
 
     enum status status =

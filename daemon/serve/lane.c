@@ -261,8 +261,8 @@ bool lane_end_turn(struct lane_private *lane)
         !holds_report_moves(&lane->base.holder, &lane->replies, lane->executed) &&
         lane->stall == STALL_NONE)
         lane->stall = STALL_CLIENT;
-    if (lane->carries.attached_get > 0)
-        carry_reap(&lane->base.holder);
+    if (lane->carries.attached > 0 || lane->base.holder.copied > 0)
+        carry_end_turn(&lane->base.holder);
     lane_flush(lane);
     if (lane->published != published)
         lane_activate(lane);

@@ -180,11 +180,8 @@ static struct carry_limits carry_limits_for(const struct session *session, const
 
     if (!session->carries || on_host <= WIRE_MAX_INLINE)
         return (struct carry_limits){0};
-
-    uint32_t attachable = session->link->attaches ? on_host : 0;
     return (struct carry_limits){roomy ? MIN(on_host, WIRE_MAX_IN_FRAMES) : 0,
-                                 MIN(attachable, WIRE_MAX_ATTACHED_PUT),
-                                 MIN(attachable, WIRE_MAX_ATTACHED_GET)};
+                                 session->link->attaches ? MIN(on_host, WIRE_MAX_ATTACHED) : 0};
 }
 
 void session_lane_ready(struct session *session, struct lane *lane, const struct error *refusal)

@@ -172,7 +172,7 @@ void extent_release(struct store *store, struct extent *extent)
         return;
     }
     if (store->retires && !extent->leaving && extent->tier == TIER_HOST &&
-        extent->size <= BLOCK_SIZE_BYTES)
+        extent->size <= STORE_MAX_BRIEF)
         retire(store, extent);
     else
         extent_free(store, extent);

@@ -115,10 +115,14 @@ static bool fits_beside(const struct store *store, enum tier tier, uint32_t size
     return most_blocks(size) + blocks <= arena_capacity(&store->pool->arenas[tier]);
 }
 
-/* Whether it would fit if every key were gone. */
+/* Whether it would fit if every key were gone. In a cache it leaves room for a brief one too. */
 static bool could_fit(const struct store *store, enum tier tier, uint32_t size)
 {
-    return fits_beside(store, tier, size, atomic_load(&store->pool->arenas[tier].pinned));
+    uint64_t pinned = atomic_load(&store->pool->arenas[tier].pinned);
+    bool leaves_room = store->hot.evict && tier == TIER_HOST && pinned > 0;
+
+    return fits_beside(store, tier, size,
+                       pinned + (leaves_room ? most_blocks(STORE_MAX_BRIEF) : 0));
 }
 
 bool store_may_wait_for(const struct store *store, uint32_t size)
@@ -244,8 +248,9 @@ enum status store_reserve_briefly(struct store *store, uint32_t size, struct ext
 
     store->retires = status == STATUS_OK;
     if (status == STATUS_AGAIN)
-        return store->hot.evict ? upkeep_want_room(store, TIER_HOST, BESIDE_BODY)
-                                : wait_for(store, TIER_HOST, size);
+        return would_crowd_out_keys(store, size)
+                   ? upkeep_want_room(store, TIER_HOST, size / BLOCK_SIZE_BYTES + BESIDE_BODY)
+                   : wait_for(store, TIER_HOST, size);
     upkeep_note_change(store);
     return status;
 }

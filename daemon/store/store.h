@@ -13,6 +13,7 @@
 #include "proto/base/bytes.h"
 
 enum { STORE_MAX_SMALL = 4096 }; /* a larger value lies in an extent */
+enum { STORE_MAX_BRIEF = 256 << 10 };
 
 /* The calls of the small path are defined in hot.h, and become part of their caller. */
 #define STORE_INLINE static inline __attribute__((always_inline))
@@ -151,8 +152,8 @@ uint64_t store_next_step_ms(const struct store *store);
 enum status store_reserve(struct store *store, uint32_t size, struct extent **extent);
 
 /*
- * The same in host memory, for a value of at most one block that is stored at once. It may use the
- * room that values under way leave to a cache's keys.
+ * The same in host memory, for a value of at most STORE_MAX_BRIEF that is stored at once. It may
+ * use the room that values under way leave free in a cache.
  */
 enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent);
 

@@ -7,11 +7,10 @@ enum {
 
     WIRE_MAX_KEY = 512,
     WIRE_MAX_VALUE = 1 << 30,
-    WIRE_MAX_INLINE = 4096,           /* a small value, which every lane carries in its frames */
-    WIRE_MAX_IN_FRAMES = 8 << 10,     /* a lane's grant may allow this much there, */
-    WIRE_MAX_ATTACHED_PUT = 64 << 10, /* and this much beside them. The rest takes the bulk path */
-    WIRE_MAX_ATTACHED_GET = 256 << 10,
-    WIRE_INBOX_SIZE = 1 << 20, /* for a session's attached puts */
+    WIRE_MAX_INLINE = 4096,        /* a small value, which every lane carries in its frames */
+    WIRE_MAX_IN_FRAMES = 8 << 10,  /* a lane's grant may allow this much there, */
+    WIRE_MAX_ATTACHED = 256 << 10, /* and this much beside them. The rest takes the bulk path */
+    WIRE_INBOX_SIZE = 1 << 20,     /* for a session's attached puts */
     WIRE_MAX_PIECES = 512,
 
     WIRE_MIN_FRAME = 256,

@@ -84,10 +84,9 @@ static void encode_grant(struct encoder *out, const struct lane_grant *grant)
     encode_u32(out, grant->key);
     encode_u64(out, grant->address);
     encode_error(out, &grant->refusal);
-    if (grant->carries.in_frames > 0 || grant->carries.attached_put > 0) {
+    if (grant->carries.in_frames > 0 || grant->carries.attached > 0) {
         encode_u32(out, grant->carries.in_frames);
-        encode_u32(out, grant->carries.attached_put);
-        encode_u32(out, grant->carries.attached_get);
+        encode_u32(out, grant->carries.attached);
     }
 }
 
@@ -100,10 +99,9 @@ static void decode_grant(struct decoder *in, struct lane_grant *grant)
     grant->address = decode_u64(in);
     decode_error(in, &grant->refusal);
     grant->carries = (struct carry_limits){0};
-    if (in->rest.size >= 3 * sizeof(uint32_t)) {
+    if (in->rest.size >= 2 * sizeof(uint32_t)) {
         grant->carries.in_frames = decode_u32(in);
-        grant->carries.attached_put = decode_u32(in);
-        grant->carries.attached_get = decode_u32(in);
+        grant->carries.attached = decode_u32(in);
     }
     if (grant->refusal.status == STATUS_OK)
         in->failed |=

@@ -85,8 +85,7 @@ struct lane_request {
 /* The largest values that a lane takes with OP_CARRY. 0 for none, as from a node that is older. */
 struct carry_limits {
     uint32_t in_frames;
-    uint32_t attached_put;
-    uint32_t attached_get;
+    uint32_t attached;
 };
 
 struct lane_grant {

@@ -68,8 +68,7 @@ static struct bytes answer_to(const struct control *message)
         answer = (struct control){.type = CONTROL_LANE,
                                   .lane = {.request_slots = 64, .reply_slots = 64}};
         if (server.options & CARRIES)
-            answer.lane.carries = (struct carry_limits){WIRE_MAX_IN_FRAMES, WIRE_MAX_ATTACHED_PUT,
-                                                        WIRE_MAX_ATTACHED_GET};
+            answer.lane.carries = (struct carry_limits){WIRE_MAX_IN_FRAMES, WIRE_MAX_ATTACHED};
     } else if (message->type == CONTROL_INBOX) {
         answer = *message;
     }

@@ -172,7 +172,7 @@ static uint32_t random_size(void)
     uint32_t size = kind < 8    ? 8 + (uint32_t)sim_below(64)
                     : kind < 12 ? 8 + (uint32_t)sim_below(WIRE_MAX_INLINE)
                     : kind < 14 ? WIRE_MAX_INLINE - 4 + (uint32_t)sim_below(8000)
-                    : kind < 15 ? WIRE_MAX_IN_FRAMES + (uint32_t)sim_below(WIRE_MAX_ATTACHED_PUT)
+                    : kind < 15 ? WIRE_MAX_IN_FRAMES + (uint32_t)sim_below(WIRE_MAX_ATTACHED / 4)
                                 : 8 + (uint32_t)sim_below(largest);
 
     return MIN(size, largest);

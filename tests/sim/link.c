@@ -119,7 +119,7 @@ static void gather(void *encoder, struct bytes bytes)
 
 static void server_stream_reply(struct lane *lane, struct bytes frame)
 {
-    static uint8_t packet[WIRE_MAX_FRAME + CARRY_FRAME_ATTACHED + WIRE_MAX_ATTACHED_GET];
+    static uint8_t packet[WIRE_MAX_FRAME + CARRY_FRAME_ATTACHED + WIRE_MAX_ATTACHED];
     struct encoder out = {.data = packet, .capacity = sizeof packet};
     uint32_t seq = frame_read_header(frame.data).seq;
     uint32_t attached = carry_size_of(&lane->holder, seq);
@@ -405,7 +405,7 @@ static enum status client_receive(struct link *link, bool thorough, struct error
 
 static uint64_t client_attach(struct link *link, uint32_t offset, struct bytes bytes)
 {
-    static uint8_t packet[sizeof offset + WIRE_MAX_ATTACHED_PUT];
+    static uint8_t packet[sizeof offset + WIRE_MAX_ATTACHED];
     struct encoder out = {.data = packet, .capacity = sizeof packet};
 
     encode_u32(&out, offset);

@@ -17,8 +17,8 @@ from python_package import pykvd
 KIB = 1 << 10
 FEATURE_CARRY, CONTROL_INBOX, FRAME_INBOX = 8, 9, 8
 CARRY, TOO_LARGE = 1 << 13, 6
-LIMITS = 8 * KIB, 64 * KIB, 256 * KIB  # in frames, of an attached put, and of an attached get
-INBOX_SIZE = 128 * KIB
+IN_FRAMES, ATTACHED = 8 * KIB, 256 * KIB
+INBOX_SIZE = 512 * KIB
 MOST_ATTACHMENTS = 128
 
 
@@ -61,25 +61,25 @@ class Relay:
 
 
 @pytest.mark.parametrize("sessions_memory, size, put_trips", [
-    ("2G", 4097, 1), ("2G", 64 * KIB, 1), ("2G", 64 * KIB + 1, 3), ("2G", 256 * KIB, 3),
-    ("8M", 64 * KIB, 1), ("1M", 8 * KIB, 1), ("1M", 8 * KIB + 1, 3)])
+    ("2G", 4097, 1), ("2G", ATTACHED, 1), ("2G", ATTACHED + 1, 3), ("8M", 64 * KIB, 1),
+    ("8M", 64 * KIB + 1, 3), ("1M", IN_FRAMES, 1), ("1M", IN_FRAMES + 1, 3)])
 def test_round_trips(start, sessions_memory, size, put_trips):
     daemon = start({"sessions.memory": sessions_memory})
     value = os.urandom(size)
     with contextlib.closing(Relay(daemon)) as relay, pykvd.Client(relay.address) as client:
         client.put("key", bytes(size))
         assert relay.count(client.put, "key", value)[1] == put_trips
-        assert relay.count(client.get, "key") == (value, 1 if size <= 256 * KIB else 2)
+        assert relay.count(client.get, "key") == (value, 1 if size <= ATTACHED else 2)
 
 
 def test_a_small_inbox_is_used_again_and_again(start):
     daemon = start({"sessions.memory": "8M", "workers": 3})
-    report = harness.kvbench(daemon.tcp, "--verify", "--keys", 50, "--value-size", "4K-64K",
+    report = harness.kvbench(daemon.tcp, "--verify", "--keys", 50, "--value-size", "0-80K",
                              "--depth", 64, "--reads", 30, "--ops", 1000)
     assert report["ops"] == 1000 and report["errors"] == report["wrong"] == 0
 
 
-@pytest.mark.parametrize("link, size", [("socket", 8 * KIB), ("tcp", 8 * KIB), ("tcp", 64 * KIB)])
+@pytest.mark.parametrize("link, size", [("socket", IN_FRAMES), ("tcp", 5000), ("tcp", ATTACHED)])
 def test_a_put_needs_no_turn_in_a_cache_that_uploads_have_filled(start, link, size):
     cache = start({"when_full": "evict", "memory": "16M"})
     with raw.RawShmClient(cache) as first, raw.RawShmClient(cache) as second, \
@@ -99,7 +99,7 @@ class CarryingClient(raw_client.RawClient):
         self.ask(raw_client.hello(features=FEATURE_CARRY))
         welcome = self.ask(bytes([raw_client.PROOF, 0]) + bytes(32))
         (self.session,) = struct.unpack_from("<Q", welcome, 34)
-        assert self.ask(raw_client.open_lane())[-12:] == struct.pack("<3I", *LIMITS)
+        assert self.ask(raw_client.open_lane())[-8:] == struct.pack("<II", IN_FRAMES, ATTACHED)
         self.sent = 0
         if inbox:
             assert self.ask(ask_for_inbox()) == ask_for_inbox()
@@ -133,7 +133,7 @@ def test_a_put_reaches_only_its_own_inbox(start):
         assert early.status_of(attached_put(0, 5000)) == raw.INVALID
         for offset in INBOX_SIZE - 4999, INBOX_SIZE, (1 << 32) - 1:
             assert client.status_of(attached_put(offset, 5000)) == raw.INVALID
-        assert client.status_of(attached_put(0, 64 * KIB + 1)) == TOO_LARGE
+        assert client.status_of(attached_put(0, ATTACHED + 1)) == TOO_LARGE
         assert daemon.stats()["keys"] == 0
 
         client.link.sendall(inbox_frame(INBOX_SIZE - 3, 3) + b"end")

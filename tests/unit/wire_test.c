@@ -216,7 +216,7 @@ static void grant_without_limits_carries_nothing(void **state)
 {
     (void)state;
     struct control grant = {.type = CONTROL_LANE,
-                            .lane = {.request_slots = 1, .reply_slots = 2, .carries = {3, 4, 5}}};
+                            .lane = {.request_slots = 1, .reply_slots = 2, .carries = {3, 4}}};
     uint8_t buffer[WIRE_MAX_CONTROL];
     struct bytes bytes = control_encode(buffer, &grant);
     struct control back;
@@ -225,11 +225,11 @@ static void grant_without_limits_carries_nothing(void **state)
                         "00000000010000000200000000000000"
                         "0000000000000000"
                         "000000"
-                        "030000000400000005000000");
+                        "0300000004000000");
     assert_true(control_decode(bytes, &back));
-    assert_true(back.lane.carries.in_frames == 3 && back.lane.carries.attached_get == 5);
-    assert_true(control_decode(bytes_of(bytes.data, bytes.size - 12), &back));
-    assert_true(back.lane.carries.in_frames == 0 && back.lane.carries.attached_get == 0);
+    assert_true(back.lane.carries.in_frames == 3 && back.lane.carries.attached == 4);
+    assert_true(control_decode(bytes_of(bytes.data, bytes.size - 8), &back));
+    assert_true(back.lane.carries.in_frames == 0 && back.lane.carries.attached == 0);
 }
 
 static void farewell_is_fixed_and_counts_only_whole(void **state)

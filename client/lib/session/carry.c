@@ -50,9 +50,9 @@ static bool put_in_frames(struct client_lane *lane, kvd_op *op, size_t size)
 /* Moves on to the first free part if need be, so that few are in use and those stay in cache. */
 static bool find_room(struct inbox *inbox, size_t size)
 {
-    if (inbox->users[inbox->part] > 0 && size <= INBOX_PART_SIZE - inbox->used)
+    if (inbox->users[inbox->part] > 0 && size <= inbox->part_size - inbox->used)
         return true;
-    for (uint32_t part = 0; part < inbox->parts; part++) {
+    for (uint32_t part = 0; part < INBOX_PARTS; part++) {
         if (inbox->users[part] == 0) {
             inbox->part = part;
             inbox->used = 0;
@@ -74,10 +74,10 @@ static bool put_attached(struct client_lane *lane, kvd_op *op, size_t size)
     wire.options |= OP_CARRY | OP_RANGE;
     if (!packer_fits(&lane->requester.requests, op_size(&wire)) || !find_room(inbox, size))
         return false;
-    wire.offset = inbox->part * INBOX_PART_SIZE + inbox->used;
+    wire.offset = inbox->part * inbox->part_size + inbox->used;
     wire.length = (uint32_t)size;
     for (kvd_piece part; value_next(&walk, &part); inbox->used += (uint32_t)part.size)
-        place = link->ops->attach(link, inbox->part * INBOX_PART_SIZE + inbox->used,
+        place = link->ops->attach(link, inbox->part * inbox->part_size + inbox->used,
                                   bytes_of(part.data, part.size));
     inbox->users[inbox->part]++;
     lane->session->group->counters.bytes_direct += size;
@@ -94,11 +94,11 @@ static bool start_put(struct client_lane *lane, kvd_op *op, size_t size)
 {
     struct inbox *inbox = &lane->session->inbox;
 
-    if (size <= lane->carries.attached_put && inbox->state != INBOX_ANSWERED) {
+    if (size <= lane->carries.attached && inbox->state != INBOX_ANSWERED) {
         inbox->state = MAX(inbox->state, INBOX_WANTED);
         return false;
     }
-    if (size <= lane->carries.attached_put && inbox->parts > 0)
+    if (size <= lane->carries.attached && size <= inbox->part_size)
         return put_attached(lane, op, size);
     return size <= lane->carries.in_frames ? put_in_frames(lane, op, size)
                                            : transfers_start(lane, op, false);
@@ -108,9 +108,7 @@ bool carry_start(struct client_lane *lane, kvd_op *op)
 {
     struct value value = value_of(op);
     size_t size = op->flags & KVD_ALLOCATE ? KVD_MAX_VALUE_SIZE : value_size(&value);
-    uint32_t attached =
-        op->type == KVD_GET ? lane->carries.attached_get : lane->carries.attached_put;
-    uint32_t most = MAX(lane->carries.in_frames, attached);
+    uint32_t most = MAX(lane->carries.in_frames, lane->carries.attached);
     bool suits = op->type == KVD_GET ? most > 0 && !(op->flags & KVD_RANGE)
                                      : op->type == KVD_PUT && size <= most;
 
@@ -139,7 +137,7 @@ bool carry_take_inbox(struct client_session *session, uint32_t size)
     if (session->inbox.state != INBOX_ASKED || size > WIRE_INBOX_SIZE)
         return false;
     session->inbox.state = INBOX_ANSWERED;
-    session->inbox.parts = size / INBOX_PART_SIZE;
+    session->inbox.part_size = size / INBOX_PARTS;
     return true;
 }
 
@@ -161,7 +159,7 @@ struct destination {
 
 static enum status add_value(struct destination *to, kvd_op *op, uint32_t size)
 {
-    if (op->type != KVD_GET || !(op->reserved[0] & SENT_CARRIES) || size > WIRE_MAX_ATTACHED_GET)
+    if (op->type != KVD_GET || !(op->reserved[0] & SENT_CARRIES) || size > WIRE_MAX_ATTACHED)
         return STATUS_PROTOCOL;
     if ((op->flags & KVD_ALLOCATE) && !op->value) {
         op->value_size = size;

@@ -17,10 +17,9 @@ static inline bool carry_suits_small_put(const struct client_lane *lane, const k
 {
     const struct inbox *inbox = &lane->session->inbox;
 
-    return op->type == KVD_PUT && op->size > CARRY_LEAST_ATTACHED &&
-           lane->carries.attached_put > 0 && request_is_plain(op) &&
-           *lane->session->device_buffers == 0 &&
-           (inbox->state != INBOX_ANSWERED || inbox->parts > 0);
+    return op->type == KVD_PUT && op->size > CARRY_LEAST_ATTACHED && lane->carries.attached > 0 &&
+           request_is_plain(op) && *lane->session->device_buffers == 0 &&
+           (inbox->state != INBOX_ANSWERED || op->size <= inbox->part_size);
 }
 
 /* Starts such a put, or a large operation, by the best way that it has. False if it has to wait. */

@@ -211,10 +211,8 @@ enum status client_lane_take_grant(struct client_lane *lane, const struct lane_g
     if (lane->signals && session->asleep)
         atomic_store(&lane->signals->client_asleep, session->asleep);
     lane->carries.in_frames = MIN(grant->carries.in_frames, WIRE_MAX_IN_FRAMES);
-    if (session->link->ops->attach) {
-        lane->carries.attached_put = MIN(grant->carries.attached_put, WIRE_MAX_ATTACHED_PUT);
-        lane->carries.attached_get = MIN(grant->carries.attached_get, WIRE_MAX_ATTACHED_GET);
-    }
+    if (session->link->ops->attach)
+        lane->carries.attached = MIN(grant->carries.attached, WIRE_MAX_ATTACHED);
     lane->state = LANE_OPEN;
     lane->progressed = true;
     if (session->workers == 1)

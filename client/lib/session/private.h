@@ -22,16 +22,16 @@ struct staging {
     uint32_t used;          /* a bit for each slot */
 };
 
-enum { INBOX_PART_SIZE = WIRE_MAX_ATTACHED_PUT, INBOX_PARTS = WIRE_INBOX_SIZE / INBOX_PART_SIZE };
+enum { INBOX_PARTS = WIRE_INBOX_SIZE / WIRE_MAX_ATTACHED };
 
 enum inbox_state { INBOX_UNUSED, INBOX_WANTED, INBOX_ASKED, INBOX_ANSWERED };
 
 /* The node's memory for attached puts. A part is used again once all of its puts have replies. */
 struct inbox {
     enum inbox_state state;
-    uint32_t parts; /* that the node has granted */
-    uint32_t part;  /* that is being filled, */
-    uint32_t used;  /* and how far */
+    uint32_t part_size; /* 0 unless the node has granted any */
+    uint32_t part;      /* that is being filled, */
+    uint32_t used;      /* and how far */
     uint32_t users[INBOX_PARTS];
 };
 

@@ -150,7 +150,7 @@ static enum status open_lane(struct link *link, const struct lane_grant *grant,
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a lane");
     lane->replies = rings->replies;
     lane->done = done;
-    tcp_of(link)->needs_no_acks = grant->carries.attached_get > 0;
+    tcp_of(link)->needs_no_acks = grant->carries.attached > 0;
     return STATUS_OK;
 }
 
