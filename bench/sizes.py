@@ -20,7 +20,7 @@ BYTES_IN_FLIGHT = 2 * MIB
 STORED_BYTES = 128 * MIB  # several times a CPU's cache
 MOST_KEYS = 256 * KIB
 # There are many figures, so each sample takes this share of the usual time.
-BRIEF = 0.3
+BRIEF = 0.2
 
 
 @dataclasses.dataclass
@@ -91,7 +91,7 @@ def _beside_peers(rig: Rig, load: Load, verb: str, target: float, kvd: Kvd, valk
         rivals.append((f"{peers.memcached().name}, mg",
                        _kvbench(rig, memcached.address, load, verb, "--meta")))
     ours, *theirs = rig.interleave(_kvbench(rig, kvd.tcp, load, verb),
-                                   *(measure for _, measure in rivals), slow=True)
+                                   *(measure for _, measure in rivals))
     if "keyspace_misses:0" not in valkey.tool("cli", "info", "stats").split():
         raise Failure("valkey-benchmark asked for keys that were not stored")
     name, fastest = max(zip((name for name, _ in rivals), map(kops, theirs)),
@@ -111,8 +111,7 @@ def _beside_4096(rig: Rig, kvd: Kvd) -> Iterator[Figure]:
         for how, pair in (("depth 256", loads), ("one at a time", [*map(one_at_a_time, loads)])):
             for verb in VERBS:
                 above, below = rig.interleave(
-                    *(_kvbench(rig, address, load, verb, "--prefix", load.size) for load in pair),
-                    slow=True)
+                    *(_kvbench(rig, address, load, verb, "--prefix", load.size) for load in pair))
                 yield Figure(f"{link}, 4,097 B {verb}, {how}", kops(above), "k/s", "4,096 B",
                              kops(below), at_least=0.85)
 
