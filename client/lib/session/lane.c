@@ -161,7 +161,8 @@ void client_lane_submit(struct client_lane *lane, kvd_op *op)
     if (lane->state != LANE_OPEN || lane->backlog.head || !start(lane, op))
         op_queue_push(&lane->backlog, op);
     update_clear(lane);
-    if (UNLIKELY(lane->state == LANE_CLOSED) && ask_for_lane(lane, &err) != STATUS_OK)
+    if ((UNLIKELY(lane->state == LANE_CLOSED) && ask_for_lane(lane, &err) != STATUS_OK) ||
+        (lane->transfers && transfers_follow(lane, op, &err) != STATUS_OK))
         client_session_lose_link(session, &err);
 }
 

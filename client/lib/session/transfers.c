@@ -114,6 +114,15 @@ bool transfers_start(struct client_lane *lane, kvd_op *op, bool carries)
     return true;
 }
 
+enum status transfers_follow(struct client_lane *lane, const kvd_op *op, struct error *err)
+{
+    if (!transfers_are_open(lane))
+        return STATUS_OK;
+
+    struct transfer *newest = CONTAINER_OF(lane->transfers->open.prev, struct transfer, listed);
+    return newest->op == op ? transfer_send_moves(lane, newest, err) : STATUS_OK;
+}
+
 /* The moves that went with the first question find no room, so they will be made again. */
 static void wait_in_line(struct client_lane *lane, struct transfer *transfer)
 {

@@ -32,6 +32,9 @@ void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct 
 /* A REPLY_MOVED. False if there is no such move. Needs no transfers. */
 bool transfers_take_move(struct client_lane *lane, const struct wire_reply *reply);
 
+/* Writes an operation's first moves behind it, if it has just started. A failure is the link's. */
+enum status transfers_follow(struct client_lane *lane, const kvd_op *op, struct error *err);
+
 /* Sends what can be sent, and completes what is done. A failure is the link's. */
 enum status transfers_advance(struct client_lane *lane, struct error *err);
 

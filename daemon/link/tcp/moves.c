@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "daemon/base/log.h"
+#include "daemon/serve/lane.h"
 #include "proto/base/clock.h"
 
 enum { PAIR_SIZE = 2 * STREAM_MAX_PUSH, PUSHES_AT_ONCE = 32 };
@@ -194,6 +195,9 @@ enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *e
     run.size = (uint32_t)*got;
     if (run.on_device)
         store_staged(&moves->in, move, &run);
+    /* Its worker polls on, since waking it for the next bytes would cost as much as copying them.
+     */
+    lane_wake(lane_of_move(move));
     moves->arriving -= (uint32_t)*got;
     move_advance(move, (uint32_t)*got);
     move_note_progress(move, clock_now_ns());
