@@ -15,10 +15,11 @@
 enum {
     STREAM_MAX_FRAME = FRAME_HEADER_SIZE + WIRE_MAX_CONTROL,
     STREAM_INPUT_SIZE = 32 << 10,
-    STREAM_MAX_PUSH = 256 << 10, /* so that small frames do not wait long behind one */
-    STREAM_PULLS = 4,            /* FRAME_PULLs that may be unanswered */
-    STREAM_MAX_PARTS = 256,      /* of memory, in one system call */
-    STREAM_LEAST_LOAN = 128      /* fewer bytes are quicker to copy than to send where they lie */
+    STREAM_MAX_PUSH = 256 << 10,
+    STREAM_BATCH_SIZE = 512 << 10, /* is queued at a time, so that small frames do not wait long */
+    STREAM_PULLS = 4,              /* FRAME_PULLs that may be unanswered */
+    STREAM_MAX_PARTS = 256,        /* of memory, in one system call */
+    STREAM_LEAST_LOAN = 128        /* fewer bytes are quicker to copy than to send where they lie */
 };
 
 /* Bytes that are sent from where they lie, after so many of the copied ones. */

@@ -122,7 +122,7 @@ static void push_some(struct tcp_moves *moves, struct move *move)
     push_next(moves, move);
     for (int pushes = 1;
          pushes < PUSHES_AT_ONCE && move->done < move->size &&
-         move->done - start < STREAM_MAX_PUSH && !move_next(move, 1).local.on_device;
+         move->done - start < STREAM_BATCH_SIZE && !move_next(move, 1).local.on_device;
          pushes++)
         push_next(moves, move);
     moves->push_end = moves->stream->queued;

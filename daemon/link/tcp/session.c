@@ -13,8 +13,7 @@
 #include "daemon/link/tcp/moves.h"
 
 enum {
-    BATCH_SIZE = 512 << 10,   /* replies wait in their rings while this much is queued, */
-    FORWARD_LIMIT = 12 << 10, /* or the stream itself holds this much */
+    FORWARD_LIMIT = 12 << 10, /* replies wait in their rings while the stream holds this much */
     OUTPUT_LIMIT = 64 << 10,  /* that, the pulls and the control messages of a client that reads */
     READ_A_TURN = 256 << 10
 };
@@ -80,7 +79,7 @@ static bool forward_replies(struct tcp_session *tcp)
         tcp->next_lane = tcp->next_lane + 1 == workers ? 0 : tcp->next_lane + 1;
         while (lane && ring_has(&lane->rings.replies, traffic->forwarded + 1)) {
             if (stream_held(&tcp->stream) >= FORWARD_LIMIT ||
-                stream_backlog(&tcp->stream) >= BATCH_SIZE)
+                stream_backlog(&tcp->stream) >= STREAM_BATCH_SIZE)
                 return true;
             forward_frame(tcp, lane, traffic);
         }

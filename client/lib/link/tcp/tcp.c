@@ -111,7 +111,7 @@ static enum status flush(struct link *link, struct error *err)
 
     while (status == STATUS_OK) {
         while (status == STATUS_OK && is_pulled(tcp) &&
-               tcp->flow.push_end < tcp->stream.written + STREAM_MAX_PUSH)
+               tcp->flow.push_end < tcp->stream.written + STREAM_BATCH_SIZE)
             status = push_next(tcp, err);
         if (status != STATUS_OK ||
             (stream_backlog(&tcp->stream) == 0 && !tcp->stream.out_of_memory))
