@@ -126,9 +126,6 @@ struct link_ops {
     /* Makes fd turn readable when receive() has work. A thorough receive() follows. Or NULL. */
     enum status (*arm)(struct link *link, struct error *err);
 
-    /* Comes last before each sleep. It may keep fd from turning readable for a trifle. Or NULL. */
-    void (*doze)(struct link *link);
-
     /* Replies are long overdue: find out, in a later receive(), if the peer is gone. Or NULL. */
     void (*probe)(struct link *link);
 

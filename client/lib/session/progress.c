@@ -161,8 +161,6 @@ uint64_t client_session_arm(struct client_session *session)
     uint64_t due_ns = client_session_run_timers(session, client_session_now_ns(session));
     if (session->link)
         client_session_watch_output(session);
-    if (session->link && session->link->ops->doze)
-        session->link->ops->doze(session->link);
     return arrived || (!session->link && !session->dialer) ? 0 : due_ns;
 }
 

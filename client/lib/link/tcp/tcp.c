@@ -50,7 +50,6 @@ struct tcp_link {
     bool cannot_send;      /* so no more will arrive, and one receive() takes all that has */
     bool needs_no_acks;    /* the server sends replies as fast as we read them */
     uint64_t frames_end;   /* where the last frame that we have queued ends */
-    int wakes_at;          /* the socket's SO_RCVLOWAT */
     struct error failure;  /* of read_attached() */
     struct tcp_bulk *bulk;
     struct tcp_flow flow;
@@ -287,19 +286,6 @@ static size_t read_attached(struct link *link, const struct iovec *parts, size_t
     return got;
 }
 
-/* Waking us for each packet of a value would cost as much as copying it. */
-static void doze(struct link *link)
-{
-    struct tcp_link *tcp = tcp_of(link);
-    size_t coming = tcp->arriving.size + link->attached.size - link->attached.read;
-    bool all_in_socket = tcp->stream.in_start == tcp->stream.in_end;
-    int bytes = coming > 0 && all_in_socket ? (int)MIN(coming, (size_t)STREAM_MAX_PUSH) : 1;
-
-    if (bytes != tcp->wakes_at &&
-        setsockopt(link->fd, SOL_SOCKET, SO_RCVLOWAT, &bytes, sizeof bytes) == 0)
-        tcp->wakes_at = bytes;
-}
-
 /*
  * Bytes that we send count once the server's host has acknowledged them. The host of a stopped
  * server does that too, but only until its socket is full, and with no queue before that.
@@ -377,7 +363,6 @@ static const struct link_ops tcp_ops = {
     .receive = receive,
     .attach = attach,
     .read_attached = read_attached,
-    .doze = doze,
     .flow = measure_flow,
     .share = share,
     .unshare = unshare_buffer,
@@ -444,7 +429,6 @@ enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, s
     }
     tcp->link = (struct link){.ops = &tcp_ops, .fd = fd, .reply_bytes = WIRE_MAX_REPLY_RING};
     tcp->stream.fd = fd;
-    tcp->wakes_at = 1;
     snprintf(tcp->link.address, sizeof tcp->link.address, "tcp://%s", name);
     *link = &tcp->link;
     return STATUS_OK;
