@@ -40,8 +40,8 @@ static uint32_t locate_in_tail(const struct extent *extent, uint32_t offset, uin
 
     for (offset %= BLOCK_SIZE_BYTES; offset >= piece->pages * (uint32_t)TAIL_PAGE_SIZE; piece++)
         offset -= piece->pages * (uint32_t)TAIL_PAGE_SIZE;
-    *at = (uint64_t)piece->block_number * BLOCK_SIZE_BYTES +
-          (uint64_t)piece->first * TAIL_PAGE_SIZE + offset;
+    *at = (uint64_t)piece->block * BLOCK_SIZE_BYTES + (uint64_t)piece->first * TAIL_PAGE_SIZE +
+          offset;
     return piece->pages * (uint32_t)TAIL_PAGE_SIZE - offset;
 }
 
@@ -152,7 +152,7 @@ static void retire(struct store *store, struct extent *extent)
     store->retires = false;
     for (const struct tail_piece *piece = extent->pieces;
          piece < extent->pieces + extent->piece_count; piece++) {
-        prefetch_for_store(piece->block);
+        prefetch_for_store(pool_block_line(store->hot.base, piece->block));
         prefetch_for_store(piece->link);
         if (piece->next)
             prefetch_for_store(&piece->next->link);

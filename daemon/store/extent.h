@@ -10,18 +10,21 @@ enum {
     EXTENT_MAX_SIZE = 1 << 30
 };
 
+/* For a block on the host this lies in its line of the pool, and otherwise among the extents. */
 struct tail_block {
     struct page_span span;
-    struct tail_piece *pieces;
+    struct tail_piece *pieces; /* only on the host, where they may be packed */
     uint32_t block;
 };
 
 /* Adjacent pages of a tail. Reading or freeing them takes no look at the block's other pieces. */
 struct tail_piece {
-    struct tail_piece *next;  /* in the same block */
-    struct tail_piece **link; /* what points to this one */
-    struct tail_block *block;
-    uint32_t block_number;
+    union {
+        struct tail_piece *next; /* in the same block of the host */
+        struct tail_block *device_block;
+    };
+    struct tail_piece **link; /* what points to it there */
+    uint32_t block;
     uint8_t first;
     uint8_t pages;
     uint8_t position; /* among its extent's pieces */

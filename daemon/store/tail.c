@@ -13,6 +13,7 @@ enum {
 };
 
 _Static_assert(sizeof(struct tail_block) <= sizeof(struct extent), "they share a slab");
+_Static_assert(sizeof(struct tail_block) <= CACHE_LINE, "it fits in its block's line");
 
 static struct page_span *open_block(struct store *store, enum tier tier)
 {
@@ -20,25 +21,31 @@ static struct page_span *open_block(struct store *store, enum tier tier)
 
     if (!blocks_take_from_pool(store, tier, &number))
         return NULL;
-    if (!slab_stock(store, &store->extents, TAKER_WRITE)) {
+    if (tier == TIER_DEVICE && !slab_stock(store, &store->extents, TAKER_WRITE)) {
         blocks_give_to_pool(store, tier, number);
         return NULL;
     }
-    struct tail_block *block = slab_take(&store->extents);
-    block->block = number;
-    block->span.free = span_range(0, SPAN_UNITS);
+    struct tail_block *block =
+        tier == TIER_HOST ? pool_block_line(store->hot.base, number) : slab_take(&store->extents);
+    *block = (struct tail_block){.span.free = span_range(0, SPAN_UNITS), .block = number};
     holes_file(&store->tails[tier].holes, &block->span);
     store->tails[tier].blocks++;
     return &block->span;
 }
 
-static void link_piece(struct tail_piece *piece)
+static struct tail_block *block_of(const struct store *store, enum tier tier,
+                                   const struct tail_piece *piece)
 {
-    piece->link = &piece->block->pieces;
-    piece->next = piece->block->pieces;
+    return tier == TIER_HOST ? pool_block_line(store->hot.base, piece->block) : piece->device_block;
+}
+
+static void link_piece(struct tail_block *block, struct tail_piece *piece)
+{
+    piece->link = &block->pieces;
+    piece->next = block->pieces;
     if (piece->next)
         piece->next->link = &piece->next;
-    piece->block->pieces = piece;
+    block->pieces = piece;
 }
 
 static void unlink_piece(struct tail_piece *piece)
@@ -68,12 +75,14 @@ bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
         uint32_t count = MIN(pages, span->longest);
         struct tail_piece *piece = &extent->pieces[extent->piece_count];
         struct tail_block *block = CONTAINER_OF(span, struct tail_block, span);
-        *piece = (struct tail_piece){.block = block,
-                                     .block_number = block->block,
+        *piece = (struct tail_piece){.block = block->block,
                                      .first = (uint8_t)holes_take(holes, span, count),
                                      .pages = (uint8_t)count,
                                      .position = extent->piece_count++};
-        link_piece(piece);
+        if (extent->tier == TIER_HOST)
+            link_piece(block, piece);
+        else
+            piece->device_block = block;
         pages -= count;
     }
     return true;
@@ -82,24 +91,26 @@ bool tail_allocate(struct store *store, struct extent *extent, bool may_grow)
 static void free_piece(struct store *store, enum tier tier, struct tail_piece *piece)
 {
     struct tails *tails = &store->tails[tier];
-    struct tail_block *block = piece->block;
+    struct tail_block *block = block_of(store, tier, piece);
 
-    unlink_piece(piece);
+    if (tier == TIER_HOST)
+        unlink_piece(piece);
     holes_unfile(&tails->holes, &block->span);
     block->span.free |= span_range(piece->first, piece->pages);
-    if (block->pieces) {
+    if (block->span.free != span_range(0, SPAN_UNITS)) {
         if (block != store->packing.block)
             holes_file(&tails->holes, &block->span);
         return;
     }
     if (block == store->packing.block)
         store->packing = (struct packing){0};
-    if (tier == TIER_HOST)
-        blocks_give(store, block->block);
-    else
-        blocks_give_to_pool(store, tier, block->block);
     tails->blocks--;
-    slab_give(store, &store->extents, block);
+    if (tier == TIER_HOST) {
+        blocks_give(store, block->block);
+    } else {
+        blocks_give_to_pool(store, tier, block->block);
+        slab_give(store, &store->extents, block);
+    }
 }
 
 void tail_free(struct store *store, struct extent *extent)
@@ -148,7 +159,7 @@ static bool move_tail(struct store *store, struct extent *extent)
     for (uint32_t i = 0; i < copy.piece_count; i++) {
         unlink_piece(&copy.pieces[i]);
         extent->pieces[i] = copy.pieces[i];
-        link_piece(&extent->pieces[i]);
+        link_piece(block_of(store, TIER_HOST, &copy.pieces[i]), &extent->pieces[i]);
     }
     extent->piece_count = copy.piece_count;
     return true;

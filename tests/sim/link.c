@@ -425,7 +425,7 @@ static size_t client_read_attached(struct link *link, const struct iovec *parts,
     SIM_CHECK(count > 0 && parts[0].iov_len <= left);
     wire->hesitates = !wire->hesitates && !wire->hung_up && sim_below(4) == 0;
     if (wire->hesitates) {
-        *wire->news = true;
+        send_down(wire, PACKET_WAKE_DOWN, bytes_of(NULL, 0));
         return 0;
     }
     memcpy(parts[0].iov_base, wire->attached->data + wire->attached->size - left, size);
