@@ -69,6 +69,46 @@ static void a_gibibyte_lies_in_few_runs_again_and_again(void **state __attribute
     rig_close(&rig);
 }
 
+/* Returns the extent that the key now has. */
+static struct extent *put_briefly(struct rig *rig, uint64_t key, uint32_t size)
+{
+    struct lookup lookup = rig_lookup(rig, key);
+    struct item item = {0};
+
+    assert_int_equal(store_reserve_briefly(rig->stores[0], size, &item.extent), STATUS_OK);
+    assert_int_equal(store_put(rig->stores[0], &lookup, (struct store_rules){0}, &item), STATUS_OK);
+    assert_int_equal(item.size, size);
+    store_unpin(rig->stores[0], item.extent);
+    return item.extent;
+}
+
+static void replaced_extent_is_reused_unless_pinned_and_soon_freed(void **state
+                                                                   __attribute__((unused)))
+{
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 4 * MIB});
+    struct extent *first = put_briefly(&rig, 0, BLOCK + 10);
+    struct extent *second = put_briefly(&rig, 0, BLOCK + 10);
+    store_pin(rig.stores[0], second);
+    assert_ptr_equal(put_briefly(&rig, 0, BLOCK + 20), first);
+    assert_ptr_not_equal(put_briefly(&rig, 0, BLOCK + 20), second);
+    store_unpin(rig.stores[0], second);
+
+    /* The same number of pages, but only one of the two is a whole block. */
+    put_briefly(&rig, 0, BLOCK - 1);
+    put_briefly(&rig, 0, BLOCK - 1);
+    assert_int_equal(extent_run(put_briefly(&rig, 0, BLOCK), 0).size, BLOCK);
+
+    assert_int_equal(rig_delete(&rig, 0), STATUS_OK);
+    store_step(rig.stores[0]);
+    assert_int_equal(store_next_step_ms(rig.stores[0]), rig.now_ms + 1);
+    store_set_time(rig.stores[0], rig.now_ms + 1);
+    store_step(rig.stores[0]);
+    assert_int_equal(rig_stats(&rig).extent_bytes, 0);
+    rig_close(&rig);
+}
+
 static void little_is_wasted_at_any_size(void **state __attribute__((unused)))
 {
     static const uint32_t percent_by_size[][2] = {{4097, 83},  {8192, 95},  {20000, 94},
@@ -369,6 +409,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_offset_lies_in_the_run_that_holds_it),
         cmocka_unit_test(a_gibibyte_lies_in_few_runs_again_and_again),
+        cmocka_unit_test(replaced_extent_is_reused_unless_pinned_and_soon_freed),
         cmocka_unit_test(little_is_wasted_at_any_size),
         cmocka_unit_test(scattered_holes_serve_any_other_size),
         cmocka_unit_test(values_under_way_leave_a_cache_room_for_keys),
