@@ -159,8 +159,9 @@ def test_a_client_that_reads_no_values_pins_few_and_stalls_only_itself(start):
     daemon.ctl("put", "key", input=value)
     client = CarryingClient.to(daemon).open()
     with client.link:
+        get = raw.op(raw.GET, b"key", CARRY | raw.NUMBER, struct.pack("<Q", 1 << 30))
         for _ in range(16):
-            client.send(raw.op(raw.GET, b"key", CARRY | raw.NUMBER, struct.pack("<Q", 1 << 30)) * 250)
+            client.send(get * 250)
         harness.wait_until(lambda: daemon.stats()["pins"] > 0, "the socket to fill")
         assert daemon.ctl("get", "key").stdout == value
         assert daemon.stats()["pins"] <= MOST_ATTACHMENTS and daemon.stats()["gets"] < 4000
