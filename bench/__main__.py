@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, cluster, growth, large, latency, network, shapes, small, storage
+from bench import cache, cluster, growth, large, latency, network, shapes, sizes, small, storage
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -36,6 +36,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "sweep": large.sweep,
     "twitter": network.twitter,
     "tcp": network.tcp,
+    "sizes": sizes.sizes,
     "memcached": network.memcached,
     "journal": storage.journal,
     "recovery": storage.recovery,

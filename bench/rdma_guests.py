@@ -7,7 +7,7 @@ import argparse
 import json
 import re
 import sys
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 from bench.figures import Figure, text_table
 from tests.guest.guests import Guest, Guests, why_not
@@ -15,28 +15,32 @@ from tests.guest.guests import Guest, Guests, why_not
 MIB = 1 << 20
 PERFTEST_PORT = 7612
 CLUSTER_PORT = 7613
+FIRST_KVD_PORT = 7620
 PATIENCE_S = 600
+SECTIONS = ("small", "workers", "large", "step", "copies")
 # Packets by the RDMA device's counter, and bytes by its interface's, with all headers.
 WIRE = ("cat /sys/class/infiniband/rxe0/ports/1/hw_counters/sent_pkts "
         "/sys/class/net/eth0/statistics/tx_bytes")
 
 
 class Pair:
-    def __init__(self, server: Guest, client: Guest, seconds: int) -> None:
-        self.server, self.client, self.seconds = server, client, seconds
-        server.start(f"exec kvd -o listen={server.address} -o auth.allow_anonymous=true "
-                     "-o rdma.enable=true -o workers=1 -o memory=256M -o socket=/tmp/kvd.sock"
-                     ).wait_for_output("ready to serve")
+    def __init__(self, server: Guest, client: Guest, seconds: int, workers: int) -> None:
+        self.server, self.client, self.seconds, self.workers = server, client, seconds, workers
+        self.endpoint = f"{server.address}:{FIRST_KVD_PORT + workers}"
+        self.socket = f"/tmp/kvd-{workers}.sock"
+        server.start(f"exec kvd -o listen={self.endpoint} -o auth.allow_anonymous=true "
+                     f"-o rdma.enable=true -o workers={workers} -o memory=256M "
+                     f"-o socket={self.socket}").wait_for_output("ready to serve", PATIENCE_S)
 
     def kvbench(self, words: str) -> Any:
         return json.loads(self.client.run(
-            f"kvbench -s rdma://{self.server.address} --timeout 60 --json -q {words}",
+            f"kvbench -s rdma://{self.endpoint} --timeout 60 --json -q {words}",
             PATIENCE_S).stdout)
 
     def counts(self) -> list[int]:
         """Packets and bytes from both ends, and the server's doorbells and completions."""
         ends = [map(int, guest.run(WIRE).stdout.split()) for guest in (self.server, self.client)]
-        stats = json.loads(self.server.run("kvctl -s /tmp/kvd.sock stats --json").stdout)
+        stats = json.loads(self.server.run(f"kvctl -s {self.socket} stats --json").stdout)
         return [*map(sum, zip(*ends)), stats["rdma_doorbells"], stats["rdma_completions"]]
 
     def perftest(self, tool: str, size: int, depth: int) -> float:
@@ -50,9 +54,10 @@ class Pair:
         return float(table[1].split()[3]) * MIB / 1e6
 
 
-def small_operations(pair: Pair) -> Iterator[Figure]:
+def small_operations(pair: Pair, mtus: Sequence[int], most_packets: float) -> Iterator[Figure]:
     """The counts take in the handshake too."""
-    for mtu in (9000, 1500):
+    workers = f"{pair.workers} worker{'s' * (pair.workers > 1)}"
+    for mtu in mtus:
         for guest in (pair.server, pair.client):
             guest.run(f"ip link set eth0 mtu {mtu}")
         pair.kvbench("--keys 16K --duration 0")
@@ -64,8 +69,8 @@ def small_operations(pair: Pair) -> Iterator[Figure]:
         for what, count in (("packets", packets), ("bytes on the wire", size),
                             ("doorbells", doorbells + own["doorbells"]),
                             ("completions", completions + own["completions"])):
-            yield Figure(f"Ethernet MTU {mtu}, depth 256: {what} an operation",
-                         [count / report["ops"]], at_most=0.10 if what == "packets" else None)
+            yield Figure(f"Ethernet MTU {mtu}, depth 256, {workers}: {what} an operation",
+                         [count / report["ops"]], at_most=most_packets if what == "packets" else None)
 
 
 def replicated_writes(first: Guest, second: Guest) -> Iterator[Figure]:
@@ -107,18 +112,34 @@ def large_values(pair: Pair, repeats: int) -> Iterator[Figure]:
                          at_least=0.80 if size > MIB else None)
 
 
+def beside_4096(pair: Pair, repeats: int) -> Iterator[Figure]:
+    for how, depth in (("depth 64", 64), ("one at a time", 1)):
+        for verb, reads in (("GET", 100), ("PUT", 0)):
+            print(f"measuring: 4,097 B {verb}, {how}", file=sys.stderr)
+            above, below = zip(*(
+                [pair.kvbench(f"--keys 128 --value-size {size} --depth {depth} --reads {reads} "
+                              f"--duration {pair.seconds * 250}ms")["ops_per_s"]
+                 for size in (4097, 4096)] for _ in range(repeats)))
+            yield Figure(f"4,097 B {verb}, {how}", above, "/s", "4,096 B", below, at_least=0.85)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="of each bandwidth (3)")
     parser.add_argument("--seconds", type=int, default=8, help="of each repeat (8)")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="some of the sections")
     options = parser.parse_args()
     if reason := why_not():
         sys.exit(reason)
     print("booting two guests", file=sys.stderr)
     with Guests(hosts=2, lifetime=7200) as (server, client):
-        pair = Pair(server, client, options.seconds)
-        print(text_table([*small_operations(pair), *large_values(pair, options.repeats),
-                          *replicated_writes(server, client)]))
+        pair, many = (Pair(server, client, options.seconds, workers) for workers in (1, 8))
+        sections = {"small": small_operations(pair, (9000, 1500), 0.10),
+                    "workers": small_operations(many, (1500,), 0.20),
+                    "large": large_values(pair, options.repeats),
+                    "step": beside_4096(pair, options.repeats),
+                    "copies": replicated_writes(server, client)}
+        print(text_table([figure for name in options.only or SECTIONS for figure in sections[name]]))
 
 
 if __name__ == "__main__":

@@ -141,6 +141,11 @@ struct store {
     int64_t pinned_bytes[TIERS]; /* its part of the arena's `pinned` */
     struct claim claims[TIERS];
     struct packing packing;
+    /* The value that a carried put has replaced. Unless reused, it is freed within 1 ms.
+     */
+    struct extent *retired;
+    uint64_t retired_ms;
+    bool retires; /* the next extent that ends, since such a put is under way */
     struct tails tails[TIERS];
 };
 
@@ -200,13 +205,10 @@ STORE_INLINE struct item record_read(const uint8_t *record, struct record_form f
 {
     struct item item = record_read_small(record, form);
 
-    if (UNLIKELY(record_head_has(form.head, RECORD_IS_LARGE))) {
-        struct extent *extent;
-
-        memcpy((void *)&extent, item.value, sizeof(void *));
+    item.extent = record_extent(record, form);
+    if (UNLIKELY(item.extent)) {
         item.value = NULL;
-        item.extent = extent;
-        item.size = extent->size;
+        item.size = item.extent->size;
     }
     return item;
 }
@@ -298,6 +300,8 @@ uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket 
 
 /* extent.c */
 void extent_release(struct store *store, struct extent *extent);
+void extent_free(struct store *store, struct extent *extent);
+void extent_free_retired(struct store *store);
 uint32_t extent_free_step(struct store *store);
 void extent_free_run_lists(struct store *store);
 

@@ -152,6 +152,16 @@ STORE_INLINE uint64_t record_expiry_ms(const uint8_t *record)
                : 0;
 }
 
+/* NULL unless the record is large. */
+STORE_INLINE struct extent *record_extent(const uint8_t *record, struct record_form form)
+{
+    void *extent = NULL;
+
+    if (record_head_has(form.head, RECORD_IS_LARGE))
+        memcpy((void *)&extent, record + form.key_at + form.key_size, sizeof extent);
+    return extent;
+}
+
 /* Reads all but a large record's extent and size. */
 STORE_INLINE struct item record_read_small(const uint8_t *record, struct record_form form)
 {

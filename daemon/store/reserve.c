@@ -95,7 +95,7 @@ static enum status allocate(struct store *store, enum tier tier, uint32_t size,
     enum status status =
         tail_allocate(store, extent, true) ? allocate_body(store, extent) : STATUS_AGAIN;
     if (status != STATUS_OK) {
-        extent_release(store, extent);
+        extent_free(store, extent);
         return status;
     }
     store_pin(store, extent);
@@ -115,10 +115,14 @@ static bool fits_beside(const struct store *store, enum tier tier, uint32_t size
     return most_blocks(size) + blocks <= arena_capacity(&store->pool->arenas[tier]);
 }
 
-/* Whether it would fit if every key were gone. */
+/* Whether it would fit if every key were gone. In a cache it leaves room for a brief one too. */
 static bool could_fit(const struct store *store, enum tier tier, uint32_t size)
 {
-    return fits_beside(store, tier, size, atomic_load(&store->pool->arenas[tier].pinned));
+    uint64_t pinned = atomic_load(&store->pool->arenas[tier].pinned);
+    bool leaves_room = store->hot.evict && tier == TIER_HOST && pinned > 0;
+
+    return fits_beside(store, tier, size,
+                       pinned + (leaves_room ? most_blocks(STORE_MAX_BRIEF) : 0));
 }
 
 bool store_may_wait_for(const struct store *store, uint32_t size)
@@ -208,6 +212,7 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
 
     if (size > EXTENT_MAX_SIZE)
         return STATUS_TOO_LARGE;
+    extent_free_retired(store);
     if (suits_device)
         status = allocate(store, TIER_DEVICE, size, extent);
     if (status == STATUS_AGAIN && !would_crowd_out_keys(store, size))
@@ -216,6 +221,37 @@ enum status store_reserve(struct store *store, uint32_t size, struct extent **ex
         return suits_device ? wait_for_either(store, size) : wait_for(store, TIER_HOST, size);
     if (status == STATUS_OK && suits_device)
         note_turn(store, *extent);
+    upkeep_note_change(store);
+    return status;
+}
+
+/* Takes the retired extent if it has just the right pages, and otherwise frees it. */
+static bool reuse_retired(struct store *store, uint32_t size, struct extent **result)
+{
+    struct extent *extent = store->retired;
+
+    if (!extent || ROUND_UP(extent->size, TAIL_PAGE_SIZE) != ROUND_UP(size, TAIL_PAGE_SIZE) ||
+        extent_body_blocks(extent) != size / BLOCK_SIZE_BYTES) {
+        extent_free_retired(store);
+        return false;
+    }
+    store->retired = NULL;
+    extent->size = size;
+    store_pin(store, extent);
+    *result = extent;
+    return true;
+}
+
+enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent)
+{
+    enum status status =
+        reuse_retired(store, size, extent) ? STATUS_OK : allocate(store, TIER_HOST, size, extent);
+
+    store->retires = status == STATUS_OK;
+    if (status == STATUS_AGAIN)
+        return would_crowd_out_keys(store, size)
+                   ? upkeep_want_room(store, TIER_HOST, size / BLOCK_SIZE_BYTES + BESIDE_BODY)
+                   : wait_for(store, TIER_HOST, size);
     upkeep_note_change(store);
     return status;
 }

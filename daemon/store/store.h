@@ -12,6 +12,8 @@
 #include "daemon/store/item.h"
 #include "daemon/store/pool.h"
 
+enum { STORE_MAX_BRIEF = 256 << 10 };
+
 struct store;
 
 struct store_config {
@@ -146,6 +148,12 @@ uint64_t store_next_step_ms(const struct store *store);
 /* Room for a large value, with one pin, in device memory if it belongs there and fits. */
 enum status store_reserve(struct store *store, uint32_t size, struct extent **extent);
 
+/*
+ * The same in host memory, for a value of at most STORE_MAX_BRIEF that is stored at once. It may
+ * use the room that values under way leave free in a cache.
+ */
+enum status store_reserve_briefly(struct store *store, uint32_t size, struct extent **extent);
+
 /* Whether this is a cache that would have room for the value if no other were pinned. */
 bool store_may_wait_for(const struct store *store, uint32_t size);
 
@@ -156,6 +164,13 @@ void store_unpin(struct store *store, struct extent *extent);
 /* These pins end with no client's help, so a write waits for their memory and is not refused. */
 void store_pin_for_reader(struct store *store, struct extent *extent);
 void store_unpin_for_reader(struct store *store, struct extent *extent);
+
+/*
+ * A large value takes two more trips to memory than a small one, which these start for a lookup
+ * that has had stage two. The first is for its extent. The second needs that, and is for its bytes.
+ */
+void store_prefetch_extent(const struct store *store, const struct lookup *lookup);
+void store_prefetch_value(const struct store *store, const struct lookup *lookup);
 
 /* An extent is not contiguous. This is its longest run from some offset. */
 struct run {

@@ -29,12 +29,19 @@ size_t op_size(const struct wire_op *op)
     return op_key_at(op->options) + op->key.size + (op->options & OP_VALUE ? op->value.size : 0);
 }
 
+size_t op_encode_front(uint8_t *out, const struct wire_op *op)
+{
+    uint8_t *key = op_encode_fields(out, op);
+
+    copy_small(key, op->key.data, op->key.size);
+    return (size_t)(key - out) + op->key.size;
+}
+
 void op_encode(uint8_t *out, const struct wire_op *op)
 {
-    out = op_encode_fields(out, op);
-    copy_small(out, op->key.data, op->key.size);
+    out += op_encode_front(out, op);
     if (op->options & OP_VALUE)
-        copy_small(out + op->key.size, op->value.data, op->value.size);
+        copy_small(out, op->value.data, op->value.size);
 }
 
 size_t op_decode(struct bytes in, struct wire_op *op)
@@ -71,15 +78,21 @@ size_t reply_size(const struct wire_reply *reply)
     return reply_fixed_size(reply->fields) + reply->payload.size;
 }
 
-void reply_encode(uint8_t *out, const struct wire_reply *reply)
+size_t reply_encode_front(uint8_t *out, const struct wire_reply *reply)
 {
+    const uint8_t *start = out;
     const struct wire_reply *message = reply;
     uint32_t bits = reply->fields;
 
     out =
         wire_put_number(out, reply_head(reply->status, bits, reply->payload.size), REPLY_HEAD_SIZE);
     REPLY_FIELDS(WIRE_PUT_FIELD)
-    copy_small(out, reply->payload.data, reply->payload.size);
+    return (size_t)(out - start);
+}
+
+void reply_encode(uint8_t *out, const struct wire_reply *reply)
+{
+    copy_small(out + reply_encode_front(out, reply), reply->payload.data, reply->payload.size);
 }
 
 size_t reply_decode(struct bytes in, struct wire_reply *reply)
