@@ -50,6 +50,12 @@ bool outbox_has_room(const struct outbox *outbox, enum outbox_use use, uint64_t 
             outbox->large_bytes + value_size <= MOST_LARGE_BYTES);
 }
 
+bool outbox_is_roomy(const struct outbox *outbox)
+{
+    return outbox->head - outbox->tail < RING_SIZE / 8 * 3 &&
+           outbox->large_bytes < MOST_LARGE_BYTES / 8;
+}
+
 static uint64_t weight_of(const struct entry *entry)
 {
     return entry->size + (entry->item.extent ? entry->item.size : 0);

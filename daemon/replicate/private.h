@@ -222,6 +222,9 @@ uint64_t outbox_add(struct replicator *replicator, const struct entry *what, con
 /* The first entry from *position on, which then lies after it. NULL at the head. */
 struct entry *outbox_next(const struct outbox *outbox, uint64_t *position);
 
+/* Beyond this, clients must wait for a slow learner, or they would leave its pass no room. */
+bool outbox_is_roomy(const struct outbox *outbox);
+
 /* Gives up the sends that the holdings no longer call for. */
 void outbox_review(struct replicator *replicator);
 

@@ -131,9 +131,9 @@ static uint64_t add(struct lead *lead, uint32_t slot, enum change_kind kind, str
                                           : OP_COPY_PUT;
     struct entry what = {
         .code = code, .slot = (uint16_t)slot, .key = key, .item = *item, .holds_replies = true};
-    what.outruns_learner = holding->followers > holding->backups &&
-                           holding->lesson == LESSON_COPYING &&
-                           replicator->pass.stage == PASS_SCANNING;
+    what.outruns_learner =
+        holding->followers > holding->backups && holding->lesson == LESSON_COPYING &&
+        replicator->pass.stage == PASS_SCANNING && outbox_is_roomy(&replicator->outbox);
     return lead->mark = outbox_add(replicator, &what, holding->others, holding->followers);
 }
 

@@ -71,6 +71,7 @@ static void forward_frame(struct tcp_session *tcp, const struct lane *lane, stru
 static bool forward_replies(struct tcp_session *tcp)
 {
     uint32_t workers = tcp->session.server->config.workers;
+    uint64_t start = tcp->stream.queued; /* what moves have queued must not keep replies back */
 
     for (uint32_t i = 0; i < workers; i++) {
         const struct lane *lane = tcp->session.lanes[tcp->next_lane];
@@ -79,7 +80,7 @@ static bool forward_replies(struct tcp_session *tcp)
         tcp->next_lane = tcp->next_lane + 1 == workers ? 0 : tcp->next_lane + 1;
         while (lane && ring_has(&lane->rings.replies, traffic->forwarded + 1)) {
             if (stream_held(&tcp->stream) >= FORWARD_LIMIT ||
-                stream_backlog(&tcp->stream) >= STREAM_BATCH_SIZE)
+                tcp->stream.queued - start >= STREAM_BATCH_SIZE)
                 return true;
             forward_frame(tcp, lane, traffic);
         }
