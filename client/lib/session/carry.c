@@ -8,6 +8,8 @@
 /* A frame is full once this much is attached to it, so that the worker starts on it. */
 enum { FRAME_ATTACHED = 256 << 10 };
 
+enum { LEAST_ATTACHED = 513 };
+
 static bool is_on_host(struct client_session *session, const kvd_op *op)
 {
     struct value value = value_of(op);
@@ -50,6 +52,8 @@ static bool put_in_frames(struct client_lane *lane, kvd_op *op, size_t size)
 /* Moves on to the first free part if need be, so that few are in use and those stay in cache. */
 static bool find_room(struct inbox *inbox, size_t size)
 {
+    if (size > inbox->part_size)
+        return false;
     if (inbox->users[inbox->part] > 0 && size <= inbox->part_size - inbox->used)
         return true;
     for (uint32_t part = 0; part < INBOX_PARTS; part++) {
@@ -72,7 +76,7 @@ static bool put_attached(struct client_lane *lane, kvd_op *op, size_t size)
     uint64_t place = 0;
 
     wire.options |= OP_CARRY | OP_RANGE;
-    if (!packer_fits(&lane->requester.requests, op_size(&wire)) || !find_room(inbox, size))
+    if (!packer_fits(&lane->requester.requests, op_size(&wire)))
         return false;
     wire.offset = inbox->part * inbox->part_size + inbox->used;
     wire.length = (uint32_t)size;
@@ -98,10 +102,23 @@ static bool start_put(struct client_lane *lane, kvd_op *op, size_t size)
         inbox->state = MAX(inbox->state, INBOX_WANTED);
         return false;
     }
-    if (size <= lane->carries.attached && size <= inbox->part_size)
+    if (size <= lane->carries.attached && find_room(inbox, size))
         return put_attached(lane, op, size);
+    /* Stalled lanes may fill the inbox, so this one waits no longer than for its own replies. */
+    if (size <= lane->carries.attached && size <= inbox->part_size && lane->sent.head)
+        return false;
     return size <= lane->carries.in_frames ? put_in_frames(lane, op, size)
                                            : transfers_start(lane, op, false);
+}
+
+bool carry_suits_small_put(struct client_lane *lane, const kvd_op *op)
+{
+    struct inbox *inbox = &lane->session->inbox;
+
+    return op->type == KVD_PUT && op->size >= LEAST_ATTACHED &&
+           op->size <= lane->carries.attached && request_is_plain(op) &&
+           *lane->session->device_buffers == 0 &&
+           (inbox->state != INBOX_ANSWERED || find_room(inbox, op->size));
 }
 
 bool carry_start(struct client_lane *lane, kvd_op *op)

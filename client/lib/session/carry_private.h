@@ -10,17 +10,8 @@
 
 #include "client/lib/session/lane_private.h"
 
-/* A request ring holds few values of more than this, so even small ones are better attached. */
-enum { CARRY_LEAST_ATTACHED = 512 };
-
-static inline bool carry_suits_small_put(const struct client_lane *lane, const kvd_op *op)
-{
-    const struct inbox *inbox = &lane->session->inbox;
-
-    return op->type == KVD_PUT && op->size > CARRY_LEAST_ATTACHED && lane->carries.attached > 0 &&
-           request_is_plain(op) && *lane->session->device_buffers == 0 &&
-           (inbox->state != INBOX_ANSWERED || op->size <= inbox->part_size);
-}
+/* Whether an operation is a small put that is better attached, since a ring holds few like it. */
+bool carry_suits_small_put(struct client_lane *lane, const kvd_op *op);
 
 /* Starts such a put, or a large operation, by the best way that it has. False if it has to wait. */
 bool carry_start(struct client_lane *lane, kvd_op *op);
