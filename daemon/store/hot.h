@@ -207,12 +207,20 @@ STORE_INLINE void store_count_hit(const struct store_hot *hot, uint8_t *record)
         store_u16(record, (uint16_t)(load_u16(record) + RECORD_HIT));
 }
 
-STORE_INLINE bool store_read_if_key(uint8_t *record, struct record_form form, struct bytes key,
-                                    struct item *item)
+/* Leaves *item alone unless the record is this key's, and is not past its time. */
+STORE_INLINE bool store_read_if_current(const struct store *store, uint8_t *record,
+                                        struct record_form form, struct bytes key,
+                                        struct item *item)
 {
-    *item = record_read_small(record, form);
-    item->record = record;
-    return store_record_has_key(record, form, key);
+    struct item found = record_read_small(record, form);
+
+    if (!store_record_has_key(record, form, key) ||
+        (record_head_has(form.head, RECORD_WITH_EXPIRY) &&
+         UNLIKELY(store_is_past(store, found.expires_at_ms))))
+        return false;
+    found.record = record;
+    *item = found;
+    return true;
 }
 
 /* The general calls get a copy of the item, so that the caller's can stay in registers. */
@@ -226,11 +234,10 @@ STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, s
         if (store_surely_lacks(hot, lookup))
             return false;
     } else if (!(load_u16(record) & (RECORD_DEAD | RECORD_LONG))) {
-        if (store_read_if_key(record, record_short_form(record), lookup->key, item))
+        if (store_read_if_current(store, record, record_short_form(record), lookup->key, item))
             return true;
     } else if (LIKELY(!(load_u16(record) & (RECORD_DEAD | RECORD_IS_LARGE)))) {
-        if (store_read_if_key(record, record_long_form(record), lookup->key, item) &&
-            LIKELY(!store_is_past(store, item->expires_at_ms)))
+        if (store_read_if_current(store, record, record_long_form(record), lookup->key, item))
             return true;
     }
     if (!store_peek_any(store, lookup, &found))

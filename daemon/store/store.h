@@ -82,7 +82,10 @@ STORE_INLINE void store_prefetch_rest(const struct lookup *lookup);
 /* Whether an expiry time, which may be 0 for never, has come. */
 STORE_INLINE bool store_is_past(const struct store *store, uint64_t expires_at_ms);
 
-/* store_get() is store_peek() and then store_note_use(), which counts a hit for eviction. */
+/*
+ * store_get() is store_peek() and then store_note_use(), which counts a hit for eviction. A miss
+ * leaves *item as it was.
+ */
 STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item);
 STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, struct item *item);
 STORE_INLINE void store_note_use(struct store *store, const struct item *item);

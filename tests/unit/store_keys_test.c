@@ -162,6 +162,20 @@ static void an_overwrite_with_an_earlier_expiry_is_swept_in_time(void **state
     rig_close(&rig);
 }
 
+static void a_miss_leaves_the_item_alone(void **state __attribute__((unused)))
+{
+    struct rig rig;
+    struct item item = {.expires_at_ms = 7};
+
+    rig_open(&rig, (struct rig_config){.size = MIB});
+    rig_put_expiring(&rig, 1, 32, 10);
+    struct lookup lookup = rig_lookup(&rig, 1);
+    store_set_time(rig.stores[0], rig.now_ms + 10);
+    assert_false(store_peek(rig.stores[0], &lookup, &item));
+    assert_int_equal(item.expires_at_ms, 7);
+    rig_close(&rig);
+}
+
 static void a_lookup_that_missed_early_finds_a_later_put(void **state __attribute__((unused)))
 {
     struct rig rig;
@@ -383,6 +397,7 @@ int main(void)
         cmocka_unit_test(a_value_grows_back_into_its_own_room_and_no_further),
         cmocka_unit_test(values_may_change_size_between_the_steps_of_a_sweep),
         cmocka_unit_test(an_overwrite_with_an_earlier_expiry_is_swept_in_time),
+        cmocka_unit_test(a_miss_leaves_the_item_alone),
         cmocka_unit_test(a_lookup_that_missed_early_finds_a_later_put),
         cmocka_unit_test(sizes_beyond_the_limits_are_refused),
         cmocka_unit_test(incr_takes_signed_decimals_only),
