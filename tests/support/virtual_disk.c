@@ -102,19 +102,6 @@ static void apply(struct virtual_names *names, const struct virtual_rename *chan
     hold(change->to.inode);
 }
 
-static void change_name(struct virtual_disk *disk, const char *from, const char *to,
-                        struct virtual_inode *inode)
-{
-    assert(disk->unsynced_count < VIRTUAL_DISK_MAX_FILES);
-    struct virtual_rename *change = &disk->unsynced[disk->unsynced_count++];
-
-    snprintf(change->from.text, sizeof change->from.text, "%s", from);
-    snprintf(change->to.text, sizeof change->to.text, "%s", to);
-    change->to.inode = hold(inode);
-    apply(&disk->names, change);
-    disk->changes++;
-}
-
 static void settle_names(struct virtual_disk *disk, bool at_random)
 {
     for (size_t i = 0; i < disk->unsynced_count; i++) {
@@ -123,6 +110,22 @@ static void settle_names(struct virtual_disk *disk, bool at_random)
         release(disk->unsynced[i].to.inode);
     }
     disk->unsynced_count = 0;
+}
+
+static void change_name(struct virtual_disk *disk, const char *from, const char *to,
+                        struct virtual_inode *inode)
+{
+    /* A file system also commits by itself, once its own journal is full. */
+    if (disk->unsynced_count == VIRTUAL_DISK_MAX_FILES)
+        settle_names(disk, false);
+
+    struct virtual_rename *change = &disk->unsynced[disk->unsynced_count++];
+
+    snprintf(change->from.text, sizeof change->from.text, "%s", from);
+    snprintf(change->to.text, sizeof change->to.text, "%s", to);
+    change->to.inode = hold(inode);
+    apply(&disk->names, change);
+    disk->changes++;
 }
 
 static void clear(struct virtual_names *names)
