@@ -88,6 +88,9 @@ struct runner {
 void runner_open(struct runner *runner);
 void runner_close(struct runner *runner);
 
+/* The link of an open runner's first connection. */
+const char *runner_transport(const struct runner *runner);
+
 /* Runs the plan's phase to its end, and leaves its result. */
 void runner_run(struct runner *runner);
 

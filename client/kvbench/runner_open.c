@@ -115,3 +115,8 @@ void runner_close(struct runner *runner)
     free(runner->connections);
     free(runner->scratch);
 }
+
+const char *runner_transport(const struct runner *runner)
+{
+    return runner->plan->driver->transport(runner->connections[0].handle);
+}

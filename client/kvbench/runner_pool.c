@@ -215,8 +215,7 @@ enum status runner_pool_open(struct runner_pool *pool, const struct options *o, 
     /* Each runner allocates on its own thread, so that its memory lies near its CPU. */
     if (on_all_threads(pool, open_thread, NULL, err) != STATUS_OK)
         return err->status;
-    snprintf(pool->transport, sizeof pool->transport, "%s",
-             plan->driver->transport(pool->runners[0].connections[0].handle));
+    snprintf(pool->transport, sizeof pool->transport, "%s", runner_transport(&pool->runners[0]));
     for (uint64_t i = 0; i < o->idle_sessions && !was_interrupted(); i++) {
         if (open_idle_session(pool, err) != STATUS_OK) {
             error_prefix(err, "idle session %" PRIu64, i + 1);

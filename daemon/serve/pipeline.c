@@ -211,12 +211,18 @@ put_plain(struct worker_private *worker, const struct lead *lead, struct lane_pr
     op.value.data = entry->lookup.key.data + entry->lookup.key.size;
 
     struct item item = execute_item_of(&op, worker->base.unix_ms);
-    if (UNLIKELY(item.size > WIRE_MAX_INLINE || !has_room(lane, PLAIN_REPLY_SIZE)))
+    bool opens_frame = packer_room(&lane->replies) < PLAIN_REPLY_SIZE;
+    if (UNLIKELY(item.size > WIRE_MAX_INLINE ||
+                 (opens_frame && !packer_fits(&lane->replies, PLAIN_REPLY_SIZE))))
         return false;
     enum status status = partition_put_under(worker->base.partition, lead, &entry->lookup,
                                              (struct store_rules){0}, &item);
     if (UNLIKELY(status == STATUS_AGAIN))
         return false;
+    /* Only now, since a put that waits must send nothing: its client would take that as progress.
+     */
+    if (UNLIKELY(opens_frame))
+        lane_open_frame(lane, PLAIN_REPLY_SIZE);
     write_plain_reply(&lane->replies, status, item.version, 0);
     return true;
 }

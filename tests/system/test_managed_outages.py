@@ -34,6 +34,22 @@ def test_clients_do_not_notice_that_etcd_is_down(make_managed, etcd, how):
 
 
 @pytest.mark.unsanitized
+def test_a_put_that_waits_for_a_lease_shows_no_progress(make_managed, etcd):
+    """A client asks for a newer map only while its node is silent."""
+    cluster = make_managed().start("ab")
+    with cluster.client(cluster["a"].socket, timeout=2) as client:
+        key = next(key for key in map(str, range(1000)) if client.node_of(key) == "a")
+        client.put(key, b"1")
+        etcd.kill()
+        cluster["b"].kill()
+        cluster["a"].wait_for_log("node b does not answer")
+        before = cluster.stats_of("a")["frames_out"]
+        with pytest.raises(pykvd.OutcomeUnknown):
+            client.put(key, b"2")
+    assert cluster.stats_of("a")["frames_out"] - before < 500
+
+
+@pytest.mark.unsanitized
 def test_all_nodes_killed_at_once_come_back_with_everything(make_managed):
     cluster = make_managed(sync="always").start()
     orders = list(itertools.permutations("abc")) if LONG else ["cab", "bac"]

@@ -175,8 +175,7 @@ static void wait_until_satisfied(struct router *router, uint64_t wait_ns)
             rule = SEND_TO_IDLE;
         else if (now_ns - quiet_since_ns >= spin_patience_ns(&router->spin))
             spin_yield(&router->spin, now_ns);
-        else
-            look_after(router);
+        look_after(router);
     }
 }
 
