@@ -526,7 +526,8 @@ void clients_check_all_works(void)
             clients_read_all(client->index);
         for (uint32_t node = 0; node < kvd_node_count(client->handle); node++) {
             kvd_ping(client->handle, node);
-            if (kvd_ping(client->handle, node) != KVD_OK)
+            /* The first ping may have brought a map without a member that was removed. */
+            if (kvd_ping(client->handle, node) != KVD_OK && node < kvd_node_count(client->handle))
                 sim_fail("a client cannot reach node %u: %s", node, kvd_last_error());
         }
     }

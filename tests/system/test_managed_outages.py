@@ -44,7 +44,7 @@ def test_a_put_that_waits_for_a_lease_shows_no_progress(make_managed, etcd):
         cluster["b"].kill()
         cluster["a"].wait_for_log("node b does not answer")
         before = cluster.stats_of("a")["frames_out"]
-        with pytest.raises(pykvd.OutcomeUnknown):
+        with pytest.raises(pykvd.Timeout):
             client.put(key, b"2")
     assert cluster.stats_of("a")["frames_out"] - before < 500
 
