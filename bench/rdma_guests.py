@@ -127,8 +127,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3, help="of each bandwidth (3)")
     parser.add_argument("--seconds", type=int, default=8, help="of each repeat (8)")
-    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="some of the sections")
+    parser.add_argument("--only", type=lambda text: text.split(","), default=SECTIONS,
+                        help=f"some of these sections: {','.join(SECTIONS)}")
     options = parser.parse_args()
+    if unknown := set(options.only) - set(SECTIONS):
+        parser.error(f"no section {', '.join(sorted(unknown))}; there are {', '.join(SECTIONS)}")
     if reason := why_not():
         sys.exit(reason)
     print("booting two guests", file=sys.stderr)
@@ -139,7 +142,7 @@ def main() -> None:
                     "large": large_values(pair, options.repeats),
                     "step": beside_4096(pair, options.repeats),
                     "copies": replicated_writes(server, client)}
-        print(text_table([figure for name in options.only or SECTIONS for figure in sections[name]]))
+        print(text_table([figure for name in options.only for figure in sections[name]]))
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ $(BUILD)/tests/handle: $(call objects,tests/guest/handle.c) $(BUILD)/lib/libkvd.
 	$(call quiet,LINK)$(LINK) -fno-lto $< -L$(BUILD)/lib -lkvd -Wl,-rpath,'$$ORIGIN/../lib' -o $@
 
 .PHONY: bench-rdma
-bench-rdma: all ## Count packets and compare with perftest, between two guests (REPEATS, SECONDS)
+bench-rdma: all ## Count packets and compare with perftest, between two guests (ONLY, REPEATS, SECONDS)
 	@$(DEPS) --check guests
-	@KVD_BUILD=$(BUILD) $(PYTHON) -B -m bench.rdma_guests \
+	@KVD_BUILD=$(BUILD) $(PYTHON) -B -m bench.rdma_guests $(call bench_option,ONLY,only) \
 	    $(call bench_option,REPEATS,repeats) $(call bench_option,SECONDS,seconds)
