@@ -115,7 +115,8 @@ def planned(rig: Rig) -> Iterator[Figure]:
             load.send_signal(signal.SIGINT)
             report = json.loads(load.communicate(timeout=PATIENCE_S)[0])
     yield Figure("a rolling restart, a join and a removal: calls that went wrong",
-                 [sum(report[name] for name in ("errors", "unknown", "wrong", "misses"))], at_most=0)
+                 [sum(report[name] for name in ("errors", "unknown", "wrong", "misses"))],
+                 at_most=0)
     yield Figure("  the slowest call", [report["latency_ns"]["max"] / 1e6], "ms", at_most=500)
 
 

@@ -70,7 +70,8 @@ def small_operations(pair: Pair, mtus: Sequence[int], most_packets: float) -> It
                             ("doorbells", doorbells + own["doorbells"]),
                             ("completions", completions + own["completions"])):
             yield Figure(f"Ethernet MTU {mtu}, depth 256, {workers}: {what} an operation",
-                         [count / report["ops"]], at_most=most_packets if what == "packets" else None)
+                         [count / report["ops"]],
+                         at_most=most_packets if what == "packets" else None)
 
 
 def replicated_writes(first: Guest, second: Guest) -> Iterator[Figure]:

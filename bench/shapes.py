@@ -99,8 +99,9 @@ def shapes(rig: Rig) -> Iterator[Figure]:
 
 def _misses(rig: Rig, address: str) -> Report:
     """The standard keys are all digits, so none starts with a letter."""
-    report = rig.kvbench(address, "--no-load", "--keys", rig.keys, "--prefix", "m", "--key-size", 15,
-                         "--reads", 100, "--duration", f"{rig.seconds * 1000:.0f}ms")
+    report = rig.kvbench(address, "--no-load", "--keys", rig.keys, "--prefix", "m",
+                         "--key-size", 15, "--reads", 100,
+                         "--duration", f"{rig.seconds * 1000:.0f}ms")
     if report["misses"] != report["ops"]:
         raise Failure("a GET found a key that had not been stored")
     return report
