@@ -18,7 +18,7 @@
 #include "proto/link/packer.h"
 
 enum { MTU = 1024, SEND_QUEUE = 64, DEPTH = 256, VALUE_SIZE = 32, READS_PERCENT = 95 };
-enum { MOST_FRAMES = WIRE_MAX_REQUEST_RING / MTU, LONE_SESSIONS = 128 };
+enum { MOST_FRAMES = WIRE_MAX_REQUEST_RING / MTU, LONE_SESSIONS = 128, WAITS_A_WAKE = 4096 };
 
 static uint8_t send_queue[SEND_QUEUE][MTU];
 
@@ -31,6 +31,7 @@ struct feeder {
     uint64_t keys;
     uint64_t random;
     uint64_t sent;
+    uint64_t waits;                     /* looks at the lane since it last had all its replies */
     uint64_t sent_through[MOST_FRAMES]; /* operations, by frame */
 };
 
@@ -96,6 +97,10 @@ static uint64_t feed(struct feeder *feeder, bool loading, bool lone)
 
     packer_take_ack(requests, (uint32_t)(reply >> 32), feeder->published);
     uint64_t answered = feeder->sent_through[requests->acked % MOST_FRAMES];
+    /* On a crowded CPU the worker parks such a link's lanes early, and expects to be woken. */
+    feeder->waits = answered == feeder->sent ? 0 : feeder->waits + 1;
+    if (!memory_link.lossy && feeder->waits % WAITS_A_WAKE == WAITS_A_WAKE - 1)
+        lane_wake(feeder->session.lanes[0]);
     if (feeder->sent - answered > (lone ? 0 : DEPTH - MTU / (OP_HEAD_SIZE + KEY_DIGITS)) ||
         !packer_reserve(requests, 1, (uint32_t)reply))
         return answered;
