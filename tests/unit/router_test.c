@@ -91,7 +91,7 @@ static kvd_op *submit_to(size_t node, kvd_op_type type, kvd_op *op)
 }
 
 /* Node a has many gets in hand. Returns once a poll has handed back b's, and kept one for c. */
-static void leave_a_get_to_gather(void)
+static kvd_op *leave_a_get_to_gather(void)
 {
     static kvd_op ops[SLOW_OPS + 2];
     kvd_op *done;
@@ -105,6 +105,7 @@ static void leave_a_get_to_gather(void)
     submit_to(2, KVD_GET, &ops[SLOW_OPS + 1]);
     assert_int_equal(kvd_poll(client, &done, 1, 0), 1);
     assert_int_equal(world.nodes[2].op_count, 0);
+    return &ops[SLOW_OPS + 1];
 }
 
 static void poll_with_nothing_to_hand_back_sends_every_frame(void **state)
@@ -115,6 +116,24 @@ static void poll_with_nothing_to_hand_back_sends_every_frame(void **state)
     leave_a_get_to_gather();
     kvd_poll(client, &done, 1, 0);
     assert_int_equal(world.nodes[2].op_count, 1);
+}
+
+static void time_spent_gathering_is_not_the_workers(void **state)
+{
+    kvd_op other;
+    kvd_op *done;
+
+    (void)state;
+    kvd_op *gathered = leave_a_get_to_gather();
+    world.now_ns += NS_PER_MS;
+    submit_to(1, KVD_DELETE, &other);
+    assert_int_equal(kvd_poll(client, &done, 1, -1), 1);
+    assert_int_equal(world.nodes[2].op_count, 0);
+
+    world.now_ns += 2 * NS_PER_MS * TIMEOUT_MS;
+    while (kvd_poll(client, &done, 1, -1) > 0)
+        continue;
+    assert_int_equal(gathered->status, KVD_OK);
 }
 
 static void stream_of_other_operations_holds_no_frame_for_good(void **state)
@@ -292,6 +311,7 @@ int main(void)
         TEST(simulated_handle_reaches_every_member),
         TEST(poll_with_nothing_to_hand_back_sends_every_frame),
         TEST(stream_of_other_operations_holds_no_frame_for_good),
+        TEST(time_spent_gathering_is_not_the_workers),
         TEST(only_a_write_in_doubt_is_said_to_be),
         TEST(idle_handle_does_not_trust_an_old_dial),
         TEST(handle_follows_a_restart_with_other_members),

@@ -40,12 +40,19 @@ void client_lane_close(struct client_lane *lane, enum status cause, bool lent)
     free(lane);
 }
 
+/* Then the time that passes is not the worker's, however long the lane's open frame stays here. */
+static bool has_all_answers(const struct client_lane *lane)
+{
+    return !client_lane_is_awaited(lane) && !(lane->transfers && transfers_are_open(lane));
+}
+
 static void publish(struct client_lane *lane)
 {
     struct client_session *session = lane->session;
     struct link *link = session->link;
     struct link_counters *counters = &session->group->counters;
 
+    lane->progressed |= has_all_answers(lane);
     while (requester_has_sealed(&lane->requester)) {
         struct bytes frame = requester_publish(&lane->requester);
         counters->frames_sent++;
@@ -301,6 +308,7 @@ uint64_t client_lane_run_timers(struct client_lane *lane, uint64_t now_ns)
 
     /* A pause in line is our own, and the worker owes nothing during it. */
     lane->progressed |= question_ns != NEVER && !client_lane_is_owed(lane);
+    lane->progressed |= packer_is_open(&lane->requester.requests) && has_all_answers(lane);
     uint64_t due_ns = run_timeout(lane, now_ns);
     return MIN(due_ns, question_ns);
 }
