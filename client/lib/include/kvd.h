@@ -182,7 +182,8 @@ typedef enum kvd_op_type {
     KVD_EXISTS_OP = 4,
     KVD_STAT = 5,
     KVD_TOUCH = 6,
-    KVD_INCR = 7
+    KVD_INCR = 7,
+    KVD_LOOKUP = 8 /* as KVD_STAT, but a cache counts it as a use; ttl_ms asks for a lease */
 } kvd_op_type;
 
 /*
