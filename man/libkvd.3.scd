@@ -75,6 +75,12 @@ One handle's operations on one key take effect in the order given.
 	Count the keys of a list that exist, from the first up to one that does not. At
 	a key whose node is down or silent, the first call fails and the second stops.
 
+*kvd_lookup_prefix*()
+	As *kvd_count_available*(), but a cache counts the keys as used. Eviction spares
+	the counted keys for _lease_ms_, up to *KVD_MAX_LEASE_MS*, while leases cover less
+	than a quarter of the node's memory. The operation *KVD_LOOKUP* does the same for
+	one key, with the lease in _ttl_ms_.
+
 *kvd_submit*(), *kvd_flush*(), *kvd_poll*(), *kvd_pending*(), *kvd_op_error*()
 	Start operations; send them now; take back those that are complete; count the
 	others; learn why one failed. The library borrows an operation, and all that it

@@ -16,6 +16,12 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(gets,               TOTAL, "Gets.") \
     X(hits,               TOTAL, "Gets that found their key.") \
     X(misses,             TOTAL, "Gets that did not.") \
+    X(lookups,            TOTAL, "Lookups, which are stats that count as a use.") \
+    X(lookup_hits,        TOTAL, "Lookups that found their key.") \
+    X(lookup_leases,      TOTAL, "Leases that lookups took or renewed.") \
+    X(lookup_leases_refused, TOTAL, "Leases not given, because leases had reached their bounds.") \
+    X(lookup_leases_broken, TOTAL, "Leased keys evicted, because nothing else could make room.") \
+    X(lookup_leased_bytes, GAUGE, "Bytes that leases keep from eviction.") \
     X(puts,               TOTAL, "Values stored.") \
     X(deletes,            TOTAL, "Keys deleted.") \
     X(rejected_full,      TOTAL, "Writes refused because memory was full.") \

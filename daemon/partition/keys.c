@@ -122,6 +122,12 @@ bool partition_may_wait_for(const struct partition *partition, uint32_t size)
     return store_may_wait_for(partition->hot.store, size);
 }
 
+void partition_lease(struct partition *partition, const struct lookup *lookup,
+                     const struct item *item, uint64_t lease_ms)
+{
+    store_lease(partition->hot.store, lookup, item, lease_ms);
+}
+
 void partition_pin(struct partition *partition, struct extent *extent)
 {
     store_pin(partition->hot.store, extent);

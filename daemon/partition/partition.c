@@ -129,4 +129,8 @@ void partition_publish_stats(struct partition *partition)
     counter_set(&counters->expirations, stats.expirations + partition->expirations);
     counter_set(&counters->cleaned_bytes, stats.cleaned_bytes);
     counter_set(&counters->pins, stats.pins);
+    counter_set(&counters->lookup_leases, stats.leases);
+    counter_set(&counters->lookup_leases_refused, stats.leases_refused);
+    counter_set(&counters->lookup_leases_broken, stats.leases_broken);
+    counter_set(&counters->lookup_leased_bytes, stats.leased_bytes);
 }

@@ -62,6 +62,8 @@ struct store *partition_store_to_fill(struct partition *partition);
 STORE_INLINE enum status partition_peek(struct partition *partition, const struct lookup *lookup,
                                         struct item *item);
 STORE_INLINE void partition_note_use(struct partition *partition, const struct item *item);
+void partition_lease(struct partition *partition, const struct lookup *lookup,
+                     const struct item *item, uint64_t lease_ms);
 STORE_INLINE enum status partition_put(struct partition *partition, const struct lookup *lookup,
                                        struct store_rules rules, struct item *item);
 enum status partition_incr(struct partition *partition, const struct lookup *lookup, int64_t by,

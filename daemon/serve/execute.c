@@ -1,5 +1,6 @@
 #include "daemon/serve/execute.h"
 
+#include "client/lib/include/kvd.h"
 #include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
 #include "daemon/serve/deferral.h"
@@ -8,6 +9,7 @@
 #include "proto/base/clock.h"
 
 _Static_assert((int)STORE_MAX_SMALL == (int)WIRE_MAX_INLINE, "a value is inline or in an extent");
+_Static_assert(STORE_MAX_LEASE_MS == KVD_MAX_LEASE_MS, "the store gives what the library promises");
 
 enum { BARE_REPLY_SIZE = WIRE_MAX_REPLY - WIRE_MAX_INLINE };
 
@@ -21,7 +23,7 @@ struct request {
     const struct wire_op *op;
     const struct lookup *lookup;
     struct wire_reply reply;
-    struct item found; /* by a get */
+    struct item found; /* by a get or a stat */
 };
 
 static bool has(const struct request *request, uint32_t option)
@@ -114,13 +116,12 @@ static enum status get(struct request *request, uint8_t *spare)
 
 static enum status stat_key(struct request *request)
 {
-    struct item item;
-    enum status status = partition_peek(request->partition, request->lookup, &item);
+    enum status status = partition_peek(request->partition, request->lookup, &request->found);
 
     if (status != STATUS_OK)
         return status;
     request->reply.fields = REPLY_SIZE;
-    return describe(request, STATUS_OK, &item);
+    return describe(request, STATUS_OK, &request->found);
 }
 
 static enum status put_carried(struct request *request)
@@ -237,12 +238,26 @@ static enum status run_on_key(struct request *request, struct encoder *payload)
     }
 }
 
+static void count_lookup(const struct request *request)
+{
+    struct counters *counters = &request->worker->base.counters;
+
+    counter_add(&counters->lookups, 1);
+    if (request->reply.status != STATUS_OK)
+        return;
+    counter_add(&counters->lookup_hits, 1);
+    partition_note_use(request->partition, &request->found);
+    partition_lease(request->partition, request->lookup, &request->found, request->op->ttl_ms);
+}
+
 static void count(const struct request *request)
 {
     struct counters *counters = &request->worker->base.counters;
     uint8_t code = request->op->code;
 
     counter_add(&counters->ops, code >= OP_GET && code <= OP_INCR);
+    if (code == OP_STAT && has(request, OP_LOOKUP))
+        count_lookup(request);
     if (code != OP_GET)
         return;
     counter_add(&counters->gets, 1);

@@ -92,7 +92,12 @@ uint64_t evict_offer(const struct store *store, enum tier tier)
     if (!store->hot.evict || store->stats.keys == 0 || store->hot.now_ms < store->eviction.retry_ms)
         return 0;
     uint64_t weight = scaled_weight(store, tier, heavier_rank(store, tier));
+    uint64_t all = tier_weight(store, tier);
+    uint64_t leased = MIN(store->leases.weight[tier], all);
 
+    /* A partition with only leased keys is asked last. */
+    if (leased > 0)
+        weight = 1 + (uint64_t)((double)weight * (double)(all - leased) / (double)all);
     /* Values on the device hold a little host memory too. */
     return weight / BLOCK_SIZE_BYTES + (weight > 0 || tier == TIER_HOST);
 }
@@ -130,6 +135,24 @@ static bool is_allowed(struct store *store, const uint8_t *record)
     return false;
 }
 
+/* Whether eviction has gone all round the queue, and met only leased keys. An empty one counts. */
+static bool is_all_leased(const struct store *store, uint32_t queue)
+{
+    return store->eviction.spared[queue] >= store->queues[queue].weight;
+}
+
+/* Sends a leased key to the back of its queue, unless there is no other key left to evict. */
+static bool spare(struct store *store, uint32_t queue, uint64_t hash, uint8_t *record)
+{
+    uint32_t weight = weight_of(account_of(record));
+
+    if ((is_all_leased(store, queue) && is_all_leased(store, queue ^ QUEUE_MAIN)) ||
+        !segment_move(store, hash, record, queue, TAKER_EVICTION))
+        return false;
+    store->eviction.spared[queue] += weight;
+    return true;
+}
+
 /* Takes a record off the front of its queue, one way or another, unless that is refused. */
 static bool pass_front(struct store *store, uint32_t queue, uint64_t hash, uint8_t *record)
 {
@@ -144,10 +167,18 @@ static bool pass_front(struct store *store, uint32_t queue, uint64_t hash, uint8
         hits ? segment_move(store, hash, record, queue | QUEUE_MAIN, TAKER_EVICTION) : NULL;
     if (kept) {
         record_set_hits(kept, rank == QUEUE_PROBATION ? 0 : hits - 1);
+        /* This key may be one without a lease, so the round of its new queue starts again. */
+        if (!leases_exist(&store->leases) || !lease_covers(store, hash, kept))
+            store->eviction.spared[queue | QUEUE_MAIN] = 0;
         return true;
     }
+    bool leased = UNLIKELY(leases_exist(&store->leases)) && lease_covers(store, hash, record);
+    if (leased && spare(store, queue, hash, record))
+        return true;
     if (!is_allowed(store, record))
         return false;
+    store->stats.leases_broken += leased;
+    memset(store->eviction.spared, 0, sizeof store->eviction.spared);
     evict(store, rank, hash, record);
     return true;
 }
@@ -157,6 +188,8 @@ uint32_t evict_step(struct store *store, enum tier tier)
     if (tier_weight(store, tier) == 0)
         tier = TIER_DEVICE;
     uint32_t queue = tier * TIER_QUEUES + heavier_rank(store, tier);
+    if (is_all_leased(store, queue) && !is_all_leased(store, queue ^ QUEUE_MAIN))
+        queue ^= QUEUE_MAIN;
     struct segment *front = LIST_FIRST_OF(&store->queues[queue].segments, struct segment, in_queue);
     struct record_batch batch;
     uint16_t cursor = segment_gather(store, front, front->start, false, &batch);

@@ -3,6 +3,7 @@
 
 #include "daemon/base/assert.h"
 #include "daemon/store/extent.h"
+#include "daemon/store/lease.h"
 #include "daemon/store/store.h"
 
 #define NO_TIME UINT64_MAX
@@ -93,8 +94,9 @@ enum { GHOST_FRESH_SHARE = 8 };
 
 struct eviction {
     uint64_t evicted_bytes[TIER_QUEUES];
-    uint64_t ghost_weight;  /* of a key lately evicted from probation, on average */
-    double probation_share; /* that eviction aims at */
+    uint64_t ghost_weight;   /* of a key lately evicted from probation, on average */
+    double probation_share;  /* that eviction aims at */
+    uint64_t spared[QUEUES]; /* the weight of the leased keys passed over since one was not */
     uint64_t refused_since_ms;
     uint64_t refused_last_ms;
     uint64_t retry_ms;
@@ -147,6 +149,7 @@ struct store {
     uint64_t retired_ms;
     bool retires; /* the next extent that ends, since such a put is under way */
     struct tails tails[TIERS];
+    struct leases leases;
 };
 
 /* Live records whose buckets are on their way into the cache. */
@@ -297,6 +300,12 @@ void ghost_add(struct store *store, uint64_t hash, uint32_t rank);
 struct ghost ghost_find(const struct store *store, struct index_bucket *bucket, uint64_t hash);
 uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket *bucket,
                            uint32_t slots);
+
+/* lease.c. The last two are for a store in which leases_exist(). */
+bool lease_open(struct store *store);
+void lease_pass_time(struct store *store);
+bool lease_covers(const struct store *store, uint64_t hash, const uint8_t *record);
+void lease_end(struct store *store, uint64_t hash);
 
 /* extent.c */
 void extent_release(struct store *store, struct extent *extent);

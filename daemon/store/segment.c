@@ -77,6 +77,8 @@ void segment_drop(struct store *store, uint64_t hash, uint8_t *record)
     struct segment *segment = segment_of(store, record);
     struct account account = account_of(record);
 
+    if (UNLIKELY(leases_exist(&store->leases)))
+        lease_end(store, hash);
     index_remove(store, hash, record);
     store->stats.keys--;
     segment_disown(store, segment, account);

@@ -28,6 +28,7 @@ struct pool {
     struct pool_config config;
     struct peer *peers;
     _Atomic bool cold_told[POOL_MAX_NUMA_NODES];
+    _Atomic uint64_t leased_blocks[TIERS];
 };
 
 /* arena_take() for a partition, which also asks for pool_warm() when that is due. */

@@ -43,7 +43,7 @@ enum status store_open(struct pool *pool, const struct store_config *config, str
     struct store *opened = aligned_alloc(CACHE_LINE, ROUND_UP(sizeof *opened, CACHE_LINE));
     if (opened)
         init(opened, pool, config);
-    if (!opened || !opened->scratch_runs || !index_open(opened)) {
+    if (!opened || !opened->scratch_runs || !lease_open(opened) || !index_open(opened)) {
         store_close(opened);
         return FAIL(err, STATUS_NO_MEMORY,
                     "cannot allocate a worker's index; raise memory, or lower workers");
@@ -62,6 +62,7 @@ void store_close(struct store *store)
     atomic_store(&store->peer->expiry_ms, NO_TIME);
     extent_free_run_lists(store);
     index_close(store);
+    free(store->leases.table);
     free(store->scratch_runs);
     free(store);
 }
@@ -101,6 +102,7 @@ void store_read_stats(const struct store *store, struct store_stats *stats)
     *stats = store->stats;
     stats->index_bytes = ROUND_UP(store->hot.buckets * CACHE_LINE, BLOCK_SIZE_BYTES) +
                          store->overflow.blocks * BLOCK_SIZE_BYTES;
+    stats->leased_bytes = store->leases.weight[TIER_HOST] + store->leases.weight[TIER_DEVICE];
     stats->log_bytes = store->segments * BLOCK_SIZE_BYTES;
     stats->extent_bytes =
         (extent_blocks(store, TIER_HOST) + store->extents.blocks) * BLOCK_SIZE_BYTES;

@@ -12,7 +12,7 @@
 #include "daemon/store/item.h"
 #include "daemon/store/pool.h"
 
-enum { STORE_MAX_BRIEF = 256 << 10 };
+enum { STORE_MAX_BRIEF = 256 << 10, STORE_MAX_LEASE_MS = 30000 };
 
 struct store;
 
@@ -89,6 +89,14 @@ STORE_INLINE bool store_is_past(const struct store *store, uint64_t expires_at_m
 STORE_INLINE bool store_get(struct store *store, const struct lookup *lookup, struct item *item);
 STORE_INLINE bool store_peek(struct store *store, const struct lookup *lookup, struct item *item);
 STORE_INLINE void store_note_use(struct store *store, const struct item *item);
+
+/*
+ * Has eviction pass over a key that a peek has just found, for up to STORE_MAX_LEASE_MS. It does
+ * nothing if leases have reached their bounds, and never shortens a lease. A lease is broken only
+ * for a write that can get its memory in no other way.
+ */
+void store_lease(struct store *store, const struct lookup *lookup, const struct item *item,
+                 uint64_t lease_ms);
 
 enum store_rule {
     STORE_IF_ABSENT = 1 << 0,  /* else STATUS_EXISTS */
@@ -196,6 +204,10 @@ struct store_stats {
     uint64_t expirations;
     uint64_t cleaned_bytes;
     uint64_t pins; /* held by callers */
+    uint64_t leases;
+    uint64_t leases_refused;
+    uint64_t leases_broken;
+    uint64_t leased_bytes;
 };
 
 void store_read_stats(const struct store *store, struct store_stats *stats);

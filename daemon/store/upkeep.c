@@ -200,6 +200,8 @@ static uint64_t next_timer_ms(const struct store *store)
 
     if (store->retired)
         next_ms = MIN(next_ms, store->hot.now_ms + 1);
+    if (leases_exist(&store->leases))
+        next_ms = MIN(next_ms, store->leases.next_tick_ms);
     /* The end of a rest changes the offer. */
     if (store->eviction.retry_ms > store->hot.now_ms)
         next_ms = MIN(next_ms, store->eviction.retry_ms);
@@ -238,6 +240,7 @@ static __attribute__((noinline)) bool work(struct store *store)
     uint64_t budget = MIN(STEP_LEAST_COST + store->appends * COST_PER_APPEND, STEP_MOST_COST);
     uint32_t cost = 1;
 
+    lease_pass_time(store);
     store->retires = false;
     if (store->retired_ms != store->hot.now_ms)
         extent_free_retired(store);

@@ -18,7 +18,7 @@ enum op_code {
      * [IF_...] [TTL | EXPIRES_AT | KEEP_EXPIRY] [FLAGS] */
     OP_PUT = 2,
     OP_DELETE = 3, /* [IF_VERSION] */
-    OP_STAT = 4,   /* the reply has VERSION and SIZE, and DETAILS if asked */
+    OP_STAT = 4,   /* [LOOKUP]; the reply has VERSION and SIZE, and DETAILS if asked */
     OP_TOUCH = 5,  /* [TTL | EXPIRES_AT | KEEP_EXPIRY] [IF_VERSION] [FLAGS]; keeps the version */
     OP_INCR = 6,   /* NUMBER, and [TTL | EXPIRES_AT] for a missing key; the reply has NUMBER */
     /* The key is a prefix and NUMBER a cursor, from 0. The reply's NUMBER is the next cursor, or
@@ -55,6 +55,8 @@ enum op_option {
     OP_DETAILS = 1 << 11,
     OP_LAST = 1 << 12,
     OP_MAY_WAIT = OP_LAST, /* the same bit, on a reserve, where older servers ignore it */
+    /* On a stat, TTL makes it a use and is the lease wanted, or 0. Older servers ignore it. */
+    OP_LOOKUP = OP_TTL,
     OP_CARRY = 1 << 13,
     OP_KNOWN_OPTIONS = (1 << 14) - 1
 };

@@ -107,7 +107,36 @@ DEFINE(the_prefix_count_stops_at_the_first_gap)
     expect(kvd_count_prefix(client, keys, count, &present), KVD_INVALID);
 }
 
+DEFINE(a_lookup_counts_a_prefix_and_changes_no_key)
+{
+    enum { COUNT = 300, GAP = 280 };
+    const uint64_t leases_ms[] = {0, 1, UINT64_MAX};
+    kvd_key keys[COUNT];
+    kvd_op ops[COUNT];
+    kvd_status stopped_by;
+    size_t present;
+
+    for (size_t i = 0; i < COUNT; i++) {
+        keys[i] = key_of("%zu", i);
+        ops[i] = op_on(KVD_PUT, keys[i], "x", 1);
+    }
+    expect_ok(kvd_batch(client, ops, COUNT));
+    for (size_t i = 0; i < COUNT_OF(leases_ms); i++) {
+        expect_ok(kvd_lookup_prefix(client, keys, GAP - i, leases_ms[i], &present, &stopped_by));
+        assert_int_equal(present, GAP - i);
+        expect_ok(stopped_by);
+        expect_ok(kvd_delete(client, KEY(keys[GAP - i - 1])));
+        expect_ok(kvd_lookup_prefix(client, keys, COUNT, leases_ms[i], &present, &stopped_by));
+        assert_int_equal(present, GAP - i - 1);
+        expect(stopped_by, KVD_NOT_FOUND);
+    }
+    assert_int_equal(stat_of(keys[0]).version, ops[0].version);
+    assert_int_equal(stat_of(keys[0]).expires_at_ms, 0);
+    expect(kvd_lookup_prefix(client, keys, COUNT, 1, NULL, NULL), KVD_INVALID);
+}
+
 GROUP(batches, NULL, TEST(each_operation_has_its_own_status),
+      TEST(a_lookup_counts_a_prefix_and_changes_no_key),
       TEST(a_wrong_operation_does_not_stop_the_others),
       TEST(a_batch_may_be_far_longer_than_the_rings),
       TEST(a_batch_may_fill_the_rings_with_its_replies), TEST(a_batch_may_have_many_large_values),

@@ -39,9 +39,9 @@ static void choose_put(kvd_op *op)
 
 static kvd_op choose(struct entry *entry, void *buffer)
 {
-    static const kvd_op_type types[] = {KVD_GET,    KVD_GET,   KVD_GET,      KVD_PUT,
-                                        KVD_PUT,    KVD_PUT,   KVD_STAT,     KVD_INCR,
-                                        KVD_DELETE, KVD_TOUCH, KVD_EXISTS_OP};
+    static const kvd_op_type types[] = {KVD_GET,    KVD_GET,   KVD_GET,       KVD_PUT,
+                                        KVD_PUT,    KVD_PUT,   KVD_STAT,      KVD_INCR,
+                                        KVD_DELETE, KVD_TOUCH, KVD_EXISTS_OP, KVD_LOOKUP};
     kvd_op op = op_on(types[random_below(COUNT_OF(types))], entry->key, buffer, 0);
 
     op.context = entry;
@@ -53,6 +53,8 @@ static kvd_op choose(struct entry *entry, void *buffer)
         op.size = random_below(3) ? MAX_SIZE : random_size();
         op.offset = op.flags & KVD_RANGE ? random_size() : 0;
     }
+    if (op.type == KVD_LOOKUP)
+        op.ttl_ms = random_below(3);
     if (op.type == KVD_INCR)
         op.number = (int64_t)random_below(2001) - 1000;
     if (op.type == KVD_DELETE && random_below(2))
@@ -123,7 +125,7 @@ static void apply(const kvd_op *asked, const kvd_op *op)
                  op->flags, op->size, kvd_strerror(op->status), kvd_strerror(wanted));
     if (wanted != KVD_OK)
         return;
-    if (op->type == KVD_GET || op->type == KVD_STAT)
+    if (op->type == KVD_GET || op->type == KVD_STAT || op->type == KVD_LOOKUP)
         check_read(op, entry);
     if (op->type == KVD_PUT || op->type == KVD_INCR)
         apply_write(asked, op, entry);

@@ -327,7 +327,7 @@ static void seed_small(void)
     seed_op((struct wire_op){OP_INCR, OP_NUMBER, .number = 1});
     seed_op((struct wire_op){OP_GET, OP_RANGE | OP_DETAILS, .length = 1});
     seed_op((struct wire_op){OP_TOUCH, OP_EXPIRES_AT, .expires_at_ms = STILL_UNIX_MS + 9});
-    seed_op((struct wire_op){OP_STAT, .options = OP_DETAILS});
+    seed_op((struct wire_op){OP_STAT, .options = OP_DETAILS | OP_LOOKUP, .ttl_ms = 9});
     seed_op((struct wire_op){OP_SCAN, .options = OP_NUMBER});
     seed_op((struct wire_op){OP_STATS, .options = OP_NUMBER});
     seed_part(STEP_NUDGE, bytes_of_text("r"));

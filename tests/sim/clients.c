@@ -217,6 +217,10 @@ static void prepare(struct client *client, struct request *request, uint32_t key
     }
     if (action == ACT_TOUCH)
         op->ttl_ms = event->ttl_ms = sim_below(3) ? 1 + sim_below(50) : 0;
+    if (action == ACT_EXISTS && event->id % 2) {
+        op->type = KVD_LOOKUP;
+        op->ttl_ms = event->id % 1000 - 1;
+    }
     if (action == ACT_ADD)
         op->flags = KVD_IF_ABSENT;
     if (action == ACT_SWAP) {

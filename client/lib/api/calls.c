@@ -210,7 +210,7 @@ kvd_status kvd_batch(kvd_client *client, kvd_op *ops, size_t count)
 
 /* Returns the status of the first key that is not counted, or KVD_OK if they all are. */
 static kvd_status count_leading(kvd_client *client, const kvd_key *keys, size_t count,
-                                size_t *present)
+                                kvd_op_type type, uint64_t lease_ms, size_t *present)
 {
     kvd_op ops[PREFIX_BATCH];
 
@@ -220,8 +220,10 @@ static kvd_status count_leading(kvd_client *client, const kvd_key *keys, size_t 
         return REFUSE(STATUS_INVALID, "counting needs keys, and somewhere to put the count");
     for (*present = 0; *present < count;) {
         size_t size = MIN(count - *present, (size_t)PREFIX_BATCH);
-        for (size_t i = 0; i < size; i++)
-            ops[i] = op_on(KVD_EXISTS_OP, keys[*present + i].data, keys[*present + i].size);
+        for (size_t i = 0; i < size; i++) {
+            ops[i] = op_on(type, keys[*present + i].data, keys[*present + i].size);
+            ops[i].ttl_ms = lease_ms;
+        }
         router_run(client->router, ops, size);
         for (size_t i = 0; i < size; i++, ++*present)
             if (ops[i].status != KVD_OK)
@@ -232,18 +234,39 @@ static kvd_status count_leading(kvd_client *client, const kvd_key *keys, size_t 
 
 kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, size_t count, size_t *present)
 {
-    kvd_status status = count_leading(client, keys, count, present);
+    kvd_status status = count_leading(client, keys, count, KVD_EXISTS_OP, 0, present);
 
     return status == KVD_NOT_FOUND ? KVD_OK : status;
+}
+
+static bool is_as_good_as_missing(kvd_status status)
+{
+    return status == KVD_NOT_FOUND || status == KVD_UNAVAILABLE || status == KVD_TIMEOUT;
 }
 
 kvd_status kvd_count_available(kvd_client *client, const kvd_key *keys, size_t count,
                                size_t *present, kvd_status *stopped_by)
 {
-    kvd_status status = count_leading(client, keys, count, present);
+    kvd_status status = count_leading(client, keys, count, KVD_EXISTS_OP, 0, present);
 
     if (stopped_by)
         *stopped_by = status;
-    return status == KVD_NOT_FOUND || status == KVD_UNAVAILABLE || status == KVD_TIMEOUT ? KVD_OK
-                                                                                         : status;
+    return is_as_good_as_missing(status) ? KVD_OK : status;
+}
+
+kvd_status kvd_lookup_prefix(kvd_client *client, const kvd_key *keys, size_t count,
+                             uint64_t lease_ms, size_t *present, kvd_status *stopped_by)
+{
+    kvd_status status =
+        count_leading(client, keys, count, lease_ms ? KVD_EXISTS_OP : KVD_LOOKUP, 0, present);
+
+    /* The caller will read no key behind a gap, so a lease on one would only use up the share. */
+    if (lease_ms && (status == KVD_OK || is_as_good_as_missing(status))) {
+        kvd_status leased = count_leading(client, keys, *present, KVD_LOOKUP, lease_ms, present);
+
+        status = leased == KVD_OK ? status : leased;
+    }
+    if (stopped_by)
+        *stopped_by = status;
+    return is_as_good_as_missing(status) ? KVD_OK : status;
 }

@@ -23,6 +23,7 @@ extern "C" {
 #define KVD_MAX_KEY_SIZE 512
 #define KVD_MAX_VALUE_SIZE ((size_t)1 << 30)
 #define KVD_MAX_PIECES 512
+#define KVD_MAX_LEASE_MS 30000 /* a lookup that asks for more gets this */
 #define KVD_DEFAULT_PORT 7611
 #define KVD_DEFAULT_TIMEOUT_MS 10000
 
@@ -208,7 +209,7 @@ typedef struct kvd_op {
     const kvd_piece *pieces; /* if not NULL, stands for value and size */
     uint32_t piece_count;
     uint32_t user_flags;    /* in: put. out: stat, and get with KVD_DETAILS */
-    uint64_t ttl_ms;        /* put, touch, and incr of a missing key; 0 for no expiry */
+    uint64_t ttl_ms;        /* put, touch, incr of a missing key: 0 for no expiry. lookup: lease */
     uint64_t expires_at_ms; /* in: Unix time in place of ttl_ms. out: as user_flags */
     uint64_t if_version;
     int64_t number;       /* incr. in: what to add. out: the sum */
@@ -238,6 +239,14 @@ KVD_API kvd_status kvd_count_prefix(kvd_client *client, const kvd_key *keys, siz
  */
 KVD_API kvd_status kvd_count_available(kvd_client *client, const kvd_key *keys, size_t count,
                                        size_t *present, kvd_status *stopped_by);
+
+/*
+ * As kvd_count_available(), but a cache counts each key that it finds as used. Unless lease_ms is
+ * 0, eviction also spares the counted keys for that long, as far as the node's bounds on leases
+ * allow. That takes a second round trip. A get that follows can still miss, so be ready for it.
+ */
+KVD_API kvd_status kvd_lookup_prefix(kvd_client *client, const kvd_key *keys, size_t count,
+                                     uint64_t lease_ms, size_t *present, kvd_status *stopped_by);
 
 /*
  * Starts operations, and never waits. Each comes back from kvd_poll() exactly once, a wrong one

@@ -47,7 +47,7 @@ static enum status check_value(const kvd_op *op, struct error *err)
 
 enum status request_check(const kvd_op *op, struct error *err)
 {
-    if (op->type < KVD_GET || op->type > KVD_INCR)
+    if (op->type < KVD_GET || op->type > KVD_LOOKUP)
         return FAIL(err, STATUS_INVALID, "%u is not a kvd_op_type", op->type);
     if (op->flags & ~allowed_flags(op))
         return FAIL(err, STATUS_INVALID, "the flags 0x%x do not apply to this type of operation",
@@ -80,11 +80,16 @@ static bool code_writes(uint8_t code)
            code != OP_STATS;
 }
 
+static bool is_stat(const kvd_op *op)
+{
+    return op->type == KVD_EXISTS_OP || op->type == KVD_STAT || op->type == KVD_LOOKUP;
+}
+
 bool request_writes(const kvd_op *op)
 {
     if (call_of(op))
         return code_writes(call_of(op)->request.code);
-    return op->type != KVD_GET && op->type != KVD_EXISTS_OP && op->type != KVD_STAT;
+    return op->type != KVD_GET && !is_stat(op);
 }
 
 bool request_queue_touches(const struct op_queue *queue, const struct region *region)
@@ -106,9 +111,9 @@ bool request_is_large(const kvd_op *op)
 struct wire_op request_encode(const kvd_op *op)
 {
     static const uint8_t codes[] = {
-        [KVD_GET] = OP_GET,        [KVD_PUT] = OP_PUT,   [KVD_DELETE] = OP_DELETE,
-        [KVD_EXISTS_OP] = OP_STAT, [KVD_STAT] = OP_STAT, [KVD_TOUCH] = OP_TOUCH,
-        [KVD_INCR] = OP_INCR};
+        [KVD_GET] = OP_GET,        [KVD_PUT] = OP_PUT,    [KVD_DELETE] = OP_DELETE,
+        [KVD_EXISTS_OP] = OP_STAT, [KVD_STAT] = OP_STAT,  [KVD_TOUCH] = OP_TOUCH,
+        [KVD_INCR] = OP_INCR,      [KVD_LOOKUP] = OP_STAT};
 
     if (call_of(op))
         return call_of(op)->request;
@@ -119,6 +124,7 @@ struct wire_op request_encode(const kvd_op *op)
                        (op->flags & KVD_KEEP_EXPIRY ? OP_KEEP_EXPIRY : 0U) |
                        (op->flags & KVD_RANGE ? OP_RANGE : 0U) |
                        (op->flags & KVD_DETAILS || op->type == KVD_STAT ? OP_DETAILS : 0U) |
+                       (op->type == KVD_LOOKUP ? OP_LOOKUP | OP_DETAILS : 0U) |
                        (request_writes(op) ? request_expiry_option(op) : 0U) |
                        (op->type == KVD_PUT && op->user_flags ? OP_FLAGS : 0U) |
                        (op->type == KVD_INCR ? OP_NUMBER : 0U);
@@ -191,7 +197,7 @@ enum status request_take_reply(struct buffers *buffers, kvd_op *op, const struct
     }
     if (op->type == KVD_INCR)
         op->number = (int64_t)reply->number;
-    if (op->type == KVD_STAT || op->type == KVD_EXISTS_OP)
+    if (is_stat(op))
         op->value_size = reply->size;
     return op->type == KVD_GET ? take_value(buffers, op, reply) : STATUS_OK;
 }
