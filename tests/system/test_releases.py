@@ -100,6 +100,12 @@ def test_the_releases_behaviour_suite(release, today, library, server, link):
 
 
 @over_each_link
+def test_the_release_answers_a_lookup_as_a_stat(release, link):
+    output = behaviour_suite.run(release.kvd({"memory": "256M"}), link, "batches", "--effort", 1)
+    assert "[       OK ] a_lookup_counts_a_prefix" in output
+
+
+@over_each_link
 def test_kvctl_drives_the_other_daemon(both_ways, link, tmp_path):
     client, server = both_ways
     secret = secret_file(tmp_path)
