@@ -1,6 +1,6 @@
 # The Python package, ready to import from $(BUILD)/python. pip builds it through setup.py instead.
 
-PYTHON_PACKAGE := $(patsubst client/%,$(BUILD)/%,$(wildcard $(addprefix client/python/kvd/,*.py *.pyi py.typed))) \
+PYTHON_PACKAGE := $(patsubst client/%,$(BUILD)/%,$(wildcard $(addprefix client/python/kvd/,*.py *.pyi py.typed engines/*.py))) \
                   $(BUILD)/python/kvd/_native.so
 PYTHON_OBJECTS := $(call objects,$(call sources,client/python/native))
 TEST_PROGRAMS += $(PYTHON_PACKAGE)
@@ -10,7 +10,7 @@ ifneq ($(VARIANT),)
 TEST_PROGRAMS += plain-python
 endif
 
-.PHONY: python plain-python wheel
+.PHONY: python plain-python python-link-flags wheel
 plain-python:
 	@$(MAKE) $(SUBMAKE_FLAGS) VARIANT= python
 
@@ -21,10 +21,20 @@ wheel: ## Build the Python wheel into build/dist
 
 $(PYTHON_OBJECTS): KVD_CPPFLAGS += -isystem $(python_include)
 
-$(BUILD)/python/kvd/_native.so: $(PYTHON_OBJECTS) $(BUILD)/lib/libkvd.so
+# The package carries libkvd, and libsodium where the system has it as an archive. It loads the
+# other libraries when it first needs them, through client/python/native/forwards.c.
+sodium_archive = $(wildcard $(shell pkg-config --variable=libdir libsodium)/libsodium.a)
+PYTHON_LINK_FLAGS = -Wl,--exclude-libs,ALL $(or $(sodium_archive),$(shell pkg-config --libs libsodium)) \
+                    -pthread -ldl -lm
+
+python-link-flags:
+	@echo $(PYTHON_LINK_FLAGS)
+
+$(BUILD)/python/kvd/_native.so: $(PYTHON_OBJECTS) $(BUILD)/lib/libkvd.a
 	@mkdir -p $(@D)
-	$(call quiet,LINK)$(LINK) -shared $(PYTHON_OBJECTS) -L$(BUILD)/lib -lkvd \
-	    -Wl,-rpath,'$$ORIGIN/../../lib' -o $@
+	$(call quiet,LINK)$(LINK) -shared $^ $(PYTHON_LINK_FLAGS) -o $@
+	@if nm -u $@ | grep -E ' _?(ibv|rdma|memcached)_' >&2; then \
+	    echo 'Each of these needs a row in client/python/native/forwards.c.' >&2; exit 1; fi
 
 $(BUILD)/python/kvd/%: client/python/kvd/%
 	@install -D -m 644 $< $@

@@ -28,13 +28,16 @@ def declared(path, pattern):
 
 class BuildWithLibrary(build_ext):
     def build_extension(self, extension):
+        # An earlier build for one version of Python would end up in the wheel, and be preferred.
+        for stale in Path(self.build_lib).glob("kvd/_native.cpython*.so"):
+            stale.unlink()
         if subprocess.run([ROOT / "tools" / "deps", "--check", "build"]).returncode:
             raise SystemExit("install what is named above, then try again")
         subprocess.run(["make", f"-j{len(os.sched_getaffinity(0))}", "VARIANT=", LIBRARY, HEADER],
                        cwd=ROOT, check=True)
-        packages = declared("Makefile", r"^LIBRARY_PACKAGES :?= (.*)").split()
-        libraries = subprocess.check_output(["pkg-config", "--libs", *packages], text=True).split()
-        extension.extra_link_args += [*libraries, "-pthread", "-ldl", "-lm"]
+        extension.extra_link_args += subprocess.check_output(
+            ["make", "-s", "--no-print-directory", "VARIANT=", "python-link-flags"], cwd=ROOT,
+            text=True).split()
         super().build_extension(extension)
 
 
@@ -46,7 +49,7 @@ setup(
     license="MIT",
     license_files=["LICENSE"],
     python_requires=">=3.9",
-    packages=["kvd"],
+    packages=["kvd", "kvd.engines"],
     package_dir={"kvd": os.path.relpath(HERE / "kvd")},
     package_data={"kvd": ["py.typed", "*.pyi"]},
     ext_modules=[Extension(
@@ -56,7 +59,8 @@ setup(
         include_dirs=[str((ROOT / HEADER).parent)],
         extra_compile_args=["-fvisibility=hidden"],
         extra_objects=[str(ROOT / LIBRARY)],
-        extra_link_args=["-Wl,--exclude-libs,ALL"])],
+        py_limited_api=True)],
     cmdclass={"build_ext": BuildWithLibrary},
-    options={"build": {"build_base": str(SCRATCH)}, "egg_info": {"egg_base": str(SCRATCH)}},
+    options={"build": {"build_base": str(SCRATCH)}, "egg_info": {"egg_base": str(SCRATCH)},
+             "bdist_wheel": {"py_limited_api": "cp39"}},
 )

@@ -1,5 +1,6 @@
 #include "proto/registry/memcached.h"
 
+#include <errno.h>
 #include <libmemcached/memcached.h>
 
 #include "proto/base/clock.h"
@@ -30,8 +31,9 @@ void registry_server_disconnect(struct registry_server *server)
 static memcached_return_t make_handle(struct registry_server *server)
 {
     server->handle = memcached_create(NULL);
+    /* The Python package loads libmemcached only now, and reports a missing one in this way. */
     if (!server->handle)
-        return MEMCACHED_MEMORY_ALLOCATION_FAILURE;
+        return errno == ELIBACC ? MEMCACHED_NOT_SUPPORTED : MEMCACHED_MEMORY_ALLOCATION_FAILURE;
     memcached_behavior_set(server->handle, MEMCACHED_BEHAVIOR_VERIFY_KEY, 1);
     memcached_behavior_set(server->handle, MEMCACHED_BEHAVIOR_NOREPLY, 1);
     memcached_behavior_set(server->handle, MEMCACHED_BEHAVIOR_TCP_NODELAY, 1);
@@ -95,6 +97,8 @@ static const char *cause_of(memcached_return_t result, bool slow)
     switch (result) {
     case MEMCACHED_HOST_LOOKUP_FAILURE:
         return "its name does not resolve; check the spelling";
+    case MEMCACHED_NOT_SUPPORTED:
+        return "libmemcached cannot be loaded; install it";
     case MEMCACHED_NOTSTORED:
     case MEMCACHED_SERVER_MEMORY_ALLOCATION_FAILURE:
         return "it does not keep what is written; give it more memory with its -m option";

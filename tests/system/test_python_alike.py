@@ -82,6 +82,8 @@ def test_the_clients_and_a_batch_take_the_same_arguments():
 
     blocking, asynchronous = calls(pykvd.Client), calls(pykvd.AsyncClient)
     del asynchronous["connect"]
+    for polling in ("submit", "poll", "fileno"):  # The event loop does these for AsyncClient.
+        del blocking[polling]
     assert blocking == asynchronous
     assert calls(pykvd.Batch) == {name: parameters for name, parameters in blocking.items()
                                   if "key" in parameters and name != "node_of"}
@@ -252,3 +254,30 @@ def test_counting_can_stop_at_a_silent_node(connect, kvd):
     client.put("key", b"")
     behaviour_suite.pause(kvd)
     assert client.count_prefix(["key"], stop_at_unavailable=True) == 0
+
+
+def test_lookups_find_what_is_there_and_count_the_leading_keys(client, kvd):
+    client.put_many({"a": b"", "b": b"", "d": b""})
+    assert client.lookup("a") and not client.lookup("c", lease=1)
+    assert client.lookup_many("abcd"[n] for n in range(4)) == [True, True, False, True]
+    assert client.lookup_prefix(["a", b"b", "c", "d"], lease=datetime.timedelta(seconds=2)) == 2
+    assert client.lookup_prefix([]) == 0
+    with pytest.raises(TypeError):
+        client.lookup_prefix(["a", 1])
+    with pytest.raises(pykvd.TooLarge):
+        client.lookup_prefix(["a" * 513])
+    kvd.kill()
+    assert client.lookup_prefix(["a"]) == 0
+
+
+@pytest.mark.parametrize("call", ["lookup_many", "lookup_prefix"])
+def test_a_lease_keeps_a_key_through_a_flood(connect, make_kvd, call):
+    client = connect(make_kvd({"memory": "32M", "workers": 1, "when_full": "evict"}).socket)
+    value = bytes(1 << 18)
+    client.put_many({"leased": value, "used": value})
+    getattr(client, call)(["leased"], lease=30)
+    getattr(client, call)(["used"])
+    for number in range(1000):
+        client.put(str(number), value)
+        client.lookup_many([str(number)] * 3)
+    assert client.exists_many(["leased", "used"]) == [True, False]

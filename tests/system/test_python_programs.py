@@ -30,12 +30,15 @@ def python(*arguments, path=python_package.PATH, server="", env=None):
 def test_the_wheel_carries_the_library_and_the_types(kvd, tmp_path):
     python(*PIP, "wheel", "--no-index", "--no-build-isolation", "-w", tmp_path,
            harness.ROOT / "client" / "python", path="")
-    wheel, = tmp_path.glob("kvd-*.whl")
-    assert {"kvd/py.typed", "kvd/_native.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    wheel, = tmp_path.glob("kvd-*-cp39-abi3-*.whl")
+    assert {"kvd/py.typed", "kvd/_native.pyi", "kvd/_native.abi3.so",
+            "kvd/engines/__init__.py"} <= set(zipfile.ZipFile(wheel).namelist())
     site = tmp_path / "site"
     python(*PIP, "install", "--no-index", "--target", site, wheel, path="")
     native, = site.glob("kvd/_native*.so")
-    assert "libkvd" not in subprocess.check_output(["ldd", native], text=True)
+    needed = re.findall(r"NEEDED +(\S+)\.so", output("objdump", "-p", native))
+    assert "libc" in needed and {name for name in needed if not name.startswith("ld-")} <= {
+        "libc", "libm", "libdl", "libpthread"}
 
     version = python("-c", "import kvd; kvd.Client().put('key', b'hi'); print(kvd.__version__)",
                      path=site, server=kvd.socket)

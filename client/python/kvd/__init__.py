@@ -14,15 +14,17 @@ from ._connection import Buffer
 from ._errors import (BufferLent, BufferTooSmall, Denied, Error, Exists, Full, InvalidArgument,
                       NotANumber, NotFound, OutcomeUnknown, Timeout, TooLarge, Unavailable,
                       Unsupported, VersionMismatch)
+from ._jobs import Job
 from ._nodes import Cluster, Counter, Member, Node
+from ._pieces import Pages, Pieces
 
 __version__ = _native.VERSION
 
 __all__ = [
     "AsyncClient", "Batch", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Cluster",
-    "Counter", "Denied", "Error", "Exists", "Full", "Info", "InvalidArgument", "Member", "Node",
-    "NotANumber", "NotFound", "OutcomeUnknown", "Timeout", "TooLarge", "Unavailable", "Unsupported",
-    "VersionMismatch",
+    "Counter", "Denied", "Error", "Exists", "Full", "Info", "InvalidArgument", "Job", "Member",
+    "Node", "NotANumber", "NotFound", "OutcomeUnknown", "Pages", "Pieces", "Timeout", "TooLarge",
+    "Unavailable", "Unsupported", "VersionMismatch",
 ]
 
 # So that tracebacks and help() show the names that users type.

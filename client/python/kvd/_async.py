@@ -155,6 +155,9 @@ class AsyncClient(Connection):
     async def stat(self, key: Key) -> Optional[Info]:
         return _calls.info(await self._run(_calls.stat(key)))
 
+    async def lookup(self, key: Key, *, lease: Optional[Seconds] = None) -> bool:
+        return _calls.found(await self._run(_calls.lookup(key, _calls.milliseconds(lease))))
+
     async def touch(self, key: Key, ttl: Union[Seconds, None, Unset] = Unset.UNSET, *,
                     expires_at: Optional[Moment] = None, if_version: Optional[int] = None) -> bool:
         return _calls.found(await self._run(_calls.touch(key, ttl, expires_at, if_version)))
@@ -255,6 +258,22 @@ class AsyncClient(Connection):
                           return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.exists(key) for key in _calls.each(keys)]
         return _calls.results(await self._run_all(operations), _calls.found, return_exceptions)
+
+    @overload
+    async def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                          return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    async def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                          return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
+
+    async def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                          return_exceptions: bool = False) -> list[Any]:
+        operations = _calls.lookups(keys, lease)
+        return _calls.results(await self._run_all(operations), _calls.found, return_exceptions)
+
+    async def lookup_prefix(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None) -> int:
+        return _calls.leading(await self._run_all(_calls.lookups(keys, lease)), True)
 
     async def run(self, batch: Batch, *, return_exceptions: bool = False) -> list[Any]:
         operations, read = batch._prepare()

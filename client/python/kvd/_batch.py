@@ -9,9 +9,9 @@ from ._native import Operation
 
 
 class Batch:
-    """Collects calls for a client's run(). Each method takes what the client's does.
+    """Collects calls for a client's run() or submit(). Each method takes what the client's does.
 
-    Nothing is checked or read until the batch runs, and it may run any number of times.
+    No key or value is read until the batch runs, and it may run any number of times.
     """
 
     def __init__(self) -> None:
@@ -59,6 +59,9 @@ class Batch:
 
     def stat(self, key: Key) -> "Batch":
         return self._add(_calls.info, _calls.stat, key)
+
+    def lookup(self, key: Key, *, lease: Optional[Seconds] = None) -> "Batch":
+        return self._add(_calls.found, _calls.lookup, key, _calls.milliseconds(lease))
 
     def touch(self, key: Key, ttl: Union[Seconds, None, Unset] = Unset.UNSET, *,
               expires_at: Optional[Moment] = None, if_version: Optional[int] = None) -> "Batch":

@@ -150,6 +150,15 @@ def stat(key: Key) -> Operation:
     return Operation(_native.STAT, key)
 
 
+def lookup(key: Key, lease_ms: int) -> Operation:
+    return Operation(_native.LOOKUP, key, (), 0, lease_ms)
+
+
+def lookups(keys: Iterable[Key], lease: Optional[Seconds]) -> list[Operation]:
+    lease_ms = milliseconds(lease)
+    return [lookup(key, lease_ms) for key in each(keys)]
+
+
 def touch(key: Key, ttl: Union[Seconds, None, Unset], expires_at: Optional[Moment],
           if_version: Optional[int]) -> Operation:
     if isinstance(ttl, Unset):

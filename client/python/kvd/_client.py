@@ -8,6 +8,7 @@ from ._batch import Batch
 from ._calls import Info, Items, Key, Moment, Seconds, Unset, Value, Versions
 from ._connection import Connection, Path
 from ._errors import Error
+from ._jobs import Job, Jobs
 from ._native import Operation, Scan
 from ._nodes import Counter, Node
 
@@ -21,11 +22,14 @@ class Client(Connection):
     return_exceptions=True it returns each failure in the place of its key's result instead.
     """
 
+    _PER_PROCESS = (*Connection._PER_PROCESS, "_jobs")
+
     def __init__(self, address: Optional[Path] = None, *, timeout: Optional[Seconds] = None,
                  secret: Optional[bytes] = None, secret_file: Optional[Path] = None,
                  rdma_device: Optional[str] = None) -> None:
         super().__init__(address, timeout=timeout, secret=secret, secret_file=secret_file,
                          rdma_device=rdma_device)
+        self._jobs = Jobs()
         self._connect()
 
     def __enter__(self) -> "Client":
@@ -35,8 +39,14 @@ class Client(Connection):
         self.close()
 
     def close(self) -> None:
-        """The session ends once no buffer from allocate() is in use."""
+        """Waits for submitted jobs. The session ends once no buffer from allocate() is in use."""
+        if handle := self._handle:
+            self._jobs.drain(handle)
         self._close()
+
+    def _forget_parent(self) -> None:
+        self._jobs = Jobs()
+        super()._forget_parent()
 
     def _run(self, operation: Operation) -> Operation:
         (self._handle or self._connect()).run(operation)
@@ -86,6 +96,10 @@ class Client(Connection):
     def stat(self, key: Key) -> Optional[Info]:
         """The value's size, version, expiry time and flags, or None."""
         return _calls.info(self._run(_calls.stat(key)))
+
+    def lookup(self, key: Key, *, lease: Optional[Seconds] = None) -> bool:
+        """As exists(), but a cache counts it as a use, and tries to keep the key for the lease."""
+        return _calls.found(self._run(_calls.lookup(key, _calls.milliseconds(lease))))
 
     def touch(self, key: Key, ttl: Union[Seconds, None, Unset] = Unset.UNSET, *,
               expires_at: Optional[Moment] = None, if_version: Optional[int] = None) -> bool:
@@ -190,6 +204,47 @@ class Client(Connection):
     def exists_many(self, keys: Iterable[Key], *, return_exceptions: bool = False) -> list[Any]:
         operations = [_calls.exists(key) for key in _calls.each(keys)]
         return _calls.results(self._run_all(operations), _calls.found, return_exceptions)
+
+    @overload
+    def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                    return_exceptions: Literal[False] = False) -> list[bool]: ...
+
+    @overload
+    def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                    return_exceptions: bool) -> Sequence[Union[bool, Error]]: ...
+
+    def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
+                    return_exceptions: bool = False) -> list[Any]:
+        operations = _calls.lookups(keys, lease)
+        return _calls.results(self._run_all(operations), _calls.found, return_exceptions)
+
+    def lookup_prefix(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None) -> int:
+        """How many of the keys lookup() finds, up to the first that is missing or unreachable."""
+        handle = self._handle or self._connect()
+        return handle.lookup_prefix(tuple(_calls.each(keys)), _calls.milliseconds(lease))
+
+    def submit(self, batch: Batch, *, context: Any = None) -> Job:
+        """Starts a batch without waiting. It goes on during this client's later calls.
+
+        context is the caller's own, and comes back in the job.
+        """
+        job = Job(*batch._prepare(), context)
+        self._jobs.submit(self._handle or self._connect(), job)
+        return job
+
+    def poll(self, timeout: Optional[float] = 0) -> list[Job]:
+        """The jobs that have ended since the last poll.
+
+        It waits up to timeout seconds for one, or with None for as long as any is under way.
+        """
+        return self._jobs.poll(self._handle or self._connect(), timeout)
+
+    def fileno(self) -> int:
+        """A descriptor that becomes readable when there is work for poll().
+
+        That holds from a poll() until the client's next call.
+        """
+        return self._connect().fileno()
 
     def run(self, batch: Batch, *, return_exceptions: bool = False) -> list[Any]:
         """Runs a batch of any calls, and returns what each would have."""

@@ -11,7 +11,7 @@ from ._calls import Key, Seconds, Value
 from ._errors import BufferLent, Error, InvalidArgument
 from ._native import Handle, Memory
 from ._secret import Secret
-from ._values import memory_of
+from ._values import memory_of, parts_of
 
 Path = Union[str, "os.PathLike[str]"]
 
@@ -168,7 +168,10 @@ class Connection:
         return Buffer(address, size, device is not None, handle, self._waker())
 
     def register(self, array: Value) -> None:
-        """Lets kvd reach an array, or any part of it, directly. Keeps it until unregister()."""
+        """Lets kvd reach an array, or any part of it, directly. Keeps it until unregister().
+
+        What another client of this process has allocated or registered is shared with that one.
+        """
         memory = memory_of(array)
         if memory.readonly:
             raise InvalidArgument("read-only memory cannot be registered; put it as it is")
@@ -187,10 +190,9 @@ class Connection:
         del self._registered[address]
 
     def _buffer_is_back(self, buffer: Value, wait: float) -> bool:
-        pieces = buffer if isinstance(buffer, (list, tuple)) else [buffer]
         try:
             # The daemon lets go of all buffers at once, so the waits do not add up.
-            for memory in map(memory_of, pieces):
+            for memory in map(memory_of, parts_of(buffer)):
                 if memory.size:
                     self._connect().wait_for(memory, int(min(wait * 1000, _MAX_WAIT_MS)))
         except BufferLent:

@@ -9,6 +9,8 @@ EXISTS_OP: int
 STAT: int
 TOUCH: int
 INCR: int
+LOOKUP: int
+MAX_PIECES: int
 IF_ABSENT: int
 IF_PRESENT: int
 IF_VERSION: int
@@ -32,6 +34,12 @@ class Memory:
     @classmethod
     def of(cls, buffer: Any) -> Memory: ...
 
+class Rows:
+    _table: bytes
+    _index: int
+    on_device: bool
+    def __init__(self, table: bytes, index: int, owner: object, on_device: bool, /) -> None: ...
+
 class Operation:
     key: bytes
     status: int
@@ -43,8 +51,8 @@ class Operation:
     expires_at_ms: int
     user_flags: int
     number: int
-    def __init__(self, type: int, key: _Key, pieces: tuple[Any, ...] = ..., flags: int = ...,
-                 ttl_ms: int = ..., if_version: int = ..., offset: int = ...,
+    def __init__(self, type: int, key: _Key, pieces: Union[tuple[Any, ...], Rows] = ...,
+                 flags: int = ..., ttl_ms: int = ..., if_version: int = ..., offset: int = ...,
                  number: int = ..., expires_at_ms: int = ..., user_flags: int = ...) -> None: ...
 
 class Handle:
@@ -52,8 +60,10 @@ class Handle:
                  secret: Optional[bytes], rdma_device: Optional[str]) -> None: ...
     def run(self, *operations: Operation) -> None: ...
     def submit(self, *operations: Operation) -> None: ...
+    def flush(self) -> None: ...
     # What has completed, or None once the descriptor is armed.
-    def poll(self) -> Optional[tuple[Operation, ...]]: ...
+    def poll(self, wait_ms: int = ..., /) -> Optional[tuple[Operation, ...]]: ...
+    def lookup_prefix(self, keys: tuple[_Key, ...], lease_ms: int, /) -> int: ...
     def fileno(self) -> int: ...
     def inherited(self) -> bool: ...
     def transport(self) -> str: ...

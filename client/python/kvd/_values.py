@@ -3,10 +3,11 @@
 import math
 import re
 import sys
-from typing import Any
+from typing import Any, Union
 
 from . import _cuda
 from ._native import Memory
+from ._pieces import Pieces
 
 _PLAIN = frozenset((bytes, bytearray, memoryview))
 _NOT_CONTIGUOUS = "the array is not contiguous; pass a contiguous copy, or a list of its pieces"
@@ -73,23 +74,37 @@ def _piece(value: Any, streams: Streams) -> Any:
     return value
 
 
-def pieces_of(value: Any) -> tuple[Any, ...]:
+def parts_of(value: Any) -> list[Any]:
+    """The single arrays that a value consists of."""
+    if isinstance(value, Pieces):
+        return value._memories()
+    if not isinstance(value, (list, tuple)):
+        return [value]
+    return [memory for part in value
+            for memory in (part._memories() if isinstance(part, Pieces) else (part,))]
+
+
+def pieces_of(value: Any) -> Union[tuple[Any, ...], Pieces]:
     """The value as buffers and Memory objects, once the GPU's earlier work on them is done."""
     # The usual values skip the search for streams, which costs as much as a round trip.
     kind = type(value)
     if kind in _PLAIN or (kind is getattr(sys.modules.get("numpy"), "ndarray", None)
                           and not value.dtype.hasobject):
         return (value,)
+    if isinstance(value, Pieces):
+        return value
     streams: Streams = {}
-    if isinstance(value, (list, tuple)):
-        pieces = tuple([_piece(part, streams) for part in value])
-    else:
-        pieces = (_piece(value, streams),)
+    pieces = tuple([_piece(part, streams) for part in parts_of(value)])
     for (_, stream), address in streams.items():
         _cuda.synchronize(address, stream)
     return pieces
 
 
 def memory_of(value: Any) -> Memory:
+    if isinstance(value, Pieces):
+        memories = value._memories()
+        if len(memories) != 1:
+            raise ValueError(f"expected one piece of memory, not {len(memories)}")
+        return memories[0]
     piece = _piece(value, {})
     return piece if isinstance(piece, Memory) else Memory.of(piece)

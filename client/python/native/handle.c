@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "libraries.h"
+
 enum { POLL_BATCH = 256 };
 
 #define METHOD(name) static PyObject *name(struct handle *self, PyObject *args)
@@ -9,6 +11,16 @@ enum { POLL_BATCH = 256 };
 bool handle_is_inherited(const struct handle *handle)
 {
     return handle->pid != getpid();
+}
+
+/* libkvd sees only that a call failed, and cannot tell that a whole library is missing. */
+static void raise_connect_failure(kvd_status status, unsigned library_failures_before)
+{
+    if (library_failures() == library_failures_before)
+        raise_status(status);
+    else
+        raise_with_text(status, PyUnicode_FromFormat("%s. Without it: %s", library_last_failure(),
+                                                     kvd_last_error()));
 }
 
 static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
@@ -26,21 +38,23 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
         return NULL;
     options.secret_size = (size_t)secret_size;
 
-    struct handle *self = (struct handle *)type->tp_alloc(type, 0);
+    struct handle *self = (struct handle *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     pthread_mutex_init(&self->lock, NULL);
     self->pid = getpid();
     self->pending = PySet_New(NULL);
     if (self->pending) {
+        unsigned failures = library_failures();
+
         EXCLUSIVELY(self, status = kvd_connect(address, &options, &client));
         if (status == KVD_OK) {
             self->client = client;
             return (PyObject *)self;
         }
-        raise_status(status);
+        raise_connect_failure(status, failures);
     }
-    Py_DECREF(self);
+    Py_DECREF(&self->ob_base);
     return NULL;
 }
 
@@ -54,75 +68,83 @@ static void handle_dealloc(PyObject *object)
 
     EXCLUSIVELY(self, kvd_close(self->client));
     Py_XDECREF(self->pending);
-    Py_TYPE(object)->tp_free(object);
+    object_free(object);
 }
 
-static struct operation *operation_at(PyObject *tuple, Py_ssize_t index)
+/* The kvd_op of each operation in a tuple, for use without the GIL. It goes to PyMem_Free(). */
+static kvd_op **ops_of(PyObject *tuple, size_t *count)
 {
-    return (struct operation *)PyTuple_GET_ITEM(tuple, index);
-}
+    *count = (size_t)PyTuple_Size(tuple);
 
-static bool are_operations(PyObject *tuple)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(tuple); i++) {
-        if (!Py_IS_TYPE(operation_at(tuple, i), &operation_type)) {
+    kvd_op **ops = PyMem_Malloc(*count * sizeof(kvd_op *));
+    if (!ops)
+        PyErr_NoMemory();
+    for (size_t i = 0; ops && i < *count; i++) {
+        PyObject *item = PyTuple_GetItem(tuple, (Py_ssize_t)i);
+
+        if (Py_TYPE(item) != operation_type) {
             PyErr_SetString(PyExc_TypeError, "expected operations");
-            return false;
+            PyMem_Free(ops);
+            return NULL;
         }
+        ops[i] = &((struct operation *)item)->op;
     }
-    return true;
+    return ops;
 }
 
-/* kvd_batch() wants the operations side by side, in `ops`. */
-static void run_batch(kvd_client *client, PyObject *operations, kvd_op *ops)
+/* kvd_batch() wants the operations side by side, in `copies`. */
+static void run_batch(kvd_client *client, kvd_op **ops, kvd_op *copies, size_t count)
 {
-    Py_ssize_t count = PyTuple_GET_SIZE(operations);
-
-    for (Py_ssize_t i = 0; i < count; i++)
-        ops[i] = operation_at(operations, i)->op;
-    kvd_batch(client, ops, (size_t)count);
-    for (Py_ssize_t i = 0; i < count; i++) {
-        operation_at(operations, i)->op = ops[i];
-        operation_note_failure(operation_at(operations, i), client);
+    for (size_t i = 0; i < count; i++)
+        copies[i] = *ops[i];
+    kvd_batch(client, copies, count);
+    for (size_t i = 0; i < count; i++) {
+        *ops[i] = copies[i];
+        operation_note_failure(ops[i]->context, client);
     }
 }
 
 METHOD(run)
 {
-    if (!are_operations(args))
+    size_t count;
+    kvd_op **ops = ops_of(args, &count);
+
+    if (!ops)
         return NULL;
 
-    kvd_op *ops = PyMem_Malloc((size_t)PyTuple_GET_SIZE(args) * sizeof *ops);
-    if (!ops)
-        return PyErr_NoMemory();
-    EXCLUSIVELY(self, run_batch(self->client, args, ops));
+    kvd_op *copies = PyMem_Malloc(count * sizeof *copies);
+    PyObject *result = copies ? new_none() : PyErr_NoMemory();
+    if (copies)
+        EXCLUSIVELY(self, run_batch(self->client, ops, copies, count));
+    PyMem_Free(copies);
     PyMem_Free(ops);
-    Py_RETURN_NONE;
-}
-
-static void submit_all(kvd_client *client, PyObject *operations)
-{
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(operations); i++) {
-        kvd_op *op = &operation_at(operations, i)->op;
-
-        kvd_submit(client, &op, 1);
-    }
+    return result;
 }
 
 METHOD(submit)
 {
-    if (!are_operations(args))
-        return NULL;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(args); i++)
-        if (PySet_Add(self->pending, PyTuple_GET_ITEM(args, i)) < 0)
-            return NULL;
-    EXCLUSIVELY(self, submit_all(self->client, args));
-    Py_RETURN_NONE;
+    size_t count;
+    kvd_op **ops = ops_of(args, &count);
+    bool kept = ops != NULL;
+
+    for (size_t i = 0; kept && i < count; i++)
+        kept = PySet_Add(self->pending, ops[i]->context) == 0;
+    if (kept)
+        EXCLUSIVELY(self, kvd_submit(self->client, ops, count));
+    PyMem_Free(ops);
+    return kept ? new_none() : NULL;
 }
 
-static size_t poll_or_arm(kvd_client *client, kvd_op **done, bool *armed)
+METHOD(flush)
 {
-    size_t count = kvd_poll(client, done, POLL_BATCH, 0);
+    (void)args;
+    EXCLUSIVELY(self, kvd_flush(self->client));
+    return new_none();
+}
+
+static size_t poll_or_arm(kvd_client *client, kvd_op **done, int wait_ms, bool *armed)
+{
+    size_t count = kvd_poll(client, done, POLL_BATCH, wait_ms);
 
     for (size_t i = 0; i < count; i++)
         operation_note_failure(done[i]->context, client);
@@ -133,21 +155,68 @@ static size_t poll_or_arm(kvd_client *client, kvd_op **done, bool *armed)
 METHOD(poll_once)
 {
     kvd_op *done[POLL_BATCH];
+    int wait_ms = 0;
     size_t count;
     bool armed;
 
-    (void)args;
-    EXCLUSIVELY(self, count = poll_or_arm(self->client, done, &armed));
+    if (!PyArg_ParseTuple(args, "|i", &wait_ms))
+        return NULL;
+    EXCLUSIVELY(self, count = poll_or_arm(self->client, done, wait_ms, &armed));
     if (armed)
-        Py_RETURN_NONE;
+        return new_none();
 
     PyObject *operations = PyTuple_New((Py_ssize_t)count);
     for (size_t i = 0; operations && i < count; i++) {
-        Py_INCREF(done[i]->context);
-        PyTuple_SET_ITEM(operations, (Py_ssize_t)i, done[i]->context);
-        PySet_Discard(self->pending, done[i]->context);
+        PyObject *operation = done[i]->context;
+
+        Py_INCREF(operation);
+        PyTuple_SetItem(operations, (Py_ssize_t)i, operation);
+        PySet_Discard(self->pending, operation);
     }
     return operations;
+}
+
+/* Returns a list that keeps the bytes of each key of the tuple, to which `keys` then point. */
+static PyObject *borrow_keys(PyObject *tuple, kvd_key *keys)
+{
+    Py_ssize_t count = PyTuple_Size(tuple);
+    PyObject *kept = PyList_New(count);
+
+    for (Py_ssize_t i = 0; kept && i < count; i++) {
+        PyObject *key = key_bytes(PyTuple_GetItem(tuple, i));
+
+        if (key) {
+            keys[i] = key_view(key);
+            PyList_SetItem(kept, i, key);
+        } else {
+            Py_CLEAR(kept);
+        }
+    }
+    return kept;
+}
+
+METHOD(lookup_prefix)
+{
+    PyObject *tuple;
+    uint64_t lease_ms;
+    size_t present = 0;
+    kvd_status status = KVD_OK;
+
+    if (!PyArg_ParseTuple(args, "O!O&", &PyTuple_Type, &tuple, convert_u64, &lease_ms))
+        return NULL;
+
+    size_t count = (size_t)PyTuple_Size(tuple);
+    kvd_key *keys = PyMem_Malloc(count * sizeof *keys);
+    PyObject *kept = keys ? borrow_keys(tuple, keys) : PyErr_NoMemory();
+    if (kept)
+        EXCLUSIVELY(
+            self, status = kvd_lookup_prefix(self->client, keys, count, lease_ms, &present, NULL));
+    PyMem_Free(keys);
+    if (!kept)
+        return NULL;
+    PyObject *result = status == KVD_OK ? PyLong_FromSize_t(present) : raise_status(status);
+    Py_DECREF(kept);
+    return result;
 }
 
 METHOD(fileno_of)
@@ -180,7 +249,7 @@ METHOD(allocate)
 
     if (!PyArg_ParseTuple(args, "O&|i", convert_u64, &size, &device))
         return NULL;
-    if (PyTuple_GET_SIZE(args) == 1)
+    if (PyTuple_Size(args) == 1)
         EXCLUSIVELY(self, status = kvd_buffer_alloc(self->client, size, &buffer));
     else
         EXCLUSIVELY(self, status = kvd_buffer_alloc_gpu(self->client, device, size, &buffer));
@@ -192,7 +261,7 @@ METHOD(register_memory)
     struct memory *memory;
     kvd_status status;
 
-    if (!PyArg_ParseTuple(args, "O!", &memory_type, &memory))
+    if (!PyArg_ParseTuple(args, "O!", memory_type, &memory))
         return NULL;
     EXCLUSIVELY(self,
                 status = kvd_buffer_register(self->client, memory->address, (size_t)memory->size));
@@ -204,7 +273,7 @@ METHOD(release)
     struct memory *memory;
     kvd_status status = KVD_OK;
 
-    if (!PyArg_ParseTuple(args, "O!", &memory_type, &memory))
+    if (!PyArg_ParseTuple(args, "O!", memory_type, &memory))
         return NULL;
     if (!handle_is_inherited(self))
         EXCLUSIVELY(self, status = kvd_buffer_release(self->client, memory->address));
@@ -217,7 +286,7 @@ METHOD(wait_for)
     int wait_ms;
     kvd_status status;
 
-    if (!PyArg_ParseTuple(args, "O!i", &memory_type, &memory, &wait_ms))
+    if (!PyArg_ParseTuple(args, "O!i", memory_type, &memory, &wait_ms))
         return NULL;
     EXCLUSIVELY(self, status = kvd_buffer_wait(self->client, memory->address, wait_ms));
     return none_or_raise(status);
@@ -232,8 +301,8 @@ METHOD(clear)
     PyObject *prefix = PyArg_ParseTuple(args, "O", &text) ? key_bytes(text) : NULL;
     if (!prefix)
         return NULL;
-    EXCLUSIVELY(self, status = kvd_clear(self->client, PyBytes_AS_STRING(prefix),
-                                         (size_t)PyBytes_GET_SIZE(prefix), &deleted));
+    kvd_key key = key_view(prefix);
+    EXCLUSIVELY(self, status = kvd_clear(self->client, key.data, key.size, &deleted));
     Py_DECREF(prefix);
     if (status == KVD_OK)
         return PyLong_FromUnsignedLongLong(deleted);
@@ -254,7 +323,9 @@ METHOD(clear)
 
 static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("submit", submit),
+                                ROW("flush", flush),
                                 ROW("poll", poll_once),
+                                ROW("lookup_prefix", lookup_prefix),
                                 ROW("fileno", fileno_of),
                                 ROW("inherited", inherited),
                                 ROW("transport", transport),
@@ -272,12 +343,8 @@ static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("client_stats", handle_client_stats),
                                 {0}};
 
-PyTypeObject handle_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "kvd._native.Handle",
-    .tp_basicsize = sizeof(struct handle),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = handle_new,
-    .tp_dealloc = handle_dealloc,
-    .tp_methods = methods,
-};
+static PyType_Slot slots[] = {
+    {Py_tp_new, handle_new}, {Py_tp_dealloc, handle_dealloc}, {Py_tp_methods, methods}, {0}};
+
+PyType_Spec handle_spec = {"kvd._native.Handle", sizeof(struct handle), 0, Py_TPFLAGS_DEFAULT,
+                           slots};

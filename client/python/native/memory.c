@@ -1,8 +1,6 @@
 /* Memory: an address and a size, with the buffer protocol where the CPU can reach them. */
 #include "native.h"
 
-#include <structmember.h>
-
 static int memory_init(PyObject *object, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"address", "size", "owner", "on_device", "readonly", NULL};
@@ -32,7 +30,7 @@ static int memory_init(PyObject *object, PyObject *args, PyObject *keywords)
 static void memory_dealloc(PyObject *object)
 {
     Py_XDECREF(((struct memory *)object)->owner);
-    Py_TYPE(object)->tp_free(object);
+    object_free(object);
 }
 
 static int memory_get_buffer(PyObject *object, Py_buffer *view, int flags)
@@ -50,9 +48,9 @@ static int memory_get_buffer(PyObject *object, Py_buffer *view, int flags)
 
 int view_open(PyObject *object, Py_buffer *view, bool writable, bool *on_device)
 {
-    int flags = writable ? PyBUF_WRITABLE : PyBUF_SIMPLE;
+    int flags = writable ? BUFFER_WRITABLE : BUFFER_SIMPLE;
 
-    if (!PyObject_TypeCheck(object, &memory_type))
+    if (!PyObject_TypeCheck(object, memory_type))
         return PyObject_GetBuffer(object, view, flags);
 
     struct memory *memory = (struct memory *)object;
@@ -73,7 +71,7 @@ static PyObject *memory_of(PyObject *type, PyObject *object)
     Py_buffer view;
     PyObject *memory = NULL;
 
-    if (owner && PyObject_GetBuffer(object, &view, PyBUF_SIMPLE) == 0) {
+    if (owner && PyObject_GetBuffer(object, &view, BUFFER_SIMPLE) == 0) {
         memory = PyObject_CallFunction(type, "NnOii", PyLong_FromVoidPtr(view.buf), view.len, owner,
                                        false, view.readonly);
         PyBuffer_Release(&view);
@@ -93,18 +91,10 @@ static PyMemberDef members[] = {
 static PyGetSetDef properties[] = {{"address", memory_address, NULL, "Where it starts.", NULL},
                                    {0}};
 
-static PyBufferProcs buffer_protocol = {.bf_getbuffer = memory_get_buffer};
+static PyType_Slot slots[] = {{Py_tp_new, PyType_GenericNew},  {Py_tp_init, memory_init},
+                              {Py_tp_dealloc, memory_dealloc}, {SLOT_GET_BUFFER, memory_get_buffer},
+                              {Py_tp_methods, methods},        {Py_tp_members, members},
+                              {Py_tp_getset, properties},      {0}};
 
-PyTypeObject memory_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "kvd._native.Memory",
-    .tp_basicsize = sizeof(struct memory),
-    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,
-    .tp_new = PyType_GenericNew,
-    .tp_init = memory_init,
-    .tp_dealloc = memory_dealloc,
-    .tp_as_buffer = &buffer_protocol,
-    .tp_methods = methods,
-    .tp_members = members,
-    .tp_getset = properties,
-};
+PyType_Spec memory_spec = {"kvd._native.Memory", sizeof(struct memory), 0,
+                           Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, slots};

@@ -68,8 +68,8 @@ PyObject *handle_node_of(struct handle *self, PyObject *args)
     PyObject *key = PyArg_ParseTuple(args, "O", &text) ? key_bytes(text) : NULL;
     if (!key)
         return NULL;
-    EXCLUSIVELY(self, node = kvd_node_of(self->client, PyBytes_AS_STRING(key),
-                                         (size_t)PyBytes_GET_SIZE(key)));
+    kvd_key view = key_view(key);
+    EXCLUSIVELY(self, node = kvd_node_of(self->client, view.data, view.size));
     Py_DECREF(key);
     return PyLong_FromSize_t(node);
 }
@@ -106,7 +106,7 @@ static PyObject *counter_list(const struct counters *counters)
         PyObject *row = Py_BuildValue("NiK", text_object(counter->name), counter->kind,
                                       (unsigned long long)counter->value);
         if (row)
-            PyList_SET_ITEM(list, (Py_ssize_t)i, row);
+            PyList_SetItem(list, (Py_ssize_t)i, row);
         else
             Py_CLEAR(list);
     }
@@ -168,7 +168,7 @@ static PyObject *member_list(const struct members *members)
                                       info->backups, info->learning, info->restarted, info->state,
                                       info->sole_copies);
         if (row)
-            PyList_SET_ITEM(list, (Py_ssize_t)i, row);
+            PyList_SetItem(list, (Py_ssize_t)i, row);
         else
             Py_CLEAR(list);
     }
@@ -181,7 +181,7 @@ PyObject *handle_cluster(struct handle *self, PyObject *args)
     kvd_status status;
 
     (void)args;
-    struct members *members = PyMem_RawCalloc(1, sizeof *members);
+    struct members *members = calloc(1, sizeof *members);
     if (!members)
         return PyErr_NoMemory();
     EXCLUSIVELY(self, status = kvd_cluster_describe(self->client, &info, add_member, members));
@@ -191,6 +191,6 @@ PyObject *handle_cluster(struct handle *self, PyObject *args)
             : Py_BuildValue("(KIIIIIII)N", (unsigned long long)info.epoch, info.lease_ms,
                             info.replicas, info.slots, info.slots_leaderless, info.slots_degraded,
                             info.slots_learning, info.slots_misplaced, member_list(members));
-    PyMem_RawFree(members);
+    free(members);
     return result;
 }

@@ -1,28 +1,12 @@
 /* Operation: one kvd_op, which holds its key and its buffers still for as long as it lives. */
 #include "native.h"
 
-#include <structmember.h>
-
 enum { COPY_WITHOUT_GIL = 1 << 18 }; /* the size from which a copy is worth letting others run */
 
-static int borrow_pieces(struct operation *self, PyObject *pieces)
+static void attach_pieces(struct operation *self, bool on_device)
 {
-    size_t count = (size_t)PyTuple_GET_SIZE(pieces);
-    bool on_device = false;
+    size_t count = (size_t)self->piece_count;
 
-    self->views = PyMem_Malloc(count * (sizeof *self->views + sizeof *self->pieces));
-    if (!self->views) {
-        PyErr_NoMemory();
-        return -1;
-    }
-    self->pieces = (kvd_piece *)(self->views + count);
-    for (size_t i = 0; i < count; i++, self->piece_count++) {
-        Py_buffer *view = &self->views[i];
-
-        if (view_open(PyTuple_GET_ITEM(pieces, i), view, self->op.type == KVD_GET, &on_device))
-            return -1;
-        self->pieces[i] = (kvd_piece){view->buf, (size_t)view->len};
-    }
     if (on_device)
         self->op.flags |= KVD_DEVICE_MEMORY;
     if (count == 1) {
@@ -32,7 +16,56 @@ static int borrow_pieces(struct operation *self, PyObject *pieces)
         self->op.pieces = self->pieces;
         self->op.piece_count = count > UINT32_MAX ? UINT32_MAX : (uint32_t)count;
     }
+}
+
+static int borrow_rows(struct operation *self, struct rows *rows)
+{
+    size_t count = rows_count(rows);
+
+    self->pieces = PyMem_Malloc(count * sizeof *self->pieces);
+    if (!self->pieces) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    Py_INCREF(&rows->ob_base);
+    self->rows = &rows->ob_base;
+    rows_fill(rows, self->pieces);
+    self->piece_count = (Py_ssize_t)count;
+    attach_pieces(self, rows->on_device);
     return 0;
+}
+
+static int borrow_buffers(struct operation *self, PyObject *pieces)
+{
+    size_t count = (size_t)PyTuple_Size(pieces);
+    bool on_device = false;
+
+    self->pieces = PyMem_Malloc(count * (sizeof *self->pieces + sizeof *self->views));
+    if (!self->pieces) {
+        PyErr_NoMemory();
+        return -1;
+    }
+    self->views = (Py_buffer *)(self->pieces + count);
+    for (size_t i = 0; i < count; i++, self->piece_count++) {
+        Py_buffer *view = &self->views[i];
+
+        if (view_open(PyTuple_GetItem(pieces, (Py_ssize_t)i), view, self->op.type == KVD_GET,
+                      &on_device))
+            return -1;
+        self->pieces[i] = (kvd_piece){view->buf, (size_t)view->len};
+    }
+    attach_pieces(self, on_device);
+    return 0;
+}
+
+static int borrow_pieces(struct operation *self, PyObject *pieces)
+{
+    if (PyTuple_Check(pieces))
+        return borrow_buffers(self, pieces);
+    if (PyObject_TypeCheck(pieces, rows_type))
+        return borrow_rows(self, (struct rows *)pieces);
+    PyErr_SetString(PyExc_TypeError, "expected a tuple of buffers, or rows");
+    return -1;
 }
 
 static int convert_user_flags(PyObject *number, void *result)
@@ -60,13 +93,13 @@ static PyObject *operation_new(PyTypeObject *type, PyObject *args, PyObject *key
     uint64_t offset = 0;
     long long number = 0;
 
-    if (!PyArg_ParseTupleAndKeywords(
-            args, keywords, "HO|O!HO&O&O&LO&O&", names, &op.type, &key, &PyTuple_Type, &pieces,
-            &op.flags, convert_u64, &op.ttl_ms, convert_u64, &op.if_version, convert_u64, &offset,
-            &number, convert_u64, &op.expires_at_ms, convert_user_flags, &op.user_flags))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "HO|OHO&O&O&LO&O&", names, &op.type, &key,
+                                     &pieces, &op.flags, convert_u64, &op.ttl_ms, convert_u64,
+                                     &op.if_version, convert_u64, &offset, &number, convert_u64,
+                                     &op.expires_at_ms, convert_user_flags, &op.user_flags))
         return NULL;
 
-    struct operation *self = (struct operation *)type->tp_alloc(type, 0);
+    struct operation *self = (struct operation *)PyType_GenericAlloc(type, 0);
     if (!self)
         return NULL;
     op.offset = offset;
@@ -75,11 +108,11 @@ static PyObject *operation_new(PyTypeObject *type, PyObject *args, PyObject *key
     self->op = op;
     self->key = key_bytes(key);
     if (!self->key || (pieces && borrow_pieces(self, pieces))) {
-        Py_DECREF(self);
+        Py_DECREF(&self->ob_base);
         return NULL;
     }
-    self->op.key = PyBytes_AS_STRING(self->key);
-    self->op.key_size = (size_t)PyBytes_GET_SIZE(self->key);
+    self->op.key = PyBytes_AsString(self->key);
+    self->op.key_size = (size_t)PyBytes_Size(self->key);
     return (PyObject *)self;
 }
 
@@ -94,12 +127,13 @@ static void operation_dealloc(PyObject *object)
 
     if (holds_allocated_value(self))
         kvd_free(self->op.value);
-    for (Py_ssize_t i = 0; i < self->piece_count; i++)
+    for (Py_ssize_t i = 0; self->views && i < self->piece_count; i++)
         PyBuffer_Release(&self->views[i]);
-    PyMem_Free(self->views);
+    PyMem_Free(self->pieces);
+    Py_XDECREF(self->rows);
     Py_XDECREF(self->key);
     free(self->message);
-    Py_TYPE(object)->tp_free(object);
+    object_free(object);
 }
 
 void operation_note_failure(struct operation *operation, kvd_client *client)
@@ -125,9 +159,10 @@ static PyObject *operation_value(PyObject *object, void *unused)
 
     (void)unused;
     if (value && size > 0) {
+        char *copy = PyBytes_AsString(value);
         PyThreadState *thread = size >= COPY_WITHOUT_GIL ? PyEval_SaveThread() : NULL;
 
-        memcpy(PyBytes_AS_STRING(value), self->op.value, size);
+        memcpy(copy, self->op.value, size);
         if (thread)
             PyEval_RestoreThread(thread);
     }
@@ -164,13 +199,11 @@ static PyGetSetDef properties[] = {{"message", operation_message, NULL, NULL, NU
                                    {"capacity", operation_capacity, NULL, NULL, NULL},
                                    {0}};
 
-PyTypeObject operation_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "kvd._native.Operation",
-    .tp_basicsize = sizeof(struct operation),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = operation_new,
-    .tp_dealloc = operation_dealloc,
-    .tp_members = members,
-    .tp_getset = properties,
-};
+static PyType_Slot slots[] = {{Py_tp_new, operation_new},
+                              {Py_tp_dealloc, operation_dealloc},
+                              {Py_tp_members, members},
+                              {Py_tp_getset, properties},
+                              {0}};
+
+PyType_Spec operation_spec = {"kvd._native.Operation", sizeof(struct operation), 0,
+                              Py_TPFLAGS_DEFAULT, slots};

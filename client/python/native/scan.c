@@ -8,12 +8,9 @@ struct scan {
 };
 
 /* A negative node stands for all of them. */
-static kvd_status open_cursor(kvd_client *client, Py_ssize_t node, PyObject *prefix,
+static kvd_status open_cursor(kvd_client *client, Py_ssize_t node, const char *data, size_t size,
                               kvd_scan **cursor)
 {
-    const char *data = PyBytes_AS_STRING(prefix);
-    size_t size = (size_t)PyBytes_GET_SIZE(prefix);
-
     return node < 0 ? kvd_scan_open(client, data, size, cursor)
                     : kvd_scan_open_node(client, (size_t)node, data, size, cursor);
 }
@@ -27,22 +24,23 @@ static PyObject *scan_new(PyTypeObject *type, PyObject *args, PyObject *keywords
     kvd_status status;
 
     (void)keywords;
-    PyObject *prefix = PyArg_ParseTuple(args, "O!O|n", &handle_type, &handle, &text, &node)
+    PyObject *prefix = PyArg_ParseTuple(args, "O!O|n", handle_type, &handle, &text, &node)
                            ? key_bytes(text)
                            : NULL;
     if (!prefix)
         return NULL;
-    EXCLUSIVELY(handle, status = open_cursor(handle->client, node, prefix, &cursor));
+    kvd_key key = key_view(prefix);
+    EXCLUSIVELY(handle, status = open_cursor(handle->client, node, key.data, key.size, &cursor));
     Py_DECREF(prefix);
     if (status != KVD_OK)
         return raise_status(status);
 
-    struct scan *self = (struct scan *)type->tp_alloc(type, 0);
+    struct scan *self = (struct scan *)PyType_GenericAlloc(type, 0);
     if (!self) {
         EXCLUSIVELY(handle, kvd_scan_close(cursor));
         return NULL;
     }
-    Py_INCREF(handle);
+    Py_INCREF(&handle->ob_base);
     self->handle = handle;
     self->cursor = cursor;
     return (PyObject *)self;
@@ -54,8 +52,8 @@ static void scan_dealloc(PyObject *object)
 
     if (!handle_is_inherited(self->handle))
         EXCLUSIVELY(self->handle, kvd_scan_close(self->cursor));
-    Py_DECREF(self->handle);
-    Py_TYPE(object)->tp_free(object);
+    Py_DECREF(&self->handle->ob_base);
+    object_free(object);
 }
 
 /* Another thread's call would replace the cursor's key, so it is copied under the lock. */
@@ -86,13 +84,10 @@ static PyObject *scan_next(PyObject *object)
     return status == KVD_NOT_FOUND ? NULL : raise_status(status);
 }
 
-PyTypeObject scan_type = {
-    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
-    .tp_name = "kvd._native.Scan",
-    .tp_basicsize = sizeof(struct scan),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
-    .tp_new = scan_new,
-    .tp_dealloc = scan_dealloc,
-    .tp_iter = PyObject_SelfIter,
-    .tp_iternext = scan_next,
-};
+static PyType_Slot slots[] = {{Py_tp_new, scan_new},
+                              {Py_tp_dealloc, scan_dealloc},
+                              {Py_tp_iter, PyObject_SelfIter},
+                              {Py_tp_iternext, scan_next},
+                              {0}};
+
+PyType_Spec scan_spec = {"kvd._native.Scan", sizeof(struct scan), 0, Py_TPFLAGS_DEFAULT, slots};
