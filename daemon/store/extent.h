@@ -39,7 +39,8 @@ struct run_list {
 };
 
 struct extent {
-    uint64_t base; /* the address of its tier's first block */
+    uint64_t base;  /* the address of its tier's first block */
+    uint64_t stamp; /* when its record joined its queue, by the pool's clock */
     uint32_t size;
     uint32_t pins;
     uint16_t reader_pins; /* among pins */

@@ -86,13 +86,17 @@ static enum status insert(struct store *store, const struct lookup *lookup, stru
         return status;
     struct index_bucket *bucket = store_bucket_of(&store->hot, lookup->hash);
     struct ghost ghost = ghost_find(store, bucket, lookup->hash);
-    uint32_t queue = queue_for(item, evict_first_rank(store, &ghost));
+    uint32_t queue =
+        queue_for(item, ghost.bucket ? balance_first_rank(store, &ghost) : QUEUE_PROBATION);
     uint8_t *record = segment_append(store, queue, account.size, TAKER_WRITE);
     if (!record)
         return STATUS_AGAIN;
     write_record(record, form, 0, lookup->key, item);
     segment_admit(store, segment_of(store, record), account);
-    evict_learn_from(store, &ghost, account.payload);
+    if (ghost.bucket)
+        balance_learn_from(store, &ghost, weight_of(account));
+    if (UNLIKELY(item->extent))
+        item->extent->stamp = order_stamp(store, item->size);
     index_insert(store, bucket,
                  (struct slot_entry){bucket_tag(lookup->hash),
                                      index_reference(store, record, account.size)});
@@ -120,6 +124,10 @@ STORE_INLINE enum status replace(struct store *store, const struct lookup *looku
             return STATUS_AGAIN;
         store->appends++;
     }
+    if (UNLIKELY(after.extent))
+        after.extent->stamp = record != old   ? order_stamp(store, item->size)
+                              : before.extent ? before.extent->stamp
+                                              : 0;
     segment_disown(store, segment, before);
     write_record(record, form, hits, lookup->key, item);
     segment_admit(store, segment_of(store, record), after);

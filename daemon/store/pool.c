@@ -77,8 +77,10 @@ static bool open_peers(struct pool *pool)
     const struct pool_config *config = &pool->config;
 
     pool->peers = aligned_alloc(CACHE_LINE, config->partitions * sizeof(struct peer));
-    for (uint32_t i = 0; pool->peers && i < config->partitions; i++)
+    for (uint32_t i = 0; pool->peers && i < config->partitions; i++) {
         pool->peers[i] = (struct peer){.expiry_ms = UINT64_MAX, .node = node_of(config, i)};
+        peer_clear_queues(&pool->peers[i]);
+    }
     return pool->peers != NULL;
 }
 

@@ -10,7 +10,9 @@
 
 enum {
     SPARE_BLOCKS = 3,
-    SEGMENT_CAPACITY = BLOCK_SIZE_BYTES - 2, /* so that offsets fit in 16 bits */
+    /* A segment's block ends with the pool's clock when it was opened. Offsets fit in 16 bits. */
+    SEGMENT_STAMP_AT = BLOCK_SIZE_BYTES - sizeof(uint64_t),
+    SEGMENT_CAPACITY = SEGMENT_STAMP_AT,
     GARBAGE_GRADES = 32,
     CHAIN_MAX_KEYS = 64, /* of one bucket with its overflow */
     BATCH_RECORDS = 32
@@ -35,13 +37,11 @@ struct segment {
     uint8_t grade; /* 0 with no garbage, else 1 to GARBAGE_GRADES by its share */
 };
 
-/* Each tier has two queues of segments. A key starts on probation, and a hit earns it main. */
-enum { QUEUE_PROBATION, QUEUE_MAIN, TIER_QUEUES, QUEUES = TIERS * TIER_QUEUES };
-
 struct segment_queue {
     struct list segments; /* oldest first */
     struct segment *open;
-    uint64_t weight; /* the bytes of its live records and their extents */
+    uint64_t weight;       /* the bytes of its live records and their extents */
+    uint64_t passed_stamp; /* of the last large value that left its front */
 };
 
 /* Cells of one size, cut from blocks. */
@@ -94,8 +94,14 @@ enum { GHOST_FRESH_SHARE = 8 };
 
 struct eviction {
     uint64_t evicted_bytes[TIER_QUEUES];
-    uint64_t ghost_weight;   /* of a key lately evicted from probation, on average */
-    double probation_share;  /* that eviction aims at */
+    uint64_t ghost_weight; /* of a key lately evicted from probation, on average */
+    double main_share;     /* as the pool had it when this partition last moved the clock */
+
+    /* What the pool has yet to hear of. */
+    uint64_t unclocked_bytes;
+    uint64_t returned_bytes; /* of keys that came back after probation had evicted them */
+    double pull;             /* the bytes that probation should gain, or lose if negative */
+
     uint64_t spared[QUEUES]; /* the weight of the leased keys passed over since one was not */
     uint64_t refused_since_ms;
     uint64_t refused_last_ms;
@@ -230,6 +236,17 @@ STORE_INLINE uint32_t weight_of(struct account account)
     return account.size + (account.extent ? account.extent->size : 0);
 }
 
+static inline uint64_t tier_weight(const struct store *store, enum tier tier)
+{
+    return store->queues[tier * TIER_QUEUES + QUEUE_PROBATION].weight +
+           store->queues[tier * TIER_QUEUES + QUEUE_MAIN].weight;
+}
+
+static inline uint64_t total_weight(const struct store *store)
+{
+    return tier_weight(store, TIER_HOST) + tier_weight(store, TIER_DEVICE);
+}
+
 /* blocks.c: single blocks. Upkeep must move records to free memory, so it has a few spares. */
 bool blocks_restock(struct store *store);
 bool blocks_take_from_pool(struct store *store, enum tier tier, uint32_t *block);
@@ -287,13 +304,29 @@ void expiry_drop(struct store *store, uint64_t hash, uint8_t *record);
 uint64_t expiry_due_ms(const struct store *store, enum urge urge);
 uint32_t expiry_step(struct store *store);
 
-/* evict.c */
-void evict_init(struct store *store);
-uint32_t evict_first_rank(const struct store *store, const struct ghost *ghost);
-void evict_learn_from(struct store *store, const struct ghost *ghost, uint32_t weight);
+/* balance.c. balance_share() is probation's, and balance_learn_from() uses up a ghost. */
+double balance_share(const struct pool *pool);
+bool balance_counts_hits(const struct pool *pool);
+uint32_t balance_first_rank(const struct store *store, const struct ghost *ghost);
+void balance_learn_from(struct store *store, const struct ghost *ghost, uint32_t weight);
+void balance_tell_pool(struct store *store, uint64_t clock);
+
+/* order.c. A turn says who evicts next. None exists if no partition has a key that it may evict. */
+struct turn {
+    bool exists;
+    uint32_t partition;
+    uint32_t queue;
+};
+uint64_t order_stamp(struct store *store, uint64_t joining_bytes);
+void order_publish(struct store *store);
+struct turn order_next(const struct store *store, enum tier tier);
+
+/* evict.c. A queue has only leased keys if it is empty, or if a whole round has met no other. */
+bool evict_is_resting(const struct store *store);
+bool evict_has_only_leased(const struct store *store, uint32_t queue);
 uint64_t evict_buckets_wanted(const struct store *store);
 uint64_t evict_offer(const struct store *store, enum tier tier);
-uint32_t evict_step(struct store *store, enum tier tier);
+uint32_t evict_step(struct store *store, enum tier tier, struct turn turn);
 
 /* ghost.c */
 void ghost_add(struct store *store, uint64_t hash, uint32_t rank);

@@ -46,8 +46,10 @@ void segment_release(struct store *store, struct segment *segment)
         store->victim = NULL;
     store->hot.epoch += 2;
     store->offer_is_stale = true;
-    if (store->queues[segment->queue].open == segment)
+    if (store->queues[segment->queue].open == segment) {
+        store_u64(segment_data(store, segment) + SEGMENT_STAMP_AT, order_stamp(store, 0));
         return;
+    }
     list_remove(&segment->in_queue);
     store->segments--;
     blocks_give(store, block_number(store, segment_data(store, segment)));
@@ -61,6 +63,7 @@ struct segment *segment_open(struct store *store, uint32_t queue, enum taker tak
         return NULL;
     struct segment *segment = segment_of(store, data);
     *segment = (struct segment){.expiry_ms = NO_TIME, .queue = (uint8_t)queue};
+    store_u64(data + SEGMENT_STAMP_AT, order_stamp(store, BLOCK_SIZE_BYTES));
     list_init(&segment->in_grade);
     list_init(&segment->in_expiry);
     list_append(&store->queues[queue].segments, &segment->in_queue);
@@ -97,6 +100,8 @@ uint8_t *segment_move(struct store *store, uint64_t hash, uint8_t *record, uint3
     if (!moved)
         return NULL;
     copy_small(moved, record, account.size);
+    if (UNLIKELY(account.extent))
+        account.extent->stamp = order_stamp(store, account.extent->size);
     segment_admit(store, segment_of(store, moved), account);
     index_replace(store, hash, record, index_reference(store, moved, account.size));
     segment_disown(store, segment, account);

@@ -17,9 +17,9 @@ static void init(struct store *store, struct pool *pool, const struct store_conf
         .timer_ms = NO_TIME,
         .unmergeable_at_keys = UINT64_MAX,
         .expiry.next_ms = NO_TIME,
+        .eviction.refused_since_ms = NO_TIME,
         .scratch_runs = malloc(MOST_RUNS * sizeof(struct block_run)),
     };
-    evict_init(store);
     slab_init(&store->overflow, sizeof(struct index_bucket));
     slab_init(&store->extents, ROUND_UP(sizeof(struct extent), _Alignof(struct tail_block)));
     list_init(&store->run_lists);
@@ -58,6 +58,7 @@ void store_close(struct store *store)
         return;
     for (enum tier tier = 0; tier < TIERS; tier++)
         atomic_store(&store->peer->offer[tier], 0);
+    peer_clear_queues(store->peer);
     atomic_store(&store->peer->reclaimable, 0);
     atomic_store(&store->peer->expiry_ms, NO_TIME);
     extent_free_run_lists(store);

@@ -40,12 +40,6 @@ static uint64_t own_offer(const struct store *store, enum tier tier)
     return evict_offer(store, tier) + bytes / BLOCK_SIZE_BYTES + (bytes > 0);
 }
 
-static void publish(_Atomic uint64_t *word, uint64_t value)
-{
-    if (atomic_load_explicit(word, memory_order_relaxed) != value)
-        atomic_store_explicit(word, value, memory_order_release);
-}
-
 void upkeep_note_change(struct store *store)
 {
     store->busy = true;
@@ -53,8 +47,8 @@ void upkeep_note_change(struct store *store)
     if (store->pool->config.partitions == 1)
         return;
     for (enum tier tier = 0; tier < TIERS; tier++)
-        publish(&store->peer->offer[tier], own_offer(store, tier));
-    publish(&store->peer->expiry_ms, expiry_due_ms(store, URGE_NOW));
+        peer_publish(&store->peer->offer[tier], own_offer(store, tier));
+    peer_publish(&store->peer->expiry_ms, expiry_due_ms(store, URGE_NOW));
 }
 
 struct prospect upkeep_prospect(const struct store *store)
@@ -71,6 +65,20 @@ struct prospect upkeep_prospect(const struct store *store)
         prospect.blocks += offer - (offer > 0);
     }
     return prospect;
+}
+
+/* Returns false if the donor is this partition, which needs no asking. */
+static bool ask(struct store *store, enum tier tier, uint32_t donor)
+{
+    const struct pool_config *config = &store->pool->config;
+
+    if (donor == store->config.partition)
+        return false;
+    _Atomic uint32_t *asked = &store->pool->peers[donor].asked;
+    if (!(atomic_load(asked) & 1U << tier) && atomic_fetch_or(asked, 1U << tier) == 0 &&
+        config->wake)
+        config->wake(config->context, donor);
+    return true;
 }
 
 /* Asks the partition with most to give, unless this one has nearly as much. */
@@ -95,13 +103,7 @@ static bool ask_richer_peer(struct store *store, enum tier tier, uint64_t own)
             donor = i;
         }
     }
-    if (donor == store->config.partition)
-        return false;
-    _Atomic uint32_t *asked = &store->pool->peers[donor].asked;
-    if (!(atomic_load(asked) & 1U << tier) && atomic_fetch_or(asked, 1U << tier) == 0 &&
-        config->wake)
-        config->wake(config->context, donor);
-    return true;
+    return ask(store, tier, donor);
 }
 
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks)
@@ -109,12 +111,13 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
     extent_free_retired(store);
 
     uint64_t own = own_offer(store, tier);
-    bool asked = ask_richer_peer(store, tier, own);
+    struct turn turn = store->hot.evict ? order_next(store, tier) : (struct turn){0};
+    bool asked = turn.exists ? ask(store, tier, turn.partition) : ask_richer_peer(store, tier, own);
 
     store->busy = true;
     if (tier == TIER_HOST && expiry_due_ms(store, URGE_NOW) <= store->hot.now_ms)
         own++;
-    /* Cleaning loses nothing, so it need not be left to the richer one as eviction is. */
+    /* Cleaning loses nothing, so it need not be left to the other one as eviction is. */
     if (own > 0 && !(asked && store->hot.evict))
         store->wanted |= 1U << tier;
     if (own > 0 || asked || arena_leaving(&store->pool->arenas[tier]) > 0)
@@ -147,9 +150,16 @@ static uint32_t make_room(struct store *store, enum tier tier, enum urge urge)
     }
     if (urge == URGE_IDLE || evict_offer(store, tier) == 0)
         return 0;
-    if (urge == URGE_SOON && ask_richer_peer(store, tier, own_offer(store, tier)))
-        return 0;
-    return evict_step(store, tier);
+    struct turn turn = order_next(store, tier);
+    if (!turn.exists) /* only a write that waits is worth a broken lease */
+        return urge == URGE_SOON && leases_exist(&store->leases) ? 0
+                                                                 : evict_step(store, tier, turn);
+    if (turn.partition == store->config.partition)
+        return evict_step(store, tier, turn);
+    /* A write that waits asks for itself when it tries again. */
+    if (urge == URGE_SOON)
+        ask(store, tier, turn.partition);
+    return 0;
 }
 
 /* Works for a peer until a block comes free. The peer asks again if it needs more. */
@@ -253,7 +263,8 @@ static __attribute__((noinline)) bool work(struct store *store)
     store->appends = 0;
     store->wanted = 0;
     upkeep_note_change(store);
-    publish(&store->peer->reclaimable, reclaimable_bytes(store));
+    order_publish(store);
+    peer_publish(&store->peer->reclaimable, reclaimable_bytes(store));
     store->timer_ms = next_timer_ms(store);
     store->busy = cost > 0;
     return store->busy;

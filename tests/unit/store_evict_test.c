@@ -108,6 +108,127 @@ static void probation_grows_when_keys_return_soon_and_once(void **state __attrib
     rig_close(&rig);
 }
 
+enum { CHAT_BLOCK = 8192, CHAT_REQUESTS = 3000, CHAT_MOST_BLOCKS = 1 << 17, CHAT_LONGEST = 128 };
+
+/* Conversations that take turns at random. Each turn asks for all its blocks so far, and more. */
+struct chats {
+    uint32_t at_once;
+    uint32_t percent_going_on;
+    uint32_t partitions;
+};
+
+/* Plain LRU as a log of uses, in which only each block's last use counts. */
+struct lru {
+    uint32_t last_use[CHAT_MOST_BLOCKS]; /* 0 if it is absent */
+    uint32_t uses[CHAT_REQUESTS * CHAT_LONGEST + 1];
+    uint32_t oldest;
+    uint32_t newest;
+    uint32_t room;
+};
+
+static bool lru_use(struct lru *lru, uint32_t block)
+{
+    bool present = lru->last_use[block] != 0;
+
+    if (!present && lru->room > 0) {
+        lru->room--;
+    } else if (!present) {
+        do
+            lru->oldest++;
+        while (lru->last_use[lru->uses[lru->oldest]] != lru->oldest);
+        lru->last_use[lru->uses[lru->oldest]] = 0;
+    }
+    lru->last_use[block] = ++lru->newest;
+    lru->uses[lru->newest] = block;
+    return present;
+}
+
+/* Returns the store's leading hits as a percentage of those of an LRU that holds as many blocks. */
+static uint64_t replay_chats(struct rig *rig, struct chats chats)
+{
+    struct chat {
+        uint32_t length;
+        uint32_t blocks[CHAT_LONGEST];
+    } *all = calloc(chats.at_once, sizeof *all);
+    struct lru *lru = calloc(1, sizeof *lru);
+    uint64_t random = rig_seed();
+    uint64_t hits = 0;
+    uint64_t lru_hits = 0;
+    uint32_t next_block = 0;
+
+    request_range(rig, 2 * MIB, count_for(rig->config.size, CHAT_BLOCK), CHAT_BLOCK);
+    lru->room = (uint32_t)rig_stats(rig).keys;
+    for (uint32_t turn = 0; turn < CHAT_REQUESTS; turn++) {
+        struct chat *chat = &all[rig_random(&random) % chats.at_once];
+        uint64_t added = 1 + rig_random(&random) % (chat->length ? 4 : 24);
+        bool leads = true;
+        bool lru_leads = true;
+
+        for (; added > 0 && chat->length < CHAT_LONGEST; added--)
+            chat->blocks[chat->length++] = next_block++;
+        for (uint32_t i = 0; i < chat->length; i++) {
+            leads = leads && rig_get(rig, chat->blocks[i]);
+            if (!leads)
+                assert_int_equal(rig_put(rig, chat->blocks[i], CHAT_BLOCK), STATUS_OK);
+            lru_leads &= lru_use(lru, chat->blocks[i]);
+            hits += leads;
+            lru_hits += lru_leads;
+        }
+        if (rig_random(&random) % 100 >= chats.percent_going_on)
+            chat->length = 0;
+    }
+    free(all);
+    free(lru);
+    return 100 * hits / lru_hits;
+}
+
+static void conversations_do_about_as_well_as_under_lru(void **state __attribute__((unused)))
+{
+    static const struct chats loads[] = {{150, 40, 1}, {100, 70, 1}, {200, 50, 4}};
+
+    for (size_t i = 0; i < COUNT_OF(loads); i++) {
+        struct rig rig;
+
+        rig_open(&rig, (struct rig_config){
+                           .size = 32 * MIB, .partitions = loads[i].partitions, .evict = true});
+        assert_in_range(replay_chats(&rig, loads[i]), 95, 200);
+        rig_close(&rig);
+    }
+}
+
+static void a_scan_after_conversations_spares_the_hot_set(void **state __attribute__((unused)))
+{
+    const uint64_t fit = count_for(32 * MIB, CHAT_BLOCK);
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 32 * MIB, .partitions = 2, .evict = true});
+    replay_chats(&rig, (struct chats){.at_once = 300, .percent_going_on = 40});
+    request_range(&rig, MIB, fit / 2, CHAT_BLOCK);
+    request_range(&rig, MIB, fit / 2, CHAT_BLOCK);
+    request_range(&rig, 3 * MIB, 10 * fit, CHAT_BLOCK);
+    assert_in_range(request_range(&rig, MIB, fit / 2, CHAT_BLOCK), fit / 2 * 9 / 10, fit);
+    rig_close(&rig);
+}
+
+/* Partition 0 gets three times as many keys at first, and then a third as many. */
+static void the_oldest_keys_go_first_in_all_partitions(void **state __attribute__((unused)))
+{
+    const uint64_t count = count_for(32 * MIB, CHAT_BLOCK) * 3 / 2;
+    uint64_t gone[2] = {0};
+    struct rig rig;
+
+    rig_open(&rig, (struct rig_config){.size = 32 * MIB, .partitions = 2, .evict = true});
+    for (uint64_t i = 0; i < count; i++)
+        request(&rig, 2 * i + ((i % 4 == 0) == (i < count / 2)), CHAT_BLOCK);
+    for (uint64_t i = 0; i < count / 2; i++) {
+        if (!rig_get(&rig, 2 * i + (i % 4 == 0)))
+            gone[i % 4 == 0] = i;
+    }
+    assert_in_range(gone[0], count / 3, count / 2);
+    assert_in_range(gone[1], gone[0] - count / 50, gone[0] + count / 50);
+    rig_close(&rig);
+}
+
 static void expired_keys_go_before_live_ones(void **state __attribute__((unused)))
 {
     struct rig rig;
@@ -261,6 +382,9 @@ int main(void)
         cmocka_unit_test(a_new_working_set_of_another_size_takes_over),
         cmocka_unit_test(popular_keys_outlast_those_seen_once),
         cmocka_unit_test(probation_grows_when_keys_return_soon_and_once),
+        cmocka_unit_test(conversations_do_about_as_well_as_under_lru),
+        cmocka_unit_test(a_scan_after_conversations_spares_the_hot_set),
+        cmocka_unit_test(the_oldest_keys_go_first_in_all_partitions),
         cmocka_unit_test(expired_keys_go_before_live_ones),
         cmocka_unit_test(an_idle_partition_gives_a_busy_one_its_share),
         cmocka_unit_test(hot_values_stay_though_one_partition_has_them_all),
