@@ -6,8 +6,12 @@
  */
 #include "daemon/store/private.h"
 
-/* A partition evicts for itself while its front is within this part of the oldest one's age. */
-enum { AGE_TOLERANCE_SHARE = 64 };
+enum {
+    /* A partition evicts for itself while its front is within this part of the oldest one's age. */
+    AGE_TOLERANCE_SHARE = 64,
+    HURRIED_TOLERANCE_SHARE = 12,
+    SURVEYS_PER_TURNOVER = 256 /* the fewest, while the pool's memory fills once */
+};
 
 uint64_t order_stamp(struct store *store, uint64_t joining_bytes)
 {
@@ -63,21 +67,12 @@ void order_publish(struct store *store)
     }
 }
 
-/* One of the two queues, over all partitions. */
-struct survey {
-    uint64_t weight;
-    uint64_t oldest;
-    uint32_t partition;
-};
-
-static struct survey survey_of(const struct store *store, uint32_t queue)
+static struct survey survey_others(const struct store *store, uint32_t queue)
 {
-    const struct pool *pool = store->pool;
-    uint64_t own = front_stamp(store, queue);
-    struct survey survey = {shown_weight(store, queue), own, store->config.partition};
+    struct survey survey = {.oldest = NO_TIME};
 
-    for (uint32_t i = 0; i < pool->config.partitions; i++) {
-        const struct peer *peer = &pool->peers[i];
+    for (uint32_t i = 0; i < store->pool->config.partitions; i++) {
+        const struct peer *peer = &store->pool->peers[i];
         uint64_t front = atomic_load_explicit(&peer->fronts[queue], memory_order_relaxed);
 
         if (peer == store->peer)
@@ -88,26 +83,56 @@ static struct survey survey_of(const struct store *store, uint32_t queue)
             survey.partition = i;
         }
     }
-    if (own == NO_TIME || survey.partition == store->config.partition)
-        return survey;
-
-    /* Asking another worker takes longer than evicting. */
-    uint64_t age = atomic_load_explicit(&pool->clock, memory_order_relaxed) - survey.oldest;
-    if (own - survey.oldest <=
-        age / AGE_TOLERANCE_SHARE + (uint64_t)pool->config.partitions * BLOCK_SIZE_BYTES)
-        survey.partition = store->config.partition;
     return survey;
 }
 
-struct turn order_next(const struct store *store, enum tier tier)
+static struct turn turn_in(const struct store *store, uint32_t queue, uint64_t clock, bool hurried)
 {
-    struct survey probation = survey_of(store, tier * TIER_QUEUES + QUEUE_PROBATION);
-    struct survey main = survey_of(store, tier * TIER_QUEUES + QUEUE_MAIN);
-    bool main_is_heavy = (double)probation.weight <
-                         balance_share(store->pool) * (double)(probation.weight + main.weight);
+    const struct survey *others = &store->eviction.others[queue];
+    uint64_t own = front_stamp(store, queue);
 
-    if (main.oldest != NO_TIME && (main_is_heavy || probation.oldest == NO_TIME))
-        return (struct turn){true, main.partition, tier * TIER_QUEUES + QUEUE_MAIN};
-    return (struct turn){probation.oldest != NO_TIME, probation.partition,
-                         tier * TIER_QUEUES + QUEUE_PROBATION};
+    if (own == NO_TIME)
+        return (struct turn){others->oldest != NO_TIME, others->partition, queue};
+
+    /* Asking another worker takes longer than evicting. */
+    uint64_t oldest = MIN(own, others->oldest);
+    uint64_t age = MAX(clock, oldest) - oldest;
+    uint64_t tolerance = (hurried ? age / HURRIED_TOLERANCE_SHARE : age / AGE_TOLERANCE_SHARE) +
+                         (uint64_t)store->pool->config.partitions * BLOCK_SIZE_BYTES;
+    return (struct turn){
+        true, own - oldest <= tolerance ? store->config.partition : others->partition, queue};
+}
+
+static struct turn turn_by_last_survey(const struct store *store, enum tier tier, uint64_t clock,
+                                       bool hurried)
+{
+    const struct survey *others = store->eviction.others;
+    uint32_t probation = tier * TIER_QUEUES + QUEUE_PROBATION;
+    uint32_t main_queue = tier * TIER_QUEUES + QUEUE_MAIN;
+    uint64_t on_probation = shown_weight(store, probation) + others[probation].weight;
+    uint64_t all = on_probation + shown_weight(store, main_queue) + others[main_queue].weight;
+    uint32_t heavy =
+        (double)on_probation < balance_share(store->pool) * (double)all ? main_queue : probation;
+    struct turn turn = turn_in(store, heavy, clock, hurried);
+
+    return turn.exists ? turn : turn_in(store, heavy ^ QUEUE_MAIN, clock, hurried);
+}
+
+/* A survey reads a line of every partition, so a recent one serves while it picks this partition.
+ */
+struct turn order_next(struct store *store, enum tier tier, bool hurried)
+{
+    struct eviction *eviction = &store->eviction;
+    uint64_t clock = atomic_load_explicit(&store->pool->clock, memory_order_relaxed);
+
+    if (clock < eviction->next_survey[tier]) {
+        struct turn turn = turn_by_last_survey(store, tier, clock, hurried);
+
+        if (turn.exists && turn.partition == store->config.partition)
+            return turn;
+    }
+    for (uint32_t queue = tier * TIER_QUEUES; queue < (tier + 1) * TIER_QUEUES; queue++)
+        eviction->others[queue] = survey_others(store, queue);
+    eviction->next_survey[tier] = clock + store->pool->config.size / SURVEYS_PER_TURNOVER;
+    return turn_by_last_survey(store, tier, clock, hurried);
 }

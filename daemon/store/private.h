@@ -92,7 +92,16 @@ struct ghost {
 /* A ghost is fresh while this part of the memory more in its queue would have kept its key. */
 enum { GHOST_FRESH_SHARE = 8 };
 
+/* One of the queues, over all the other partitions. */
+struct survey {
+    uint64_t weight;
+    uint64_t oldest;    /* stamp at a front, or NO_TIME if none has a key to evict */
+    uint32_t partition; /* that has it */
+};
+
 struct eviction {
+    struct survey others[QUEUES];
+    uint64_t next_survey[TIERS]; /* by the pool's clock */
     uint64_t evicted_bytes[TIER_QUEUES];
     uint64_t ghost_weight; /* of a key lately evicted from probation, on average */
     double main_share;     /* as the pool had it when this partition last moved the clock */
@@ -119,7 +128,8 @@ struct store {
 
     bool busy;               /* store_step() may have work */
     bool offer_is_stale;     /* so much has changed that the other partitions must hear at once */
-    bool hungry;             /* the log grew while the pool was low */
+    bool hungry;             /* a write took memory while the pool was low */
+    bool hurried;            /* the write that waits is too short to wait long for another worker */
     uint64_t timer_ms;       /* when it has work again if it is not busy */
     uint64_t appends;        /* since the last step */
     uint32_t wanted;         /* a bit for each tier that a write of this partition waits for */
@@ -319,7 +329,7 @@ struct turn {
 };
 uint64_t order_stamp(struct store *store, uint64_t joining_bytes);
 void order_publish(struct store *store);
-struct turn order_next(const struct store *store, enum tier tier);
+struct turn order_next(struct store *store, enum tier tier, bool hurried);
 
 /* evict.c. A queue has only leased keys if it is empty, or if a whole round has met no other. */
 bool evict_is_resting(const struct store *store);

@@ -77,6 +77,12 @@ static enum status allocate_body(struct store *store, struct extent *extent)
     return STATUS_OK;
 }
 
+static bool suits_device(const struct store *store, uint32_t size)
+{
+    return arena_capacity(&store->pool->arenas[TIER_DEVICE]) > 0 &&
+           size >= store->pool->config.device_min_value;
+}
+
 /* STATUS_AGAIN here only says that the tier has no room now. */
 static enum status allocate(struct store *store, enum tier tier, uint32_t size,
                             struct extent **result)
@@ -98,6 +104,12 @@ static enum status allocate(struct store *store, enum tier tier, uint32_t size,
         extent_free(store, extent);
         return status;
     }
+    /*
+     * A cache makes room for the next value now, since it may have to ask another worker. Doing so
+     * for values that suit the device would keep them all on the host.
+     */
+    if (store->hot.evict && !suits_device(store, size))
+        store->hungry = upkeep_pool_is_low(store);
     store_pin(store, extent);
     *result = extent;
     return STATUS_OK;
@@ -206,20 +218,19 @@ static void note_turn(struct store *store, const struct extent *extent)
 
 enum status store_reserve(struct store *store, uint32_t size, struct extent **extent)
 {
-    bool suits_device = arena_capacity(&store->pool->arenas[TIER_DEVICE]) > 0 &&
-                        size >= store->pool->config.device_min_value;
+    bool for_device = suits_device(store, size);
     enum status status = STATUS_AGAIN;
 
     if (size > EXTENT_MAX_SIZE)
         return STATUS_TOO_LARGE;
     extent_free_retired(store);
-    if (suits_device)
+    if (for_device)
         status = allocate(store, TIER_DEVICE, size, extent);
     if (status == STATUS_AGAIN && !would_crowd_out_keys(store, size))
         status = allocate(store, TIER_HOST, size, extent);
     if (status == STATUS_AGAIN)
-        return suits_device ? wait_for_either(store, size) : wait_for(store, TIER_HOST, size);
-    if (status == STATUS_OK && suits_device)
+        return for_device ? wait_for_either(store, size) : wait_for(store, TIER_HOST, size);
+    if (status == STATUS_OK && for_device)
         note_turn(store, *extent);
     upkeep_note_change(store);
     return status;

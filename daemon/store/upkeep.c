@@ -9,7 +9,8 @@ enum {
     GROW_BUCKETS = 16,
     GROW_COST = 128,
     FAVOUR_STEPS = 32,
-    LOW_BLOCKS_PER_PARTITION = 2
+    LOW_BLOCKS_PER_PARTITION = 2,
+    HURRIED_MOST_BLOCKS = 8
 };
 
 bool upkeep_pool_is_low(const struct store *store)
@@ -111,7 +112,9 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
     extent_free_retired(store);
 
     uint64_t own = own_offer(store, tier);
-    struct turn turn = store->hot.evict ? order_next(store, tier) : (struct turn){0};
+    store->hurried = blocks <= HURRIED_MOST_BLOCKS;
+    struct turn turn =
+        store->hot.evict ? order_next(store, tier, store->hurried) : (struct turn){0};
     bool asked = turn.exists ? ask(store, tier, turn.partition) : ask_richer_peer(store, tier, own);
 
     store->busy = true;
@@ -150,7 +153,7 @@ static uint32_t make_room(struct store *store, enum tier tier, enum urge urge)
     }
     if (urge == URGE_IDLE || evict_offer(store, tier) == 0)
         return 0;
-    struct turn turn = order_next(store, tier);
+    struct turn turn = order_next(store, tier, urge == URGE_NOW && store->hurried);
     if (!turn.exists) /* only a write that waits is worth a broken lease */
         return urge == URGE_SOON && leases_exist(&store->leases) ? 0
                                                                  : evict_step(store, tier, turn);
