@@ -41,6 +41,7 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "journal": storage.journal,
     "recovery": storage.recovery,
     "trace": cache.trace,
+    "prefixes": cache.prefixes,
     "scan": cache.scan,
     "copies": cluster.copies,
     "failover": cluster.failover,
@@ -81,6 +82,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cpus", type=words, default=separate_cores()[:2],
                         help="the server's CPU and the client's, such as 0,1")
     parser.add_argument("--trace", type=Path, help="a file of one key a line, plain or .xz")
+    parser.add_argument("--block-trace", type=Path,
+                        help="a file of one request a line, as block numbers, plain or .xz")
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="what make built")
     parser.add_argument("--results", type=Path, help="the JSON file (BUILD/bench/results.json)")
     parser.add_argument("--publish", type=Path, metavar="PAGE",
@@ -93,8 +96,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error(f"--cpus needs two different CPUs out of {','.join(separate_cores())}")
     if not 0.01 <= arguments.seconds <= 60:
         parser.error("--seconds goes from 0.01 to 60")
-    if arguments.trace and not arguments.trace.is_file():
-        parser.error(f"the trace {arguments.trace} is not a file")
+    for trace in arguments.trace, arguments.block_trace:
+        if trace and not trace.is_file():
+            parser.error(f"the trace {trace} is not a file")
     if arguments.publish and not arguments.results.exists():
         parser.error(f"{arguments.results} is not there; run make bench first")
     return arguments
@@ -141,7 +145,7 @@ def main() -> int:
             tempfile.TemporaryDirectory(prefix="data-", dir=arguments.results.parent) as disk:
         rig = Rig(arguments.build.resolve(), Path(sockets), Path(disk).resolve(),
                   int(arguments.cpus[0]), int(arguments.cpus[1]), arguments.repeats,
-                  arguments.seconds, arguments.keys, arguments.trace)
+                  arguments.seconds, arguments.keys, arguments.trace, arguments.block_trace)
         figures, whole = run_sections(rig, arguments.only)
 
     results = {"setup": describe(rig), "figures": [figure.to_json() for figure in figures],

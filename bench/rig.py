@@ -49,6 +49,7 @@ class Rig:
     seconds: float
     keys: int
     trace: Optional[Path]
+    block_trace: Optional[Path]
     curves: dict[str, dict[str, Curve]] = dataclasses.field(default_factory=dict)
     serial: Iterator[int] = dataclasses.field(default_factory=itertools.count)
 

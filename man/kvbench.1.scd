@@ -68,6 +68,11 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 	Read one key a line, from standard input if _FILE_ is *-*: GET it, and PUT it on
 	a miss. Stores nothing first, and runs to the end of the file.
 
+*--block-trace* _FILE_
+	As *--trace*, but each line is a request to an LLM server, as the numbers of its
+	prefix blocks. GET them up to the first miss, PUT the rest, and report the
+	leading hits: the blocks before each request's first miss.
+
 *--sweep*
 	Measure GET and PUT at each size from 64 bytes to 64 MiB, or over the range of
 	*--value-size*. Deletes its keys afterwards.

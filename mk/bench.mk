@@ -19,10 +19,11 @@ $(addprefix $(BUILD)/bench/,floor floor_tenfold record_floor stalls):
 bench_option = $(if $($(1)),--$(2) '$($(1))')
 
 .PHONY: bench bench-docs
-bench: all $(BENCH_TOOLS) ## Measure kvd beside the floor and its peers (ONLY, REPEATS, SECONDS, KEYS, CPUS, TRACE)
+bench: all $(BENCH_TOOLS) ## Measure kvd beside the floor and its peers (ONLY, REPEATS, SECONDS, KEYS, CPUS, TRACE, BLOCK_TRACE)
 	@$(PYTHON) -B -m bench --build $(BUILD) $(call bench_option,ONLY,only) \
 	    $(call bench_option,REPEATS,repeats) $(call bench_option,SECONDS,seconds) \
-	    $(call bench_option,KEYS,keys) $(call bench_option,CPUS,cpus) $(call bench_option,TRACE,trace)
+	    $(call bench_option,KEYS,keys) $(call bench_option,CPUS,cpus) $(call bench_option,TRACE,trace) \
+	    $(call bench_option,BLOCK_TRACE,block-trace)
 
 bench-docs: ## Put the table and plots of the last `make bench` into docs/performance.md
 	@$(DEPS) --check plots

@@ -31,6 +31,8 @@ const char options_help[] =
     "  --workload a|b|c|d|f   the mix and distribution of a YCSB workload\n"
     "  --trace FILE           one key a line, or - for standard input: GET each, and PUT\n"
     "                         it on a miss. Stores nothing first, and runs to the end\n"
+    "  --block-trace FILE     as --trace, but a line is a request, as its blocks' numbers:\n"
+    "                         GET them up to the first miss, and PUT the rest\n"
     "  --sweep                GET and PUT at each size from 64 to 64M, or over MIN-MAX\n"
     "  --seed N               repeat an earlier run's choices\n"
     "\n"

@@ -49,7 +49,7 @@ enum {
     X(OPS, "ops", 1)             X(RATE, "rate", 1)               X(VERIFY, "verify", 0) \
     X(JSON, "json", 0)           X(QUIET, "quiet", 0)             X(HELP, "help", 0) \
     X(VERSION, "version", 0)     X(META, "meta", 0)               X(PREFIX, "prefix", 1) \
-    X(CLEAN, "clean", 0)
+    X(CLEAN, "clean", 0)         X(BLOCK_TRACE, "block-trace", 1)
 /* clang-format on */
 
 #define AS_ENUM(id, ...) OPTION_##id,
@@ -253,11 +253,13 @@ static enum status collect(int argc, char **argv, const char **given, struct err
 static enum status check_conflicts(const char **given, struct error *err)
 {
     static const enum option_id conflicts[][2] = {
-        {OPTION_WORKLOAD, OPTION_READS}, {OPTION_WORKLOAD, OPTION_DIST},
-        {OPTION_TRACE, OPTION_WORKLOAD}, {OPTION_TRACE, OPTION_READS},
-        {OPTION_TRACE, OPTION_DIST},     {OPTION_TRACE, OPTION_SWEEP},
-        {OPTION_SWEEP, OPTION_WORKLOAD}, {OPTION_SWEEP, OPTION_READS},
-        {OPTION_SWEEP, OPTION_NO_LOAD},
+        {OPTION_WORKLOAD, OPTION_READS},       {OPTION_WORKLOAD, OPTION_DIST},
+        {OPTION_TRACE, OPTION_WORKLOAD},       {OPTION_TRACE, OPTION_READS},
+        {OPTION_TRACE, OPTION_DIST},           {OPTION_TRACE, OPTION_SWEEP},
+        {OPTION_SWEEP, OPTION_WORKLOAD},       {OPTION_SWEEP, OPTION_READS},
+        {OPTION_SWEEP, OPTION_NO_LOAD},        {OPTION_BLOCK_TRACE, OPTION_TRACE},
+        {OPTION_BLOCK_TRACE, OPTION_WORKLOAD}, {OPTION_BLOCK_TRACE, OPTION_READS},
+        {OPTION_BLOCK_TRACE, OPTION_DIST},     {OPTION_BLOCK_TRACE, OPTION_SWEEP},
     };
 
     for (size_t i = 0; i < COUNT_OF(conflicts); i++)
@@ -270,6 +272,7 @@ static enum status check_conflicts(const char **given, struct error *err)
 static struct options defaults(const char **given)
 {
     const char *from_environment = getenv("KVD_SERVER");
+    const char *trace = given[OPTION_TRACE] ? given[OPTION_TRACE] : given[OPTION_BLOCK_TRACE];
     bool sweep = given[OPTION_SWEEP];
     uint64_t duration_ms = sweep ? SWEEP_DURATION_MS : DEFAULT_DURATION_MS;
 
@@ -289,13 +292,14 @@ static struct options defaults(const char **given)
         .value_max = sweep ? SWEEP_MAX : 32,
         .reads = 95,
         .theta = YCSB_THETA,
-        .trace = given[OPTION_TRACE],
+        .trace = trace,
+        .of_blocks = given[OPTION_BLOCK_TRACE],
         .seed = random_fresh() & UINT32_MAX,
         .threads = 1,
         .connections = 1,
         .duration_ms = given[OPTION_OPS] ? NEVER : duration_ms,
         .ops = NEVER,
-        .load = !given[OPTION_NO_LOAD] && !given[OPTION_TRACE],
+        .load = !given[OPTION_NO_LOAD] && !trace,
         .clean = given[OPTION_CLEAN],
         .verify = given[OPTION_VERIFY],
         .sweep = sweep,

@@ -33,6 +33,7 @@ struct options {
     double theta;
     bool read_before_write;
     const char *trace;
+    bool of_blocks; /* each line of the trace is a request, and only its leading blocks can hit */
     uint64_t seed;
 
     uint64_t threads;

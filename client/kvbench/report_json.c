@@ -36,6 +36,11 @@ json_t *report_json(const char *transport, const struct result *result)
     set_count(object, "puts", result->requests - result->gets);
     set_count(object, "misses", result->misses);
     set_real(object, "miss_ratio", result_miss_ratio(result));
+    if (result->blocks > 0) {
+        set_count(object, "blocks", result->blocks);
+        set_count(object, "leading_hits", result->leading_hits);
+        set_real(object, "leading_hit_ratio", result_leading_hit_ratio(result));
+    }
     set_count(object, "errors", result->errors);
     set_count(object, "unknown", result->unknown);
     set_count(object, "wrong", result->wrong);

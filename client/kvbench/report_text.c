@@ -10,7 +10,7 @@ enum { BAR_WIDTH = 40, OCTAVES = 63 };
 static void print_workload(const struct options *o)
 {
     if (o->trace)
-        printf("workload    a trace");
+        printf("workload    a trace%s", o->of_blocks ? " of blocks" : "");
     else
         printf("workload    %s keys of %" PRIu64 " B", COUNT_TEXT(o->keys),
                o->prefix.size + o->key_size);
@@ -83,6 +83,9 @@ void report_summary(const struct runner_pool *pool, const struct result *r)
            COUNT_TEXT(result_counter(r, "retransmits")));
     if (pool->plan.options.verify)
         printf(", %s wrong", COUNT_TEXT(r->wrong));
+    if (r->blocks > 0)
+        printf("\nprefixes    %s leading hits (%.2f%% of %s blocks)", COUNT_TEXT(r->leading_hits),
+               100 * result_leading_hit_ratio(r), COUNT_TEXT(r->blocks));
     printf("\nlatency     p50 %s, p99 %s, p99.9 %s, max %s\n",
            TIME_TEXT(latency_quantile(latency, 0.5)), TIME_TEXT(latency_quantile(latency, 0.99)),
            TIME_TEXT(latency_quantile(latency, 0.999)), TIME_TEXT(latency->max_ns));

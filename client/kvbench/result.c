@@ -41,6 +41,8 @@ void result_merge(struct result *sum, const struct result *more)
     sum->gets += more->gets;
     sum->bytes += more->bytes;
     sum->misses += more->misses;
+    sum->blocks += more->blocks;
+    sum->leading_hits += more->leading_hits;
     sum->errors += more->errors;
     sum->unknown += more->unknown;
     sum->wrong += more->wrong;
@@ -77,6 +79,11 @@ double result_ops_per_frame(const struct result *result)
 double result_miss_ratio(const struct result *result)
 {
     return ratio((double)result->misses, result->gets);
+}
+
+double result_leading_hit_ratio(const struct result *result)
+{
+    return result->blocks ? (double)result->leading_hits / (double)result->blocks : 0;
 }
 
 double result_mean_ns(const struct result *result)

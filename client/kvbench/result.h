@@ -18,6 +18,8 @@ struct result {
     uint64_t gets;
     uint64_t bytes; /* of values */
     uint64_t misses;
+    uint64_t blocks;       /* of a trace of blocks */
+    uint64_t leading_hits; /* among those: the ones before their request's first miss */
     uint64_t errors;
     uint64_t unknown; /* measured writes with KVD_OUTCOME_UNKNOWN, which are not among the errors */
     uint64_t wrong;
@@ -39,4 +41,5 @@ double result_ops_per_s(const struct result *result);
 double result_gb_per_s(const struct result *result);
 double result_ops_per_frame(const struct result *result);
 double result_miss_ratio(const struct result *result);
+double result_leading_hit_ratio(const struct result *result);
 double result_mean_ns(const struct result *result);

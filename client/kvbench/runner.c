@@ -97,7 +97,7 @@ static void submit(struct runner *runner, struct connection *c, kvd_op **ops, si
 
 /*
  * Starts the PUTs that follow GETs, and leaves in ops those that are finished. A trace's
- * operation is its GET; a read-modify-write lasts until its PUT is done.
+ * operation is its GET; a block or a read-modify-write lasts until its PUT is done.
  */
 static size_t start_sequels(struct runner *runner, struct connection *c, kvd_op **ops, size_t count,
                             uint64_t now_ns)
@@ -109,7 +109,7 @@ static size_t start_sequels(struct runner *runner, struct connection *c, kvd_op 
         bool was_get = op->type == KVD_GET;
         bool follows = workload_follow(runner, op);
 
-        if (runner->replay ? was_get : !follows)
+        if (runner->replay && !runner->replay->trace.of_blocks ? was_get : !follows)
             count_latencies(runner, &op, 1, now_ns);
         if (follows)
             submit(runner, c, &op, 1);

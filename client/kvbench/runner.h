@@ -56,6 +56,10 @@ struct replay {
     uint64_t waiting_id;
     bool busy[REPLAY_BUSY_FLAGS];
 
+    /* For a trace of blocks, in which each GET decides what happens to the next block. */
+    bool get_in_flight;
+    bool behind_miss;
+
     /* For --clean: the keys, less their prefix, as the names in an object that serves as a set. */
     json_t *to_delete;
 };

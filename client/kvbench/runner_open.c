@@ -81,7 +81,7 @@ void runner_open(struct runner *runner)
     runner->draws.counter = random_next(&seed);
     if (o->trace) {
         runner->replay = allocate(sizeof *runner->replay, err);
-        if (!runner->replay || trace_open(&runner->replay->trace, o->trace,
+        if (!runner->replay || trace_open(&runner->replay->trace, o->trace, o->of_blocks,
                                           KVD_MAX_KEY_SIZE - o->prefix.size, err) != STATUS_OK)
             return;
     }

@@ -109,14 +109,17 @@ static size_t fill_from_trace(struct runner *runner, kvd_op **ops, size_t count)
     struct replay *replay = runner->replay;
     size_t filled = 0;
 
-    while (filled < count && read_trace(runner)) {
+    while (filled < count && !replay->get_in_flight && read_trace(runner)) {
         bool *busy = &replay->busy[replay->waiting_id % REPLAY_BUSY_FLAGS];
         if (*busy)
             break;
         *busy = true;
         struct slot *slot = slot_of(ops[filled++]);
         set_text_key(&runner->plan->options, &slot->op, replay->waiting);
-        slot->op.type = KVD_GET;
+        replay->behind_miss &= !replay->trace.starts_its_line;
+        replay->get_in_flight = replay->trace.of_blocks && !replay->behind_miss;
+        runner->result.blocks += replay->trace.of_blocks;
+        slot->op.type = replay->behind_miss ? KVD_PUT : KVD_GET;
         slot->key_id = replay->waiting_id;
         replay->waiting.size = 0;
     }
@@ -206,6 +209,20 @@ bool workload_has_sequels(const struct runner *runner)
            (runner->replay || runner->plan->options.read_before_write);
 }
 
+/* Notes how an operation of a trace of blocks has ended. */
+static void follow_block(struct runner *runner, const kvd_op *op)
+{
+    struct replay *replay = runner->replay;
+
+    if (op->type == KVD_GET) {
+        replay->get_in_flight = false;
+        replay->behind_miss = op->status != KVD_OK;
+        runner->result.leading_hits += op->status == KVD_OK;
+    } else if (runner->plan->options.clean) {
+        remember_key(runner, op);
+    }
+}
+
 bool workload_follow(struct runner *runner, kvd_op *op)
 {
     const struct options *o = &runner->plan->options;
@@ -213,6 +230,8 @@ bool workload_follow(struct runner *runner, kvd_op *op)
     bool wanted =
         runner->replay ? missed : slot_of(op)->then_put && (missed || op->status == KVD_OK);
 
+    if (runner->replay && o->of_blocks)
+        follow_block(runner, op);
     /* Without a prefix, a key that was already there may be somebody's real one. */
     if (runner->replay && o->clean && op->type == KVD_GET &&
         (missed || (op->status == KVD_OK && o->prefix.size > 0)) && !remember_key(runner, op))
