@@ -87,7 +87,8 @@ Each is shown with its default, if it has one.
 	auto, true, false.
 
 *rdma.device*
-	The RDMA device, such as mlx5_0. By default it is chosen from listen.
+	The RDMA devices to use, such as mlx5_0,mlx5_1. By default they follow from
+	listen.
 
 *rdma.port* = auto
 	The port of the RDMA device. Takes 1 to 255, or auto.
@@ -179,6 +180,10 @@ Each is shown with its default, if it has one.
 
 *gpu.min_value* = 64K
 	The smallest value that goes to the GPU. Takes 0 to 1G.
+
+*gpu.direct* = auto
+	Whether NICs reach that GPU directly. With auto, those that share a PCIe
+	switch with it do. Takes auto, always, never.
 
 *storage.dir*
 	The directory for the journal. Without one, nothing survives a restart.

@@ -14,6 +14,8 @@ struct hold {
     /* A reserved extent holds others' old bytes until every one of its own has arrived. */
     uint32_t requested;
     uint32_t arrived;
+    uint32_t lost; /* with their rails. Once all else is back, the client may go on from `gap` */
+    uint32_t gap;
     uint64_t used_ns;
     struct waiter waiter; /* room that it is given stays here until the client asks again */
 };
@@ -37,6 +39,7 @@ struct held_move {
     uint64_t id;
     uint64_t started_ns;
     size_t charge;
+    bool on_gpu; /* a client that chooses rails is told, and takes those near the GPU */
     struct piece pieces[];
 };
 
@@ -161,6 +164,16 @@ void move_note_progress(const struct move *move, uint64_t now_ns)
         line_note_progress(move->holder->bulk, now_ns);
 }
 
+static void note_outcome(struct hold *hold, const struct move *move)
+{
+    if (move->status == STATUS_OK)
+        hold->arrived += move->size;
+    if (move->status == STATUS_UNAVAILABLE) {
+        hold->gap = hold->lost > 0 ? MIN(hold->gap, move->offset) : move->offset;
+        hold->lost += move->size;
+    }
+}
+
 static void take_back(struct job *job)
 {
     struct held_move *held = CONTAINER_OF(job, struct held_move, return_job);
@@ -171,7 +184,7 @@ static void take_back(struct job *job)
     /* The move's own pin keeps this address from naming another extent. */
     if (held->hold->extent == move->extent) {
         held->hold->used_ns = now_ns(holder);
-        held->hold->arrived += move->status == STATUS_OK ? move->size : 0;
+        note_outcome(held->hold, move);
     }
     if (move->status == STATUS_OK)
         counter_add(move->to_client ? &counters->bulk_bytes_out : &counters->bulk_bytes_in,
@@ -180,6 +193,7 @@ static void take_back(struct job *job)
         counter_add(&counters->bulk_failures, 1);
     move_note_progress(move, now_ns(holder));
     histogram_add(&counters->move_time, now_ns(holder) - held->started_ns);
+    held->on_gpu = move->rail != 0 && extent_run(move->extent, move->offset).on_device;
     partition_unpin(holder->bulk->config.partition, (struct extent *)move->extent);
     list_append(&holder->holds->returned, &move->queued);
     ASSERT(holder->holds->moves_out > 0);
@@ -229,7 +243,8 @@ static enum status make_move(struct holder *holder, struct hold *hold, const str
                                         .to_client = !hold->reserved,
                                         .offset = op->offset,
                                         .size = MIN(op->length, hold->size - op->offset),
-                                        .pieces = held->pieces},
+                                        .pieces = held->pieces,
+                                        .rail = op->flags},
                                .return_job.run = take_back,
                                .hold = hold,
                                .id = op->number,
@@ -249,6 +264,11 @@ static enum status start_move(struct holder *holder, struct hold *hold, const st
 {
     struct move *move;
 
+    if (hold->reserved && hold->lost > 0 && hold->arrived + hold->lost == hold->requested &&
+        op->offset == hold->gap) {
+        hold->requested = hold->arrived = hold->gap;
+        hold->lost = 0;
+    }
     if (op->length == 0 || op->length > WIRE_MAX_MOVE || op->offset >= hold->size ||
         op->value.size % PIECE_SIZE != 0 || op->value.size / PIECE_SIZE > WIRE_MAX_PIECES ||
         (hold->reserved && op->offset != hold->requested))
@@ -281,8 +301,11 @@ bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t 
 {
     LIST_EACH (node, &holder->holds->returned) {
         struct held_move *held = CONTAINER_OF(node, struct held_move, move.queued);
-        struct wire_reply reply = {
-            .status = held->move.status, .fields = REPLY_MOVED | REPLY_NUMBER, .number = held->id};
+        struct wire_reply reply = {.status = held->move.status,
+                                   .fields =
+                                       REPLY_MOVED | REPLY_NUMBER | (held->on_gpu ? REPLY_SIZE : 0),
+                                   .size = held->move.size,
+                                   .number = held->id};
 
         if (!packer_append_reply(replies, &reply, ack))
             return false;

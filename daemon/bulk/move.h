@@ -55,7 +55,10 @@ struct move {
     uint32_t piece_count;
     const struct piece *pieces; /* as the client sent them: the link checks address and key */
 
+    uint32_t rail; /* as the client named it, or 0 */
+
     /* The link's, while it has the move. Zero at first. */
+    void *link_state;
     struct job job;
     struct list queued;
     uint32_t done;         /* move_advance() keeps these three */
@@ -84,5 +87,6 @@ void move_note_progress(const struct move *move, uint64_t now_ns);
 /*
  * Hands the move back to its worker, from any thread. Nothing may touch its bytes any more, and
  * on STATUS_OK they are in place, where the client's or the store's CPU or GPU will see them.
+ * STATUS_UNAVAILABLE tells the client that the move's rail has failed, and that it may try another.
  */
 void move_finish(struct move *move, enum status status);

@@ -380,6 +380,20 @@ static void format_members(const char *range, const void *value, char out[SETTIN
     members_format(out, SETTING_TEXT_SIZE, value);
 }
 
+static enum status parse_devices(const char *range, const char *text, void *value,
+                                 struct error *err)
+{
+    char names[SETTING_TEXT_SIZE] = "";
+    char item[SETTING_TEXT_SIZE];
+
+    for (const char *rest = *text ? text : NULL; rest;) {
+        if (next_item(&rest, item, err))
+            return err->status;
+        append(names, ",", item);
+    }
+    return parse_text(range, names, value, err);
+}
+
 const struct kind size_kind = {parse_size, format_size, SPELLING_STRING, false};
 const struct kind duration_kind = {parse_duration, format_duration, SPELLING_STRING, false};
 const struct kind count_kind = {parse_count, format_count, SPELLING_BARE, false};
@@ -388,6 +402,7 @@ const struct kind mode_kind = {parse_mode, format_mode, SPELLING_STRING, false};
 const struct kind choice_kind = {parse_choice, format_choice, SPELLING_BARE, false};
 const struct kind flag_kind = {parse_flag, format_flag, SPELLING_BARE, false};
 const struct kind text_kind = {parse_text, format_text, SPELLING_STRING, false};
+const struct kind devices_kind = {parse_devices, format_text, SPELLING_STRING, true};
 const struct kind name_kind = {parse_name, format_text, SPELLING_STRING, false};
 const struct kind cpus_kind = {parse_cpus, format_cpus, SPELLING_STRING, true};
 const struct kind endpoints_kind = {parse_endpoints, format_endpoints, SPELLING_LIST, true};

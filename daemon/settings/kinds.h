@@ -17,7 +17,8 @@ struct kind {
 };
 
 extern const struct kind size_kind, count_kind, number_kind, mode_kind, choice_kind, flag_kind,
-    text_kind, name_kind, duration_kind, cpus_kind, endpoints_kind, urls_kind, members_kind;
+    text_kind, name_kind, duration_kind, cpus_kind, endpoints_kind, urls_kind, members_kind,
+    devices_kind;
 
 /* Copies size bytes of text without the blanks around them. size is below SETTING_TEXT_SIZE. */
 char *copy_trimmed(char out[SETTING_TEXT_SIZE], const char *text, size_t size);

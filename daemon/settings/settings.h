@@ -49,8 +49,8 @@
     X(rdma_enable,          "rdma.enable",          choice,    "auto", \
       "auto|true|false",                                                                 FIXED, \
       "Whether to serve RDMA clients. With true, a missing device is an error.") \
-    X(rdma_device,          "rdma.device",          text,      "",        "63",          FIXED, \
-      "The RDMA device, such as mlx5_0. By default it is chosen from listen.") \
+    X(rdma_device,          "rdma.device",          devices,   "",        "511",         FIXED, \
+      "The RDMA devices to use, such as mlx5_0,mlx5_1. By default they follow from listen.") \
     X(rdma_port,            "rdma.port",            number,    "auto",    "1..255",      FIXED, \
       "The port of the RDMA device.") \
     X(rdma_gid_index,       "rdma.gid_index",       number,    "auto",    "0..255",      FIXED, \
@@ -103,6 +103,9 @@
       "The GPU that holds large values.") \
     X(gpu_min_value,        "gpu.min_value",        size,      "64K",     "0..1G",       FIXED, \
       "The smallest value that goes to the GPU.") \
+    X(gpu_direct,           "gpu.direct",           choice,    "auto", \
+      "auto|always|never",                                                               FIXED, \
+      "Whether NICs reach that GPU directly. With auto, those that share a PCIe switch with it do.") \
     X(storage_dir,          "storage.dir",          text,      "",        "4000",        FIXED, \
       "The directory for the journal. Without one, nothing survives a restart.") \
     X(storage_sync,         "storage.sync",         choice,    "second", \
@@ -118,7 +121,8 @@
       "The addresses for /metrics, /healthz and /readyz, each as HOST:PORT.")
 /* clang-format on */
 
-/* A choice holds the place of its word in the range. log.level's is an enum log_level. */
+/* A choice holds the place of its word in the range. log.level's is an enum log_level, and
+ * gpu.direct's an enum gpu_direct. */
 enum when_full { WHEN_FULL_REJECT, WHEN_FULL_EVICT };
 enum rdma_enable { RDMA_ENABLE_AUTO, RDMA_ENABLE_TRUE, RDMA_ENABLE_FALSE };
 enum rdma_requests { RDMA_REQUESTS_AUTO, RDMA_REQUESTS_UC, RDMA_REQUESTS_RC };
@@ -161,7 +165,8 @@ typedef int32_t number_value; /* or SETTING_AUTO */
 typedef uint32_t choice_value;
 typedef uint32_t mode_value;
 typedef bool flag_value;
-typedef char text_value[PATH_MAX]; /* "" for none */
+typedef char text_value[PATH_MAX];             /* "" for none */
+typedef char devices_value[WIRE_ADDRESS_SIZE]; /* names with commas between them */
 typedef char name_value[WIRE_NAME_SIZE];
 typedef cpu_set_t cpus_value;
 typedef struct endpoints endpoints_value;

@@ -16,6 +16,11 @@
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define ROUND_UP(n, unit) (((n) + (unit)-1) / (unit) * (unit))
 
+/* Runs its body with `i` as the number of each bit that is set in a 32-bit mask, lowest first. */
+#define EACH_BIT(i, mask)                                                                          \
+    for (uint32_t i##_left = (mask), i;                                                            \
+         i##_left && ((i) = (uint32_t)__builtin_ctz(i##_left), true); i##_left &= i##_left - 1)
+
 enum { CACHE_LINE = 64 };
 
 struct bytes {

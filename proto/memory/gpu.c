@@ -89,6 +89,8 @@ enum status gpu_open(int ordinal, struct gpu **gpu, struct error *err)
 
 void gpu_close(struct gpu *gpu)
 {
+    if (gpu && gpu->stream)
+        IN_CONTEXT(gpu, gpu->cuda->stream_destroy(gpu->stream));
     if (gpu && gpu->forks == driver_forks())
         gpu->cuda->context_release(gpu->device);
     free(gpu);

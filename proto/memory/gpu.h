@@ -49,7 +49,10 @@ void gpu_free(struct gpu *gpu, uint64_t address);
 bool gpu_pin_host(struct gpu *gpu, void *memory, size_t size);
 void gpu_unpin_host(struct gpu *gpu, void *memory);
 
-/* Copies between any two of host and device memory, and returns once the bytes are there. */
+/*
+ * Copies between any two of host and device memory, and returns once the bytes are there. No copy
+ * here waits for the default stream, on which the program's own kernels may run for seconds.
+ */
 enum status gpu_copy(struct gpu *gpu, uint64_t to, uint64_t from, size_t size, struct error *err);
 
 /* The same in two steps, so that one wait serves many copies. Wait after a failed start too. */
@@ -57,10 +60,7 @@ enum status gpu_copy_start(struct gpu *gpu, uint64_t to, uint64_t from, size_t s
                            struct error *err);
 enum status gpu_copy_wait(struct gpu *gpu, struct error *err);
 
-/*
- * Copies that run in order, beside the CPU. One thread at a time uses a stream. Like cuMemcpy(),
- * they and gpu_copy() follow the work that the process has given to the default stream.
- */
+/* Copies that run in order, beside the CPU. One thread at a time uses a stream. */
 struct gpu_stream;
 
 enum status gpu_stream_open(struct gpu *gpu, struct gpu_stream **stream, struct error *err);
@@ -121,5 +121,6 @@ bool gpu_is_managed(const struct gpu *gpu, uint64_t address);
 /* Makes copies on the range synchronous, as memory that a NIC also uses needs. */
 void gpu_prepare_for_nic(struct gpu *gpu, uint64_t address);
 
-/* Makes the NIC's completed writes visible to kernels, where the device does not by itself. */
+/* Whether kernels see a NIC's completed writes by themselves. If not, the next call makes them. */
+bool gpu_orders_nic_writes(const struct gpu *gpu);
 bool gpu_flush_nic_writes(struct gpu *gpu);

@@ -48,6 +48,7 @@ enum status gpu_export_dmabuf(struct gpu *gpu, uint64_t address, size_t size, in
 bool gpu_has_peer_memory(void) { return false; }
 bool gpu_is_managed(const struct gpu *gpu, uint64_t address) { return false; }
 void gpu_prepare_for_nic(struct gpu *gpu, uint64_t address) {}
+bool gpu_orders_nic_writes(const struct gpu *gpu) { return false; }
 bool gpu_flush_nic_writes(struct gpu *gpu) { return false; }
 /* clang-format on */
 

@@ -55,16 +55,31 @@ static CUresult enqueue(const struct driver *cuda, CUstream stream, uint64_t to,
     return CUDA_SUCCESS;
 }
 
-/* Each thread has a stream of its own, so that its copies stall no other's. */
+static enum status create_stream(struct gpu *gpu, CUstream *stream, struct error *err)
+{
+    CUresult result = IN_CONTEXT(gpu, gpu->cuda->stream_create(stream, CU_STREAM_NON_BLOCKING));
+
+    return driver_check(gpu->cuda, result, "create a GPU stream", err);
+}
+
 enum status gpu_copy_start(struct gpu *gpu, uint64_t to, uint64_t from, size_t size,
                            struct error *err)
 {
-    return gpu_stream_copy(&(struct gpu_stream){gpu, CU_STREAM_PER_THREAD}, to, from, size, err);
+    CUstream none = NULL;
+    CUstream made;
+
+    if (!gpu->stream) {
+        if (create_stream(gpu, &made, err) != STATUS_OK)
+            return err->status;
+        if (!atomic_compare_exchange_strong(&gpu->stream, &none, made))
+            IN_CONTEXT(gpu, gpu->cuda->stream_destroy(made));
+    }
+    return gpu_stream_copy(&(struct gpu_stream){gpu, gpu->stream}, to, from, size, err);
 }
 
 enum status gpu_copy_wait(struct gpu *gpu, struct error *err)
 {
-    return gpu_stream_wait(&(struct gpu_stream){gpu, CU_STREAM_PER_THREAD}, err);
+    return gpu->stream ? gpu_stream_wait(&(struct gpu_stream){gpu, gpu->stream}, err) : STATUS_OK;
 }
 
 /* Not cuMemcpy(), which can return before the bytes are there. */
@@ -84,12 +99,12 @@ enum status gpu_stream_open(struct gpu *gpu, struct gpu_stream **stream, struct 
         return FAIL(err, STATUS_NO_MEMORY, "cannot create a GPU stream: out of memory");
     opened->gpu = gpu;
 
-    CUresult result = IN_CONTEXT(gpu, gpu->cuda->stream_create(&opened->handle, CU_STREAM_DEFAULT));
-    if (result == CUDA_SUCCESS)
+    enum status status = create_stream(gpu, &opened->handle, err);
+    if (status == STATUS_OK)
         *stream = opened;
     else
         free(opened);
-    return driver_check(gpu->cuda, result, "create a GPU stream", err);
+    return status;
 }
 
 void gpu_stream_close(struct gpu_stream *stream)

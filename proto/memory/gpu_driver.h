@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <stdatomic.h>
 
 #include "proto/memory/gpu.h"
 
@@ -56,7 +57,8 @@ struct gpu {
     int ordinal;
     CUdevice device;
     CUcontext context;
-    unsigned forks; /* driver_forks() when it was opened */
+    unsigned forks;           /* driver_forks() when it was opened */
+    _Atomic(CUstream) stream; /* of gpu_copy_start(); made at its first use */
     CUuuid uuid;
     bool has_dmabuf;
     bool has_gpudirect;

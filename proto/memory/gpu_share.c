@@ -176,6 +176,11 @@ void gpu_prepare_for_nic(struct gpu *gpu, uint64_t address)
     IN_CONTEXT(gpu, gpu->cuda->pointer_set(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address));
 }
 
+bool gpu_orders_nic_writes(const struct gpu *gpu)
+{
+    return gpu->orders_nic_writes;
+}
+
 bool gpu_flush_nic_writes(struct gpu *gpu)
 {
     if (gpu->orders_nic_writes || !gpu->can_flush)

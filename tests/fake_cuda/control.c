@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 enum { MAX_NESTING = 8, RULE_SIZE = 128 };
@@ -95,6 +96,11 @@ CUcontext current_context(void)
 
 CUresult admit(const char *symbol, enum need need)
 {
+    char thread[16] = "";
+
+    prctl(PR_GET_NAME, thread);
+    if (strcmp(thread, "kvd-rdma-bulk") == 0)
+        misuse("the driver can block, and was called on a NIC's bulk thread");
     if (need >= INITIALISED && (!initialised || forked))
         return CUDA_ERROR_NOT_INITIALIZED;
     if (need == CONTEXT && !current_context())

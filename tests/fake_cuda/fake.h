@@ -1,7 +1,8 @@
 /*
  * A stand-in for libcuda.so.1, for tests on machines without a GPU. It is stricter than the real
  * driver: a device address faults when the CPU touches it, a copy happens only when something
- * waits for it, and what the real driver leaves undefined aborts.
+ * waits for it, and what the real driver leaves undefined aborts. So does a copy on a stream that
+ * would wait for the default stream, where a program such as PyTorch runs its kernels.
  *
  * These variables steer it, and are read at each call:
  *

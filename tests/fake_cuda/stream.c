@@ -85,7 +85,7 @@ static CUresult enqueue(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_
         copy->from = address_of(memcpy(copy->staged, source.bytes, size));
 
     if (stream->blocking)
-        finish_default_stream();
+        misuse("a copy would wait for the kernels on the default stream");
     pthread_mutex_lock(&stream->lock);
     *(stream->first ? &stream->last->next : &stream->first) = copy;
     stream->last = copy;

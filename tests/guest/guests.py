@@ -123,6 +123,7 @@ class Guest:
     def __init__(self, guests: "Guests", host: int) -> None:
         self.guests = guests
         self.address = f"192.0.2.{host}"
+        self.addresses = [self.address, f"198.51.100.{host}"]  # the second needs nics=2
         self.jobs = guests.share / str(host)
         self.jobs.mkdir()
         self.started = 0
@@ -152,9 +153,10 @@ class Guests:
     """Boots on entry, and yields a list of Guest. `lifetime` bounds the whole run, in seconds."""
 
     def __init__(self, hosts: int = 1, mtu: int = 1500, systemd: bool = False, numa: bool = False,
-                 lifetime: int = 1800) -> None:
+                 lifetime: int = 1800, nics: int = 1) -> None:
         self.hosts = hosts
         self.options = ["--hosts", str(hosts), "--mtu", str(mtu), "--timeout", str(lifetime)]
+        self.options += ["--nics", str(nics)]
         self.options += ["--systemd"] if systemd else []
         self.options += ["--numa"] if numa else []
 

@@ -215,6 +215,16 @@ class Rig:
             self.change(guest, f"tc qdisc add dev eth0 root netem {how}",
                         "tc qdisc del dev eth0 root")
 
+    @contextlib.contextmanager
+    def network_dropping_everything(self, number):
+        for guest in (self.server, self.client):
+            guest.run(f"tc qdisc add dev eth{number} root netem loss 100%")
+        try:
+            yield
+        finally:
+            for guest in (self.server, self.client):
+                guest.run(f"tc qdisc del dev eth{number} root")
+
     def ctl(self, address, words, env=None, plain=False, check=True):
         return self.client.run(command(f"kvctl -s '{address}' {TIMEOUT} {words}", env, plain),
                                check=check)

@@ -52,6 +52,15 @@ def test_sound_host_passes_on_every_link(guest):
     assert "publishes 192.0.2.1:7611 for TCP, and an RDMA device" in found("ok", "member")
 
 
+def test_a_fall_back_to_tcp_is_shown_with_its_cause(guest):
+    tcp_only = guest.start("exec kvd -o listen=0.0.0.0:7613 -o socket=none -o rdma.enable=false "
+                           "-o workers=1 -o memory=32M -o auth.secret_file=/tmp/secret")
+    tcp_only.wait_for_output("ready to serve")
+    found = doctor(guest, "192.0.2.1:7613", 0)
+    tcp_only.stop(check=True)
+    assert "nothing listens there for RDMA" in found("WARN", "fall-back")
+
+
 def test_memlock_limit(guest):
     found = doctor(guest, RDMA, 0, as_plain_user)
     assert "8" in found("WARN", "memlock") and "rdma: " in found("ok", "round trip")

@@ -73,6 +73,12 @@ def test_gpu_memory_is_reached_through_dma_buf(rig):
     assert "reaches GPU memory through dma-buf" in node.log and "staging" not in node.log
 
 
+def test_writes_to_each_device_of_a_value_are_proven(rig):
+    env = {**stand_in_gpu(), **strict(DMABUF=1, GPU_RANGES="/share/gpu-ranges")}
+    answer = rig.handle(rig.node(env=env).address, env=env).ask("mixed 200000")
+    assert answer["ok"] == 1 and answer["bytes_direct"] == 400000
+
+
 def test_a_failed_gpu_copy_fails_the_put_and_keeps_the_old_value(rig):
     failing = stand_in_gpu(FAKE_CUDA_FAIL="cuMemcpyAsync:0:1000000",
                            FAKE_CUDA_FAIL_WHILE="/tmp/gpu")

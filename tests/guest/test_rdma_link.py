@@ -1,10 +1,13 @@
 """Sessions over RDMA between two guests: settings, refusals, loss, and what breaks."""
 
 import json
+import os
 import re
 
 import pytest
 
+import releases
+from guests import ROOT
 from rdma_rig import LONG, clean_report, command, strict, wait_until
 
 MIXED = "--keys 2000 --value-size 0-3000 --reads 50"
@@ -183,6 +186,35 @@ def test_a_broken_reply_queue_pair_comes_back_with_its_sessions(rig):
     answer = handle.answer()
     assert answer["ok"] == 100 and answer["reconnects"] == 0
     assert rig.ctl(node.address, "get sum").stdout == "200"
+    # The worker has parked the lane by now, and only its new queue pair can wake it.
+    answer = handle.ask("incr 1")
+    assert answer["ok"] == 1 and answer["reconnects"] == 0
+
+
+def test_sixteen_workers_serve_a_client_within_8_mib_on_mlx5(rig):
+    mlx5 = strict(UC=1, INLINE=220)
+    node = rig.node({"workers": 16}, env=mlx5, plain=True)
+    rig.verify(node.address, "--keys 100 --value-size 0-20K --reads 50 --ops 100 --connections 2",
+               env=mlx5, plain=True)
+    assert "cannot serve" not in node.log
+
+
+def test_with_prefault_the_store_is_registered_before_the_first_move(rig):
+    node = rig.node({"prefault": "true", "memory": "64M"}, env=strict(TELL=1))
+    chunk = f"registered {16 << 20} bytes"
+    assert node.log.count(chunk) == 4
+    assert rig.handle(node.address).ask("large 300000")["ok"] == 1
+    assert node.log.count(chunk) == 4
+    assert len(set(re.findall(r"a CQ has vector (\d)", node.log))) > 1
+
+
+@pytest.mark.parametrize("released", ["client", "server"])
+def test_the_first_release_works_at_either_end(rig, released):
+    build = os.path.relpath(releases.build_of("0.1.0"), ROOT)
+    node = rig.node({"workers": 2}, **({"build": build} if released == "server" else {}))
+    env = {"LD_LIBRARY_PATH": f"/job/{build}/lib"} if released == "client" else {}
+    handle = rig.handle(node.address, env=env)
+    assert handle.served("put 100") and handle.ask("large 600000")["ok"] == 1
 
 
 def test_a_port_goes_down_and_up_and_the_vanished_host_is_forgotten(rig):

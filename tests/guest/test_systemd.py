@@ -8,6 +8,7 @@ from guests import Guests, why_not
 from installed import make
 
 KVCTL = "/usr/bin/kvctl"
+MODPROBE = "/usr/bin/nvidia-modprobe"
 RDMA_SETTINGS = 'listen = "192.0.2.1"; auth.secret_file = "/etc/kvd/secret";'
 
 
@@ -22,6 +23,8 @@ def guest():
             cp --parents --remove-destination usr/bin/* usr/lib/sys*/*.conf \\
                 usr/lib/systemd/system/* etc/kvd/kvd.conf /
             systemd-sysusers kvd.conf
+            printf '#!/bin/sh\\necho $(id -u) "$@" >/run/nvidia-modprobe\\n' >{MODPROBE}
+            chmod +x {MODPROBE}
             {KVCTL} secret /etc/kvd/secret
             chgrp kvd /etc/kvd/secret && chmod 640 /etc/kvd/secret
             sed -i 's/^memory = .*/memory = "128M";/' /etc/kvd/kvd.conf
@@ -45,6 +48,11 @@ def test_it_runs_as_its_own_user_and_serves_its_group(guest):
     assert guest.run(f"{KVCTL} get shared").stdout == "memory"
     outsider = guest.run(f"{user} --clear-groups {KVCTL} get shared", check=False)
     assert outsider.returncode == 3 and "group" in outsider.stderr
+
+
+def test_nvidia_uvm_is_loaded_as_root_first(guest):
+    """The later tests restart the service on a host without the helper."""
+    assert guest.run(f"cat /run/nvidia-modprobe; rm {MODPROBE}").stdout == "0 -u -c0\n"
 
 
 def test_it_serves_small_and_large_values_over_rdma(guest):

@@ -1,9 +1,11 @@
 /* What the device says of itself, and address handles. */
 #include "tests/strict_verbs/strict.h"
 
+#include <limits.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static __typeof__(((struct verbs_context *)NULL)->query_port) real_query_port;
@@ -17,6 +19,37 @@ void violation(const char *format, ...)
     vfprintf(stderr, format, args);
     fputc('\n', stderr);
     abort();
+}
+
+void tell(const char *format, ...)
+{
+    char line[256];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    if (getenv("STRICT_VERBS_TELL"))
+        fprintf(stderr, "strict verbs: %s\n", line);
+}
+
+void check_may_block(const char *what)
+{
+    char thread[16] = "";
+
+    prctl(PR_GET_NAME, thread);
+    REQUIRE(strcmp(thread, "kvd-rdma-bulk") != 0, "the bulk thread would wait to %s", what);
+}
+
+__attribute__((visibility("default"))) char *realpath(const char *name, char *resolved)
+{
+    const char *tree = getenv("STRICT_VERBS_SYSFS");
+    char made_up[PATH_MAX];
+
+    if (!tree || strncmp(name, "/sys/", strlen("/sys/")) != 0)
+        return REAL(realpath)(name, resolved);
+    snprintf(made_up, sizeof made_up, "%s%s", tree, name + strlen("/sys"));
+    return REAL(realpath)(made_up, resolved);
 }
 
 int lock_records(void)
@@ -70,6 +103,8 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
         real_query_port = verbs_get_ctx(context)->query_port;
         verbs_get_ctx(context)->query_port = query_port;
         watch_queues(context);
+        context->num_comp_vectors = COMPLETION_VECTORS;
+        tell("opened %s", device->name);
     }
     return context;
 }
@@ -96,6 +131,7 @@ void check_address(const struct ibv_ah_attr *address)
 
 struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
+    check_may_block("make an address handle");
     check_address(attr);
     return REAL(ibv_create_ah)(pd, attr);
 }

@@ -15,6 +15,8 @@ struct record {
     struct ibv_qp_cap cap;
     uint32_t mtu;
     uint32_t receives;
+    bool used;
+    int unproven; /* the peer's device to which WRITEs have gone since the last READ, or -1 */
     uint64_t posted;
     uint64_t freed;
     struct send sends[];
@@ -73,19 +75,37 @@ struct ibv_cq *ibv_create_cq(struct ibv_context *context, int cqe, void *cq_cont
 {
     REQUIRE(cqe <= MAX_QUEUE, "a CQ of %d entries is beyond the device's limit", cqe);
 
-    struct ibv_cq *cq = REAL(ibv_create_cq)(context, cqe, cq_context, channel, comp_vector);
+    REQUIRE(comp_vector < COMPLETION_VECTORS, "there is no completion vector %d", comp_vector);
+    if (channel)
+        tell("a CQ has vector %d", comp_vector);
 
+    struct ibv_cq *cq = REAL(ibv_create_cq)(context, cqe, cq_context, channel, 0);
+
+    if (cq && !charge_cq(cq, context, cqe)) {
+        REAL(ibv_destroy_cq)(cq);
+        errno = ENOMEM;
+        return NULL;
+    }
     if (cq)
         cq->cqe = cqe;
     return cq;
 }
 
+int ibv_destroy_cq(struct ibv_cq *cq)
+{
+    check_may_block("destroy a CQ");
+    refund(cq);
+    return REAL(ibv_destroy_cq)(cq);
+}
+
 struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 {
+    const char *inline_setting = getenv("STRICT_VERBS_INLINE");
+    uint32_t most_inline = inline_setting ? strtoul(inline_setting, NULL, 10) : MAX_INLINE;
     struct ibv_qp_cap cap = attr->cap;
 
     if ((attr->qp_type == IBV_QPT_UC && !getenv("STRICT_VERBS_UC")) ||
-        cap.max_inline_data > MAX_INLINE || MAX(cap.max_send_sge, cap.max_recv_sge) > MAX_PIECES ||
+        cap.max_inline_data > most_inline || MAX(cap.max_send_sge, cap.max_recv_sge) > MAX_PIECES ||
         MAX(cap.max_send_wr, cap.max_recv_wr) > MAX_QUEUE) {
         errno = EINVAL;
         return NULL;
@@ -95,11 +115,18 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
     if (!qp)
         return NULL;
+    attr->cap = cap;
+    if (!charge_qp(qp, pd->context, attr)) {
+        REAL(ibv_destroy_qp)(qp);
+        errno = ENOMEM;
+        return NULL;
+    }
 
     struct record *record = calloc(1, sizeof *record + cap.max_send_wr * sizeof(struct send));
 
     record->qp = qp;
-    record->cap = attr->cap = cap;
+    record->cap = cap;
+    record->unproven = -1;
     record->mtu = active_mtu(pd->context);
 
     LOCKED;
@@ -109,6 +136,8 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attr)
 
 int ibv_destroy_qp(struct ibv_qp *qp)
 {
+    check_may_block("destroy a queue pair");
+    refund(qp);
     {
         LOCKED;
         struct record *record = find(qp->context, qp->qp_num);
@@ -119,8 +148,22 @@ int ibv_destroy_qp(struct ibv_qp *qp)
     return REAL(ibv_destroy_qp)(qp);
 }
 
+/* irdma cannot start a queue pair again once it has been used. */
+static bool is_restart(struct ibv_qp *qp, enum ibv_qp_state state)
+{
+    LOCKED;
+    struct record *record = find(qp->context, qp->qp_num);
+
+    record->used |= state == IBV_QPS_RTS;
+    return record->used && state == IBV_QPS_INIT;
+}
+
 int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
+    check_may_block("change a queue pair");
+    if (is_restart(qp, attr->qp_state))
+        return EINVAL;
+
     int failure = REAL(ibv_modify_qp)(qp, attr, mask);
     LOCKED;
     struct record *record = find(qp->context, qp->qp_num);
@@ -155,10 +198,24 @@ static uint64_t size_of(const struct ibv_sge *pieces, int count, uint32_t most)
     return size;
 }
 
+/* A READ proves that earlier WRITEs have landed only on its own path over PCIe. */
+static void check_proof(struct record *record, const struct ibv_send_wr *request)
+{
+    bool writes = request->opcode == IBV_WR_RDMA_WRITE;
+
+    if (request->num_sge == 0 || (!writes && request->opcode != IBV_WR_RDMA_READ))
+        return;
+    int device = device_at(request->wr.rdma.remote_addr);
+    REQUIRE(record->unproven < 0 || record->unproven == device,
+            "WRITEs to the peer's device %d have no READ behind them", record->unproven);
+    record->unproven = writes ? device : -1;
+}
+
 static void check_send(struct record *record, const struct ibv_send_wr *request)
 {
     uint64_t size = size_of(request->sg_list, request->num_sge, record->cap.max_send_sge);
-    bool on_device = request->num_sge > 0 && is_device_memory(request->sg_list[0].lkey);
+    bool on_device =
+        request->num_sge > 0 && is_device_memory(record->qp->context, request->sg_list[0].lkey);
     enum ibv_qp_type type = record->qp->qp_type;
 
     REQUIRE(size <= (type == IBV_QPT_RC ? MAX_MESSAGE : record->mtu),
@@ -170,6 +227,7 @@ static void check_send(struct record *record, const struct ibv_send_wr *request)
             "the CPU would copy a short READ to GPU memory");
     REQUIRE(record->posted - record->freed < record->cap.max_send_wr,
             "a send queue of %u overflows", record->cap.max_send_wr);
+    check_proof(record, request);
     *send_at(record, record->posted++) = (struct send){
         .ah = type == IBV_QPT_UD ? request->wr.ud.ah : NULL,
         .signalled = request->send_flags & IBV_SEND_SIGNALED,

@@ -1,7 +1,9 @@
 """The daemon and the library with a GPU that is absent, full, limited or failing."""
 
 import os
+import shutil
 import subprocess
+import tempfile
 
 import pytest
 
@@ -47,6 +49,33 @@ def test_gpu_buffers_go_by_ipc_or_else_by_staging(make_kvd, daemon_variables, cl
     output = behaviour_suite.run(daemon, "shm", "gpu", "--only", "*GPU_REGISTERED",
                                  "--max-size", "3M", env=stand_in(**client_variables))
     assert ("the buffer was reached directly" in output) == direct
+
+
+@pytest.mark.unsanitized
+def test_gpu_buffers_are_staged_if_another_users_daemon_cannot_open_them():
+    """The stand-in's IPC handles open only for their own user."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can run kvd as another user")
+    driver = stand_in()["LD_LIBRARY_PATH"]
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o777)
+        shutil.copy(f"{driver}/libcuda.so.1", directory)
+        socket = f"{directory}/kvd.sock"
+        daemon = subprocess.Popen(
+            [shutil.copy(harness.BUILD / "bin/kvd", directory), "-o", f"socket={socket}", "-o",
+             "memory=128M"], user=65534, group=65534, env={"LD_LIBRARY_PATH": directory},
+            stderr=subprocess.PIPE, text=True)
+        try:
+            harness.wait_until(lambda: os.path.exists(socket), "the socket")
+            suite = subprocess.run(
+                [harness.BUILD / "tests/behaviour", "--groups", "gpu", "--only", "*GPU_REGISTERED",
+                 "--max-size", "3M"], env={"KVD_SERVER": socket, "LD_LIBRARY_PATH": directory},
+                capture_output=True, text=True, timeout=behaviour_suite.TIMEOUT)
+        finally:
+            daemon.terminate()
+            log = daemon.communicate()[1]
+    assert suite.returncode == 0 and "reached directly" not in suite.stdout, suite.stdout
+    assert "cannot open the client's GPU memory" in log and daemon.returncode == 0
 
 
 def test_a_stalled_daemon_leaves_gpu_buffers_alone(make_kvd):

@@ -4,6 +4,9 @@
 #include "kvd.h"
 #include "proto/auth/secret.h"
 #include "proto/link/address.h"
+#include "proto/link/verbs/device.h"
+#include "proto/memory/gpu.h"
+#include "proto/memory/pcie.h"
 
 enum verdict { VERDICT_OK, VERDICT_NOTE, VERDICT_WARNING, VERDICT_FAILURE };
 
@@ -17,6 +20,8 @@ struct doctor {
     struct secret secret;
     bool has_rdma_device;
     bool has_usable_port;
+    size_t port_count;
+    struct port_report ports[DEVICE_MAX_PORTS];
     bool cluster_has_tcp;
     bool cluster_has_rdma;
     unsigned warnings;
@@ -37,6 +42,7 @@ void doctor_check_rdma(struct doctor *doctor);
 void doctor_check_memlock(struct doctor *doctor);
 void doctor_check_huge_pages(struct doctor *doctor);
 void doctor_check_gpus(struct doctor *doctor);
+void doctor_check_gpu_nics(struct doctor *doctor, struct gpu *gpu, const char *pci_address);
 
 /* After a false from either of these, no round trip can succeed. */
 bool doctor_check_secret(struct doctor *doctor);

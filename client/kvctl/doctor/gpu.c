@@ -79,13 +79,15 @@ static void check_gpu(struct doctor *doctor, int ordinal)
                 units_format_bytes(total_text, description.total_bytes), description.driver_major,
                 description.driver_minor);
         check_route(doctor, ordinal, gpu, &description);
+        if (doctor->has_usable_port)
+            doctor_check_gpu_nics(doctor, gpu, description.pci_address);
     } else {
         finding(doctor, VERDICT_WARNING, "gpu", "GPU %d: %s", ordinal, err.text);
     }
     gpu_close(gpu);
 }
 
-/* No address asks for a GPU, so nothing here is a failure. */
+/* No address asks for a GPU, so one that cannot be used is no failure. */
 void doctor_check_gpus(struct doctor *doctor)
 {
     struct error err;

@@ -4,8 +4,9 @@
 
 #include "client/kvctl/doctor/doctor.h"
 #include "client/kvctl/members.h"
+#include "proto/base/clock.h"
 
-enum { PROBES_A_NODE = 32 };
+enum { PROBES_A_NODE = 32, RAIL_PINGS = 50, RAIL_PAUSE_MS = 20 };
 
 /* A path whose MTU is too small passes a ping, and drops frames that are full. */
 static void send_full_frames(struct doctor *doctor, kvd_client *client, enum verdict on_failure)
@@ -30,6 +31,26 @@ static void send_full_frames(struct doctor *doctor, kvd_client *client, enum ver
     }
 }
 
+/* A handle makes its rails once it has a buffer, and in the course of its calls. */
+static void count_rails(struct doctor *doctor, kvd_client *client)
+{
+    kvd_node_info node = {.size = sizeof node};
+    void *buffer;
+
+    if (kvd_buffer_alloc(client, 1, &buffer) != KVD_OK)
+        return;
+    for (int round = 0; round < RAIL_PINGS; round++) {
+        nanosleep(&(struct timespec){.tv_nsec = RAIL_PAUSE_MS * NS_PER_MS}, NULL);
+        for (size_t i = 0; i < kvd_node_count(client); i++)
+            kvd_ping(client, i);
+    }
+    for (size_t i = 0; i < kvd_node_count(client); i++) {
+        if (kvd_node_describe(client, i, &node) == KVD_OK && strcmp(node.transport, "rdma") == 0)
+            finding(doctor, VERDICT_OK, "rails", "large values reach %s over %u pair%s of ports",
+                    node.name, node.rails, node.rails == 1 ? "" : "s");
+    }
+}
+
 static void try_link(struct doctor *doctor, const char *address, const char *link,
                      enum verdict on_failure)
 {
@@ -50,6 +71,8 @@ static void try_link(struct doctor *doctor, const char *address, const char *lin
     }
     if (view.up == view.count && view.map.slots_leaderless == 0)
         send_full_frames(doctor, client, on_failure);
+    if (view.up == view.count && doctor->port_count > 1 && strcmp(link, "rdma") == 0)
+        count_rails(doctor, client);
     if (view.managed && on_failure == VERDICT_FAILURE)
         doctor_check_managed(doctor, &view);
     members_release(&view);
@@ -84,6 +107,23 @@ static void try_socket(struct doctor *doctor)
         try_link(doctor, doctor->address_text, "shm", VERDICT_FAILURE);
 }
 
+/* Connects as a program would that gives this address, and so leaves the link to the library. */
+static void check_fallback(struct doctor *doctor)
+{
+    kvd_node_info node = {.size = sizeof node};
+    kvd_client *client;
+
+    if (kvd_connect(doctor->address_text, &doctor->options, &client) != KVD_OK)
+        return;
+    for (size_t i = 0; i < kvd_node_count(client); i++) {
+        if (kvd_ping(client, i) == KVD_OK && kvd_node_describe(client, i, &node) == KVD_OK &&
+            node.fallback[0])
+            finding(doctor, VERDICT_WARNING, "fall-back", "programs will reach %s over TCP: %s",
+                    node.name, node.fallback);
+    }
+    kvd_close(client);
+}
+
 void doctor_check_links(struct doctor *doctor)
 {
     enum transport asked = doctor->address.transport;
@@ -104,4 +144,6 @@ void doctor_check_links(struct doctor *doctor)
     if (asked == TRANSPORT_TCP || tcp_may_work)
         try_transport(doctor, TRANSPORT_TCP,
                       asked == TRANSPORT_RDMA ? VERDICT_NOTE : VERDICT_FAILURE);
+    if (asked == TRANSPORT_ANY && doctor->has_usable_port && doctor->failures == 0)
+        check_fallback(doctor);
 }

@@ -104,11 +104,9 @@ static void check_ports(struct doctor *doctor, const struct port_report *ports, 
 
 void doctor_check_rdma(struct doctor *doctor)
 {
-    struct port_report ports[DEVICE_MAX_PORTS];
     struct port_wish wish = {.device = chosen_device()};
     struct sockaddr_storage source;
     struct error err;
-    size_t count;
 
     doctor->has_rdma_device = kernel_has_device();
     if (doctor->has_rdma_device) {
@@ -117,8 +115,8 @@ void doctor_check_rdma(struct doctor *doctor)
             wish.address = &source;
     }
     if (device_check_host(&err) == STATUS_OK &&
-        device_survey(&wish, ports, &count, &err) == STATUS_OK)
-        check_ports(doctor, ports, count);
+        device_survey(&wish, doctor->ports, &doctor->port_count, &err) == STATUS_OK)
+        check_ports(doctor, doctor->ports, doctor->port_count);
     else if (doctor_rdma_gravity(doctor) == VERDICT_NOTE)
         finding(doctor, VERDICT_NOTE, "rdma", "shared memory and TCP will be used: %s", err.text);
     else

@@ -8,6 +8,14 @@ static kvd_status check_arguments(const kvd_client *client, const void *buffer, 
     return (kvd_status)router_check_process(client->router, handle_last_error());
 }
 
+static kvd_status prepare(kvd_client *client, const void *address, enum status status)
+{
+    if (status == STATUS_OK)
+        router_prepare_buffer(client->router,
+                              buffers_find(router_buffers(client->router), address, 1));
+    return (kvd_status)status;
+}
+
 static kvd_status allocate(kvd_client *client, const int *device, size_t size, void **buffer)
 {
     kvd_status status = check_arguments(client, buffer, size);
@@ -16,8 +24,9 @@ static kvd_status allocate(kvd_client *client, const int *device, size_t size, v
         *buffer = NULL;
     if (status != KVD_OK)
         return status;
-    return (kvd_status)buffers_allocate(router_buffers(client->router), device, size, buffer,
-                                        handle_last_error());
+    enum status made =
+        buffers_allocate(router_buffers(client->router), device, size, buffer, handle_last_error());
+    return prepare(client, *buffer, made);
 }
 
 kvd_status kvd_buffer_alloc(kvd_client *client, size_t size, void **buffer)
@@ -35,8 +44,9 @@ kvd_status kvd_buffer_register(kvd_client *client, void *buffer, size_t size)
     kvd_status status = check_arguments(client, buffer, size);
     if (status != KVD_OK)
         return status;
-    return (kvd_status)buffers_register(router_buffers(client->router), buffer, size,
-                                        handle_last_error());
+    return prepare(
+        client, buffer,
+        buffers_register(router_buffers(client->router), buffer, size, handle_last_error()));
 }
 
 kvd_status kvd_buffer_wait(kvd_client *client, const void *address, int wait_ms)

@@ -103,9 +103,11 @@ static enum status take_options(struct router_config *config, const kvd_options 
 
     const char *device = given_or_environment(options.rdma_device, "KVD_RDMA_DEVICE");
     if (device && strlen(device) >= sizeof credentials->rdma_device)
-        return FAIL(err, STATUS_INVALID, "\"%s\" is not an RDMA device; see ibv_devices",
+        return FAIL(err, STATUS_INVALID, "\"%s\" is not a list of RDMA devices; see ibv_devices",
                     ESCAPED(device));
     snprintf(credentials->rdma_device, sizeof credentials->rdma_device, "%s", device ? device : "");
+    if (gpu_direct_from_environment(&credentials->gpu_direct, err) != STATUS_OK)
+        return err->status;
 
     if (options.secret)
         return secret_from_bytes(&credentials->secret,

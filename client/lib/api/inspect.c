@@ -43,7 +43,9 @@ kvd_status kvd_node_describe(kvd_client *client, size_t index, kvd_node_info *in
                            .error = link ? "" : error->text,
                            .status = link ? KVD_OK : (kvd_status)error->status,
                            .workers = link ? session.workers : 0,
-                           .epoch = router_slots(router) ? router_slots(router)->epoch : 0};
+                           .epoch = router_slots(router) ? router_slots(router)->epoch : 0,
+                           .fallback = link ? link->fallback : "",
+                           .rails = link ? link->rails : 0};
     handle_copy_sized(info, info->size, &whole, sizeof whole);
     return KVD_OK;
 }

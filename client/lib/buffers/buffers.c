@@ -2,10 +2,12 @@
 
 #include <stdlib.h>
 
+#include "client/lib/buffers/backing.h"
+
 struct buffer {
-    struct region region;
+    struct region region; /* with this set's own reference to its GPU */
+    struct exposed *backing;
     uint32_t id;
-    bool owned; /* the library allocated it */
     bool lent;
 };
 
@@ -34,6 +36,11 @@ struct buffers *buffers_open(void)
 const struct region *buffer_region(const struct buffer *buffer)
 {
     return &buffer->region;
+}
+
+struct exposed *buffer_backing(const struct buffer *buffer)
+{
+    return buffer->backing;
 }
 
 uint32_t buffer_id(const struct buffer *buffer)
@@ -117,23 +124,14 @@ void buffers_flush_devices(const struct buffers *buffers)
     }
 }
 
-static void free_region(struct region *region)
-{
-    if (region->gpu)
-        gpu_free(region->gpu, region->address);
-    else
-        region_unmap(region);
-}
-
 static void free_buffer(struct buffer *buffer)
 {
-    if (buffer->owned)
-        free_region(&buffer->region);
+    backing_release(buffer->backing);
     free(buffer);
 }
 
-static enum status add(struct buffers *buffers, const struct region *region, bool owned,
-                       struct error *err)
+static enum status add(struct buffers *buffers, const struct region *region,
+                       struct exposed *backing, struct error *err)
 {
     uint32_t place = place_of(buffers, region->address);
 
@@ -150,7 +148,7 @@ static enum status add(struct buffers *buffers, const struct region *region, boo
     if (!buffer)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a buffer");
 
-    *buffer = (struct buffer){.region = *region, .owned = owned};
+    *buffer = (struct buffer){.region = *region, .backing = backing};
     while (buffers->id_is_taken[buffer->id])
         buffer->id++;
     buffers->id_is_taken[buffer->id] = true;
@@ -165,28 +163,35 @@ enum status buffers_allocate(struct buffers *buffers, const int *device, size_t 
                              void **address, struct error *err)
 {
     struct region region = {.size = size, .fd = -1};
-    enum status status = device ? open_gpu(buffers, *device, &region.gpu, err)
-                                : region_create_shared(&region, "kvd-buffer", size, err);
+    struct exposed *backing;
 
-    if (status == STATUS_OK && device)
-        status = gpu_alloc(region.gpu, size, &region.address, err);
-    if (status != STATUS_OK)
-        return status;
-    status = add(buffers, &region, true, err);
+    if ((device && open_gpu(buffers, *device, &region.gpu, err) != STATUS_OK) ||
+        backing_allocate(device, size, &backing, err) != STATUS_OK)
+        return err->status;
+    region.address = backing->region.address;
+    enum status status = add(buffers, &region, backing, err);
     if (status == STATUS_OK)
         *address = pointer_to(region.address);
     else
-        free_region(&region);
+        backing_release(backing);
     return status;
 }
 
 enum status buffers_register(struct buffers *buffers, void *address, size_t size, struct error *err)
 {
     struct region region = {.address = address_of(address), .size = size, .fd = -1};
-    int ordinal = gpu_locate(address);
-    enum status status = ordinal < 0 ? STATUS_OK : open_gpu(buffers, ordinal, &region.gpu, err);
+    struct exposed *backing;
+    enum status status = backing_adopt(address, size, &backing, err);
+    if (status != STATUS_OK)
+        return status;
 
-    return status == STATUS_OK ? add(buffers, &region, false, err) : status;
+    if (backing->region.gpu)
+        status = open_gpu(buffers, gpu_ordinal(backing->region.gpu), &region.gpu, err);
+    if (status == STATUS_OK)
+        status = add(buffers, &region, backing, err);
+    if (status != STATUS_OK)
+        backing_release(backing);
+    return status;
 }
 
 void buffers_remove(struct buffers *buffers, struct buffer *buffer)

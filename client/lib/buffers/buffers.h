@@ -22,11 +22,11 @@ void buffers_close(struct buffers *buffers, bool forked);
 enum status buffers_allocate(struct buffers *buffers, const int *device, size_t size,
                              void **address, struct error *err);
 
-/* Adds the caller's memory, which stays the caller's. */
+/* Adds the caller's memory, which stays the caller's, or shares a buffer of another set. */
 enum status buffers_register(struct buffers *buffers, void *address, size_t size,
                              struct error *err);
 
-/* Frees or forgets a buffer that is not lent, once every session has withdrawn it. */
+/* Gives up a buffer that is not lent, once every session has withdrawn it. */
 void buffers_remove(struct buffers *buffers, struct buffer *buffer);
 
 /* The buffer that holds all of a range, or NULL. */
@@ -36,6 +36,9 @@ struct buffer *buffers_find(const struct buffers *buffers, const void *data, siz
 struct buffer *buffers_at(const struct buffers *buffers, uint32_t place);
 
 const struct region *buffer_region(const struct buffer *buffer);
+
+/* The memory that holds it, which may be more than the buffer, and may be other sets' too. */
+struct exposed *buffer_backing(const struct buffer *buffer);
 
 /* Below BUFFERS_MOST, and unique in the set. A later buffer may get a removed one's. */
 uint32_t buffer_id(const struct buffer *buffer);

@@ -50,6 +50,11 @@ static enum status dial_rdma(const struct attempt *attempt, const struct endpoin
     return shake_hands(attempt, status);
 }
 
+static void note_fallback(struct link *tcp, const struct error *why)
+{
+    memcpy(tcp->fallback, why->text, sizeof tcp->fallback);
+}
+
 /* TCP goes first, since it says at once whether a kvd is there. A host without RDMA is silent. */
 static enum status dial_either(const struct attempt *attempt, const struct endpoint *endpoint)
 {
@@ -72,6 +77,7 @@ static enum status dial_either(const struct attempt *attempt, const struct endpo
         tcp->ops->close(tcp, false);
         return status;
     }
+    note_fallback(tcp, part.err);
     attempt->handshake.connection->link = tcp;
     return shake_hands(attempt, STATUS_OK);
 }
@@ -149,10 +155,15 @@ static enum status dial_record(const struct attempt *attempt, enum transport tra
         status = shake_hands(
             &rdma, verbs_dial_record(registry, record, &rdma.handshake.dial, link, rdma.err));
     }
+    struct error without_rdma = *attempt->err;
+    if (record->rdma.size == 0)
+        error_set(&without_rdma, STATUS_UNSUPPORTED, "the node publishes no RDMA device");
     for (uint32_t i = 0; i < addresses && try_another(status); i++) {
         struct attempt tcp = one_of(attempt, addresses - i);
         attempt->handshake.connection->published = record->addresses[i];
         status = dial_endpoint(&tcp, TRANSPORT_TCP, &record->addresses[i]);
+        if (status == STATUS_OK && transport == TRANSPORT_ANY)
+            note_fallback(*link, &without_rdma);
     }
     return status;
 }

@@ -1,10 +1,9 @@
 /* Dialling blocks, in the resolver, memcached and the drivers, so it gets a short-lived thread. */
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "client/lib/dial/private.h"
+#include "client/lib/link/wait.h"
 
 enum { OURS, THREADS };
 
@@ -108,24 +107,10 @@ static enum status start_steps(struct environment *environment, struct dialer *d
 
 static enum status start_thread(struct dialer *dialer, struct error *err)
 {
-    sigset_t all;
-    sigset_t before;
-    pthread_t thread;
-
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, dialer->ends) != 0)
         return FAIL(err, STATUS_SYSTEM, "cannot make a socket: %m; raise ulimit -n");
     dialer->references = 2;
-
-    /* The program's signals are for its own threads. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    int code = pthread_create(&thread, NULL, run, dialer);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    if (code != 0)
-        return FAIL(err, STATUS_SYSTEM, "cannot start a thread to connect: %s; raise ulimit -u",
-                    strerror(code));
-    pthread_detach(thread);
-    return STATUS_OK;
+    return dial_start_thread(run, dialer, err);
 }
 
 /* `plan` has the target, the credentials and what is to be done with them. It is wiped. */

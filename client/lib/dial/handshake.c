@@ -15,6 +15,7 @@ struct handshake handshake_for(struct environment *environment, const struct tar
                  .cancel_fd = cancel_fd,
                  .secret = &credentials->secret,
                  .rdma_device = credentials->rdma_device[0] ? credentials->rdma_device : NULL,
+                 .gpu_direct = credentials->gpu_direct,
                  .address_is_right = target->has_answered || target->address.cluster[0]},
         .name = target->address.cluster[0] || target->must_match ? target->name : "",
         .connection = connection,

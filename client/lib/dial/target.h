@@ -5,13 +5,15 @@
 
 #include "proto/auth/secret.h"
 #include "proto/link/address.h"
+#include "proto/memory/pcie.h"
 
 struct credentials {
     struct secret secret;
     bool is_member;             /* it is a kvd that dials another of its cluster */
     enum transport transport;   /* that a member takes to another whose address names none */
     char secret_file[PATH_MAX]; /* which is read again when the secret is refused; or "" */
-    char rdma_device[64];       /* or "" */
+    char rdma_device[WIRE_ADDRESS_SIZE]; /* a list, or "" */
+    enum gpu_direct gpu_direct;
 };
 
 struct target {

@@ -1,7 +1,7 @@
 /*
  * libkvd: the client library of kvd.
  *
- * Threads: a handle belongs to one thread at a time. Handles share nothing.
+ * Threads: a handle belongs to one thread at a time. Handles can share buffers, and nothing else.
  * Fork: a child may only kvd_close() a handle that it inherited, which leaves the parent's whole.
  * Errors: the library never exits, aborts or prints. kvd_last_error() gives cause and remedy.
  * Time: an operation fails once its node has made no progress for the handle's timeout.
@@ -75,7 +75,7 @@ typedef struct kvd_options {
     const char *secret_file; /* $KVD_SECRET_FILE; read again if a node later refuses the secret */
     const void *secret;      /* the secret itself, in place of a file */
     size_t secret_size;
-    const char *rdma_device; /* $KVD_RDMA_DEVICE */
+    const char *rdma_device; /* $KVD_RDMA_DEVICE: a name, or several with commas between them */
 } kvd_options;
 
 /*
@@ -288,7 +288,10 @@ KVD_API const char *kvd_op_error(kvd_client *client, const kvd_op *op);
  */
 enum { KVD_DEVICE_MEMORY = 1 << 7 /* get, put: the value may lie in unregistered GPU memory */ };
 
-/* Host memory that every link can reach directly. */
+/*
+ * These three register the memory at once with the NICs that the handle uses, so they can be slow.
+ * The first gives host memory that every link can reach directly.
+ */
 KVD_API kvd_status kvd_buffer_alloc(kvd_client *client, size_t size, void **buffer);
 
 /* Memory on the GPU with this ordinal. */
@@ -297,6 +300,10 @@ KVD_API kvd_status kvd_buffer_alloc_gpu(kvd_client *client, int device, size_t s
 /*
  * Registers the caller's host or GPU memory, which must stay mapped until it is released.
  * Shared memory cannot reach registered host memory, and stages it.
+ *
+ * This is also how handles share a buffer, from any threads. Give it any part of one that another
+ * handle has allocated, or exactly the range that another has registered. The memory is then
+ * registered with each NIC only once, and lasts until every handle has released it.
  */
 KVD_API kvd_status kvd_buffer_register(kvd_client *client, void *buffer, size_t size);
 
@@ -354,7 +361,10 @@ typedef struct kvd_node_info {
     const char *error;     /* why it is down, or "" */
     kvd_status status;     /* KVD_OK while connected */
     uint32_t workers;
-    uint64_t epoch; /* of the handle's map of a managed cluster; else 0 */
+    uint64_t epoch;       /* of the handle's map of a managed cluster; else 0 */
+    const char *fallback; /* why it is "tcp" where the address allows RDMA too, or "" */
+    uint32_t rails;       /* the pairs of RDMA ports that are ready to carry its large values */
+    uint32_t reserved;
 } kvd_node_info;
 
 /*
@@ -387,7 +397,8 @@ KVD_API kvd_status kvd_node_stats(kvd_client *client, size_t node, kvd_counter_f
 
 /*
  * The same for the handle's own: frames_sent, frames_received, bytes_sent, bytes_received,
- * doorbells, completions, wakeups, retransmits, reconnects, bytes_staged and bytes_direct.
+ * doorbells, completions, wakeups, retransmits, reconnects, bytes_staged, bytes_direct, and
+ * reroutes, which counts the times that RDMA traffic has moved to another pair of ports.
  */
 KVD_API void kvd_client_stats(const kvd_client *client, kvd_counter_fn *visit, void *context);
 

@@ -14,21 +14,25 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <sys/uio.h>
 
 #include "proto/auth/secret.h"
 #include "proto/link/address.h"
 #include "proto/link/rings.h"
+#include "proto/memory/pcie.h"
 #include "proto/memory/region.h"
 #include "proto/wire/control.h"
+#include "proto/wire/op.h"
 
 /* clang-format off */
 #define LINK_COUNTERS(X) \
     X(frames_sent) X(frames_received) X(bytes_sent) X(bytes_received) X(doorbells) \
-    X(completions) X(wakeups) X(retransmits) X(reconnects) X(bytes_staged) X(bytes_direct)
+    X(completions) X(wakeups) X(retransmits) X(reconnects) X(bytes_staged) X(bytes_direct) \
+    X(reroutes)
 /* clang-format on */
 
-/* A link counts doorbells and completions, and the library the rest. */
+/* A link counts doorbells, completions and reroutes, and the library the rest. */
 struct link_counters {
 #define AS_FIELD(name) uint64_t name;
     LINK_COUNTERS(AS_FIELD)
@@ -40,8 +44,17 @@ struct dial {
     uint64_t deadline_ns;
     int cancel_fd; /* readable once the result is not wanted; or -1 */
     const struct secret *secret;
-    const char *rdma_device; /* or NULL */
-    bool address_is_right;   /* the node has published it, or has answered there before */
+    const char *rdma_device; /* a list, or NULL */
+    enum gpu_direct gpu_direct;
+    bool address_is_right; /* the node has published it, or has answered there before */
+};
+
+/* Memory that servers may reach, with what the links of all handles keep about it. */
+struct exposed {
+    struct region region;
+    bool is_last_resort; /* a staging buffer, so a refusal to register it is never final */
+    pthread_mutex_t lock;
+    _Atomic(struct registration *) registrations; /* with NICs; verbs_deregister() ends them */
 };
 
 /* A buffer as one server reaches it: byte n is at address + n, under key. Zero at first. */
@@ -68,6 +81,35 @@ struct link_attached {
 enum { LINK_MOST_PARTS = 128 };
 
 struct link;
+
+/* The rail that one move takes. */
+struct ride {
+    bool to_client;
+    uint32_t rail;
+    uint32_t name; /* by which the move tells the server, or 0 if it need not */
+};
+
+/* For a link on which a move takes one of several rails, and each has its own key for a buffer. */
+struct rail_ops {
+    /* Does now what moves of this memory would otherwise wait for. It may take long. */
+    void (*prepare)(struct link *link, struct exposed *memory);
+
+    /* Fills in the ride for a move that begins in this memory. The statuses are share()'s. */
+    enum status (*choose)(struct link *link, struct exposed *memory, struct ride *ride,
+                          struct error *err);
+
+    /* The memory's key on that rail, under its own addresses. False if it has none there. */
+    bool (*find_key)(struct link *link, struct exposed *memory, const struct ride *ride,
+                     uint32_t *key);
+
+    /*
+     * The move has left, and has come back. With STATUS_UNAVAILABLE its rail has failed, and after
+     * this call nothing of the move can still land.
+     */
+    void (*depart)(struct link *link, const struct ride *ride, uint32_t size);
+    void (*arrive)(struct link *link, const struct ride *ride, uint32_t size,
+                   const struct wire_reply *reply);
+};
 
 struct link_ops {
     enum transport transport;
@@ -147,6 +189,9 @@ struct link_ops {
      */
     enum status (*unshare)(struct link *link, struct share *share);
 
+    /* If it is not NULL, it stands in for share() and unshare(). */
+    const struct rail_ops *rails;
+
     /*
      * Cuts the server off from all buffers, for good. Returns false while it may still finish a
      * copy, and may be asked again. NULL where only our own calls touch them.
@@ -164,6 +209,9 @@ struct link {
     uint32_t reply_bytes; /* the credit to ask for each lane; start() may lower it */
     struct link_attached attached;
     uint64_t written; /* for attach() */
+    bool reroutes;    /* a move whose rail fails comes back, and can be sent again on another */
+    uint32_t rails;   /* that are ready */
     char address[ENDPOINT_TEXT_SIZE];
     struct link_counters counters;
+    char fallback[ERROR_TEXT_SIZE]; /* why it is TCP, where RDMA was tried first; or "" */
 };

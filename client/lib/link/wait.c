@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 
 #include "proto/base/clock.h"
 
@@ -24,6 +25,23 @@ struct dial dial_part(const struct dial *dial, uint32_t attempts_left)
     if (now_ns < dial->deadline_ns)
         part.deadline_ns = now_ns + (dial->deadline_ns - now_ns) / attempts_left;
     return part;
+}
+
+enum status dial_start_thread(void *(*run)(void *argument), void *argument, struct error *err)
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(&thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (code != 0)
+        return FAIL(err, STATUS_SYSTEM, "cannot start a thread to connect: %s; raise ulimit -u",
+                    strerror(code));
+    pthread_detach(thread);
+    return STATUS_OK;
 }
 
 enum status dial_wait(const struct dial *dial, int fd, short events, struct error *err)

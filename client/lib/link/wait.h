@@ -12,6 +12,9 @@ const char *dial_remedy(const struct dial *dial, const char *advice);
 /* Records that a dial's deadline has passed, and returns STATUS_UNAVAILABLE. */
 enum status dial_timed_out(struct error *err);
 
+/* Starts a detached thread, which takes none of the program's signals, for a step that blocks. */
+enum status dial_start_thread(void *(*run)(void *argument), void *argument, struct error *err);
+
 /* Waits for poll() events on fd. Fails with STATUS_UNAVAILABLE at the deadline or a cancel. */
 enum status dial_wait(const struct dial *dial, int fd, short events, struct error *err);
 

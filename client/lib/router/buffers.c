@@ -7,6 +7,14 @@ struct buffers *router_buffers(const struct router *router)
     return router->group.buffers;
 }
 
+void router_prepare_buffer(struct router *router, const struct buffer *buffer)
+{
+    for (uint32_t i = 0; i < router->node_count; i++) {
+        if (router->nodes[i]->state == NODE_UP)
+            client_session_prepare(router->nodes[i]->session, buffer);
+    }
+}
+
 void router_wait_for_loans(struct router *router, uint64_t wait_ns)
 {
     struct environment *environment = router->group.environment;

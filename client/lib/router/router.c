@@ -255,6 +255,7 @@ struct link_counters router_counters(const struct router *router)
         const struct link *link = router_session(router, i).link;
         sum.doorbells += link ? link->counters.doorbells : 0;
         sum.completions += link ? link->counters.completions : 0;
+        sum.reroutes += link ? link->counters.reroutes : 0;
     }
     return sum;
 }

@@ -112,6 +112,10 @@ struct link_counters router_counters(const struct router *router);
 
 struct buffers *router_buffers(const struct router *router);
 
+/* Registers a new buffer with the NICs that the open sessions would use, so that no operation
+ * waits. */
+void router_prepare_buffer(struct router *router, const struct buffer *buffer);
+
 /* Waits until no buffer is lent, for at most wait_ns. */
 void router_wait_for_loans(struct router *router, uint64_t wait_ns);
 

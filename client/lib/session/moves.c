@@ -14,6 +14,14 @@ static enum status copy_staged(struct client_session *session, const struct moti
                       is_upload(motion->transfer) ? VALUE_FROM_CALLER : VALUE_TO_CALLER);
 }
 
+static void rewind_to_gap(struct transfer *transfer)
+{
+    transfer->has_gap = false;
+    if (transfer->status == STATUS_OK && ++transfer->rewinds > MOST_REWINDS)
+        transfer->status = STATUS_TRANSFER_FAILED;
+    transfer->asked = transfer->gap;
+}
+
 bool transfers_take_move(struct client_lane *lane, const struct wire_reply *reply)
 {
     struct client_session *session = lane->session;
@@ -25,18 +33,24 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
     if (!transfer || transfer->phase == PHASE_ASKED)
         return false;
 
+    if (session->link->ops->rails)
+        session->link->ops->rails->arrive(session->link, &motion->ride, motion->size, reply);
     /* A move that was sent along with a get finds nothing to do if the value is small. */
     if (transfer->held && transfer->status == STATUS_OK) {
-        if (reply->status != STATUS_OK)
+        if (reply->status == STATUS_UNAVAILABLE && motion->ride.name != 0) {
+            transfer->gap = transfer->has_gap ? MIN(transfer->gap, motion->offset) : motion->offset;
+            transfer->has_gap = true;
+        } else if (reply->status != STATUS_OK) {
             transfer->status =
                 reply->status == STATUS_LIMIT ? STATUS_LIMIT : STATUS_TRANSFER_FAILED;
-        else if (motion->slot == DIRECT)
+        } else if (motion->slot == DIRECT) {
             session->group->counters.bytes_direct +=
                 MIN(motion->size, transfer->size - motion->offset);
-        else if (!is_upload(transfer))
+        } else if (!is_upload(transfer)) {
             transfer->status = copy_staged(session, motion);
+        }
     }
-    /* The server's closing READ reaches only the last piece, which may lie on another device. */
+    /* The server's closing READ proves that the bytes are in memory, not that kernels see them. */
     if (motion->slot == DIRECT && !is_upload(transfer) && session->link->ops->lossy)
         buffers_flush_devices(session->group->buffers);
     if (motion->slot != DIRECT)
@@ -44,45 +58,54 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
     motion->transfer = NULL;
     transfer->moves--;
     lane->transfers->moves--;
+    if (transfer->has_gap && transfer->moves == 0)
+        rewind_to_gap(transfer);
     return true;
 }
 
-/* Lists the caller's own memory. STATUS_UNSUPPORTED if the server cannot reach all of it. */
+/*
+ * Lists the caller's own memory. STATUS_UNSUPPORTED if the server cannot reach all of it. On rails
+ * a move ends where the memory passes to another device: that has another nearest NIC, and the READ
+ * that closes a move proves nothing about a second path on PCIe.
+ */
 static enum status plan_direct(struct client_session *session, struct motion *motion,
-                               struct encoder *list, struct error *err)
+                               struct move_plan *plan, struct error *err)
 {
     struct value value = value_of(motion->transfer->op);
     struct value_walk walk = value_walk(&value, motion->offset, motion->size);
+    const struct gpu *gpu = NULL;
+    size_t listed = 0;
 
     if (motion->transfer->op->flags & KVD_ALLOCATE)
         return STATUS_UNSUPPORTED;
-    for (kvd_piece part; value_next(&walk, &part); list->size += PIECE_SIZE) {
+    for (kvd_piece part; value_next(&walk, &part); listed += part.size) {
         struct buffer *buffer = buffers_find(session->group->buffers, part.data, part.size);
-        struct piece piece;
-        enum status status =
-            buffer ? shared_buffer_reach(session, buffer, part, &piece, err) : STATUS_UNSUPPORTED;
+        if (!buffer)
+            return STATUS_UNSUPPORTED;
+
+        bool may_end = listed > 0 && session->link->ops->rails;
+        if (may_end && buffer_region(buffer)->gpu != gpu)
+            break;
+        enum status status = shared_buffer_reach(session, buffer, part, plan, err);
+        if (status == STATUS_UNSUPPORTED && may_end)
+            break;
         if (status != STATUS_OK)
             return status;
-        piece_encode(list->data + list->size, &piece);
+        gpu = buffer_region(buffer)->gpu;
     }
+    motion->size = (uint32_t)listed;
     return STATUS_OK;
 }
 
 static enum status plan_staged(struct client_session *session, struct motion *motion,
-                               struct encoder *list, struct error *err)
+                               struct move_plan *plan, struct error *err)
 {
-    struct piece piece;
-
     motion->slot = __builtin_ctz(~session->staging.used);
     motion->size = MIN(motion->size, (uint32_t)STAGING_SLOT_SIZE);
     if (motion->slot >= STAGING_SLOTS)
         return STATUS_AGAIN;
-    enum status status = staging_slot_reach(session, motion->slot, motion->size, &piece, err);
-    if (status == STATUS_OK) {
-        piece_encode(list->data, &piece);
-        list->size = PIECE_SIZE;
-    }
-    return status;
+    plan->list.size = 0;
+    return staging_slot_reach(session, motion->slot, motion->size, plan, err);
 }
 
 /*
@@ -90,17 +113,17 @@ static enum status plan_staged(struct client_session *session, struct motion *mo
  * STATUS_UNSUPPORTED: it never can, and buffers_error() says why.
  */
 static enum status plan_move(struct client_session *session, struct motion *motion,
-                             struct encoder *list, struct error *err)
+                             struct move_plan *plan, struct error *err)
 {
     const struct transfer *transfer = motion->transfer;
-    enum status status = plan_direct(session, motion, list, err);
+    enum status status = plan_direct(session, motion, plan, err);
 
     if (status != STATUS_UNSUPPORTED)
         return status;
     /* Most gets into ordinary memory find a small value, and need no staging. */
     if (transfer->phase == PHASE_ASKED && !is_upload(transfer))
         return STATUS_AGAIN;
-    return plan_staged(session, motion, list, err);
+    return plan_staged(session, motion, plan, err);
 }
 
 /* Sends the next move, or fails the transfer. The other statuses are plan_move()'s or the link's.
@@ -109,10 +132,13 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
 {
     struct client_session *session = lane->session;
     uint8_t pieces[WIRE_MAX_PIECES * PIECE_SIZE];
-    struct encoder list = {.data = pieces, .capacity = sizeof pieces};
-    struct motion motion = {transfer, transfer->asked,
-                            MIN(transfer->size - transfer->asked, (uint32_t)WIRE_MAX_MOVE), DIRECT};
-    enum status status = plan_move(session, &motion, &list, err);
+    struct move_plan plan = {.list = {.data = pieces, .capacity = sizeof pieces},
+                             .ride.to_client = !is_upload(transfer)};
+    struct motion motion = {.transfer = transfer,
+                            .offset = transfer->asked,
+                            .size = MIN(transfer->size - transfer->asked, (uint32_t)WIRE_MAX_MOVE),
+                            .slot = DIRECT};
+    enum status status = plan_move(session, &motion, &plan, err);
     if (status == STATUS_UNSUPPORTED) {
         transfer->status = buffers_error(session->group->buffers)->status;
         return STATUS_OK;
@@ -123,11 +149,15 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
     uint32_t id = 0;
     while (lane->transfers->motions[id].transfer)
         id++;
-    bool last = !is_upload(transfer) && motion.offset + motion.size == transfer->size;
+    motion.ride = plan.ride;
+    /* A move that names its rail may have to be sent again, so the hold must outlast it. */
+    bool last = !is_upload(transfer) && motion.offset + motion.size == transfer->size &&
+                motion.ride.name == 0;
     struct wire_op wire = {.code = OP_MOVE,
-                           .options =
-                               OP_HOLD | OP_RANGE | OP_NUMBER | OP_VALUE | (last ? OP_LAST : 0),
-                           .value = encoded(&list),
+                           .options = OP_HOLD | OP_RANGE | OP_NUMBER | OP_VALUE |
+                                      (last ? OP_LAST : 0) | (motion.ride.name ? OP_FLAGS : 0),
+                           .value = encoded(&plan.list),
+                           .flags = motion.ride.name,
                            .number = id,
                            .offset = transfer->start + motion.offset,
                            .length = motion.size,
@@ -139,6 +169,8 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
         return STATUS_OK;
 
     client_lane_write(lane, &wire, NULL);
+    if (session->link->ops->rails)
+        session->link->ops->rails->depart(session->link, &motion.ride, motion.size);
     if (motion.slot != DIRECT) {
         session->staging.used |= 1U << motion.slot;
         /* The worker can start on this slot while we fill the next. */
@@ -156,7 +188,8 @@ static bool may_move(const struct client_lane *lane, const struct transfer *tran
 {
     bool size_is_known = is_upload(transfer) || transfer->phase != PHASE_ASKED;
 
-    if (transfer->phase == PHASE_IN_LINE || transfer->phase == PHASE_ASKED_AGAIN)
+    if (transfer->phase == PHASE_IN_LINE || transfer->phase == PHASE_ASKED_AGAIN ||
+        transfer->has_gap)
         return false;
     return transfer->status == STATUS_OK && transfer->asked < transfer->size &&
            transfer->moves < (size_is_known ? MOVES_A_TRANSFER : 1) &&

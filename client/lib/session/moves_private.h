@@ -3,7 +3,9 @@
 
 #include "client/lib/session/transfers_private.h"
 
-enum { MOVES_A_TRANSFER = 8, DIRECT = -1 };
+/* A transfer fails if its rails do this often, since small packets may pass where large ones do
+ * not. */
+enum { MOVES_A_TRANSFER = 8, MOST_REWINDS = 8, DIRECT = -1 };
 
 enum phase {
     PHASE_ASKED,
@@ -24,6 +26,9 @@ struct transfer {
     uint32_t size;  /* to move; until a get is answered, the most that it could be */
     uint32_t asked;
     uint32_t moves;
+    bool has_gap; /* a move was lost with its rail. When all are back, it goes on from `gap` */
+    uint32_t gap;
+    uint32_t rewinds;
     uint32_t pause_ms;     /* its last wait in line between two questions */
     uint64_t ask_again_ns; /* when that wait ends */
 };
@@ -34,6 +39,7 @@ struct motion {
     uint32_t offset;
     uint32_t size;
     int slot; /* of the session's staging buffer, or DIRECT */
+    struct ride ride;
 };
 
 struct transfers {

@@ -16,7 +16,7 @@ struct shared_buffer {
 
 /* The buffer through which values move when the node cannot reach the caller's memory. */
 struct staging {
-    struct region region; /* its address is 0 until it is first needed */
+    struct exposed memory; /* its address is 0 until it is first needed */
     struct shared_buffer shared;
     struct gpu *pinned_for; /* the GPU that was asked to pin it */
     uint32_t used;          /* a bit for each slot */
@@ -146,17 +146,23 @@ void client_session_start_waiting(struct client_session *session);
 
 /* shares.c */
 
+/* The pieces of one move, as far as they have been listed. */
+struct move_plan {
+    struct encoder list;
+    struct ride ride; /* on a link with rails, the first piece chooses it */
+};
+
 /*
- * Describes part of a buffer to the node, and shares the buffer first if need be. STATUS_PENDING
+ * Adds part of a buffer to a move's list, and shares the buffer first if need be. STATUS_PENDING
  * and STATUS_AGAIN are as for a link's share(). STATUS_UNSUPPORTED: the node cannot reach it, and
  * buffers_error() says why. Any other failure is the link's.
  */
 enum status shared_buffer_reach(struct client_session *session, const struct buffer *buffer,
-                                kvd_piece part, struct piece *piece, struct error *err);
+                                kvd_piece part, struct move_plan *plan, struct error *err);
 
 /* The same for the first bytes of a slot of the staging buffer, which it makes if need be. */
 enum status staging_slot_reach(struct client_session *session, int slot, uint32_t size,
-                               struct piece *piece, struct error *err);
+                               struct move_plan *plan, struct error *err);
 
 uint8_t *staging_slot_at(const struct client_session *session, int slot);
 

@@ -143,6 +143,7 @@ static void end_link(struct client_session *session, enum status cause, bool for
     free(session->lanes);
     group->counters.doorbells += link->counters.doorbells;
     group->counters.completions += link->counters.completions;
+    group->counters.reroutes += link->counters.reroutes;
     shared_buffers_end(session, forked);
     if (!lent || !buffers_keep_borrower(group->buffers, link))
         link->ops->close(link, forked);

@@ -168,6 +168,9 @@ uint64_t client_session_silent_since(const struct client_session *session);
 /* Whether any operation that has not come back reads or writes the buffer. */
 bool client_session_uses(const struct client_session *session, const struct buffer *buffer);
 
+/* For an open session: does now what the first move of this buffer would otherwise wait for. */
+void client_session_prepare(struct client_session *session, const struct buffer *buffer);
+
 /* Takes back a buffer that no operation uses. False while the node has yet to let go: ask again. */
 bool client_session_withdraw(struct client_session *session, const struct buffer *buffer);
 

@@ -23,8 +23,7 @@ struct acceptor {
 
 static bool is_allowed(const struct server_link *server_link, const struct rdma_cm_id *id)
 {
-    return (!server_link->wish.device ||
-            strcmp(server_link->wish.device, id->verbs->device->name) == 0) &&
+    return device_is_listed(server_link->wish.device, id->verbs->device->name) &&
            (!server_link->wish.port || server_link->wish.port == id->port_num);
 }
 
@@ -70,9 +69,11 @@ static enum status admit(struct server_link *server_link, const struct rdma_cm_e
                     "name");
     if (nic_get(server_link, id->verbs->device->name, id->port_num, route.fabric.pkey, &nic, err))
         return err->status;
-    arrival.fabric = nic_fabric(nic, route.fabric.traffic_class, route.fabric.service_level);
-    arrival.path_mtu = route.mtu;
-    arrival.local = id->route.addr.src_storage;
+    arrival.ends = (struct path_ends){
+        .peer = arrival.offer.place,
+        .fabric = nic_fabric(nic, route.fabric.traffic_class, route.fabric.service_level),
+        .local = id->route.addr.src_storage,
+        .path_mtu = route.mtu};
     sockaddr_format(arrival.peer, &id->route.addr.dst_storage);
     if (connection_open(nic, &arrival, &connection, err) != STATUS_OK)
         return err->status;

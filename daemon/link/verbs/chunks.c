@@ -4,6 +4,8 @@
 
 #include "daemon/base/log.h"
 #include "proto/base/units.h"
+#include "proto/link/verbs/pinned.h"
+#include "proto/memory/pcie.h"
 
 enum { LEAST_CHUNK = 16 << 20, MOST_CHUNKS = 16384 };
 
@@ -18,10 +20,9 @@ static size_t allowance_for(const struct server *server, const struct region *me
 }
 
 enum status chunks_open(struct chunks *chunks, struct nic *nic, const struct region *memory,
-                        void (*on_change)(struct chunks *chunks), struct error *err)
+                        struct error *err)
 {
     *chunks = (struct chunks){
-        .on_change = on_change,
         .nic = nic,
         .memory = *memory,
         .chunk_size = LEAST_CHUNK,
@@ -29,8 +30,8 @@ enum status chunks_open(struct chunks *chunks, struct nic *nic, const struct reg
     };
     while (memory->size / chunks->chunk_size >= MOST_CHUNKS)
         chunks->chunk_size *= 2;
-    chunks->count = memory->size / chunks->chunk_size + 1;
-    chunks->table = calloc(chunks->count, sizeof *chunks->table);
+    chunks->count = ROUND_UP(memory->size, chunks->chunk_size) / chunks->chunk_size;
+    chunks->table = calloc(chunks->count + 1, sizeof *chunks->table);
     return chunks->table ? STATUS_OK : FAIL(err, STATUS_NO_MEMORY, "out of memory");
 }
 
@@ -74,55 +75,85 @@ static void register_chunk(struct offload *offload)
     pinned_register(chunks->nic->pd, &chunk, 0, &chunks->result, &chunks->route, &chunks->failure);
 }
 
-static void registered(struct offload *offload)
+static void take_result(struct chunks *chunks)
 {
-    struct chunks *chunks = CONTAINER_OF(offload, struct chunks, offload);
-    struct session *asker = chunks->asker;
-
     chunks->table[chunks->wanted].mr = chunks->result;
     if (!chunks->result) {
         refuse(chunks, chunks->wanted);
     } else if (chunks->route && !chunks->told_route) {
-        log_info("%s reaches GPU memory through %s", chunks->nic->context->device->name,
-                 chunks->route);
+        log_info("%s reaches GPU memory through %s", chunks->nic->port->device, chunks->route);
         chunks->told_route = true;
     }
-    chunks->asker = NULL;
-    chunks->on_change(chunks);
-    session_release(asker);
 }
 
-static void ask_for(struct chunks *chunks, size_t index, struct session *asker, struct loop *helper)
+/* Sets chunks->wanted, or else refuses the chunk. */
+static bool admit(struct chunks *chunks, size_t index)
 {
     struct server_link *server_link = chunks->nic->server_link;
+    const struct server_port *port = chunks->nic->port;
+    enum gpu_direct rule = (enum gpu_direct)server_link->settings->gpu_direct;
     size_t size = locked_bytes(chunks, index);
     char limit[UNITS_TEXT_SIZE];
 
-    if (atomic_fetch_add(&server_link->store_registered, size) + size > chunks->allowance) {
-        error_set(&chunks->failure, STATUS_LIMIT,
-                  "the memlock limit of %s does not cover `memory` and the sessions; raise "
-                  "`ulimit -l` or LimitMEMLOCK to spare the copy",
-                  units_format_bytes(limit, device_memlock_limit()));
-        refuse(chunks, index);
-        return;
-    }
-    session_retain(asker);
-    chunks->asker = asker;
     chunks->wanted = index;
-    offload_start(&chunks->offload, &server_link->bulk_loop, helper, register_chunk, registered);
+    if (atomic_fetch_add(&server_link->store_registered, size) + size > chunks->allowance)
+        error_set(&chunks->failure, STATUS_LIMIT,
+                  "the memlock limit of %s does not cover `memory` on each NIC and the sessions; "
+                  "raise `ulimit -l` or LimitMEMLOCK to spare the copy",
+                  units_format_bytes(limit, device_memlock_limit()));
+    else if (chunks->memory.gpu && !pcie_allows_direct(port->gpu_distance, rule))
+        error_set(&chunks->failure, STATUS_UNSUPPORTED, "%s %s; gpu.direct decides", port->device,
+                  rule == GPU_DIRECT_NEVER ? "may not reach the GPU"
+                                           : "shares no PCIe switch with the GPU");
+    else
+        return true;
+    refuse(chunks, index);
+    return false;
 }
 
-enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct session *asker,
-                        struct loop *helper)
+void chunks_register_now(struct chunks *chunks, size_t index)
+{
+    if (admit(chunks, index)) {
+        register_chunk(&chunks->offload);
+        take_result(chunks);
+    }
+}
+
+static void registered(struct offload *offload)
+{
+    struct chunks *chunks = CONTAINER_OF(offload, struct chunks, offload);
+    struct chunk_asker *asker = chunks->asker;
+
+    take_result(chunks);
+    chunks->asker = NULL;
+    asker->waits--;
+    asker->answered(asker);
+}
+
+static void ask_for(struct chunks *chunks, size_t index, struct chunk_asker *asker)
+{
+    const struct chunk *chunk = &chunks->table[index];
+
+    if (LIKELY(chunk->mr) || chunk->refused || chunks->asker || !admit(chunks, index))
+        return;
+    asker->waits++;
+    chunks->asker = asker;
+    offload_start(&chunks->offload, &chunks->nic->port->bulk.loop, asker->helper, register_chunk,
+                  registered);
+}
+
+enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct chunk_asker *asker)
 {
     size_t offset = piece->addr - chunks->memory.address;
     size_t index = offset / chunks->chunk_size;
     const struct chunk *chunk = &chunks->table[index];
 
-    if (!chunk->mr && !chunk->refused && !chunks->asker)
-        ask_for(chunks, index, asker, helper);
+    ask_for(chunks, index, asker);
     if (!chunk->mr)
         return chunk->refused ? STATUS_UNSUPPORTED : STATUS_AGAIN;
+    /* A growing store needs the next one soon. A limit, BAR1 too, is kept for those in use. */
+    if (index + 1 < chunks->count && chunks->allowance == SIZE_MAX && !chunks->memory.gpu)
+        ask_for(chunks, index + 1, asker);
     piece->lkey = chunk->mr->lkey;
     piece->length = (uint32_t)MIN(piece->length, (index + 1) * chunks->chunk_size - offset);
     return STATUS_OK;

@@ -1,22 +1,28 @@
 /*
- * The store's host or GPU memory, registered with one NIC a chunk at a time, as moves need it.
- * Registering touches every page, so a helper does it.
+ * The store's host or GPU memory, registered with one NIC a chunk at a time: all of them at the
+ * start with `prefault`, and otherwise as the store grows. Registering touches every page, so a
+ * helper does it.
  *
- * Threads: the bulk loop, once opened.
+ * Threads: the port's bulk thread, except where noted.
  */
 #pragma once
 
 #include "daemon/base/offload.h"
 #include "daemon/link/verbs/nic.h"
-#include "daemon/serve/session.h"
 
 struct chunk {
     struct ibv_mr *mr;
     bool refused;
 };
 
+/* Whoever has asked for a registration keeps the NIC open until it is done. */
+struct chunk_asker {
+    struct loop *helper;
+    uint32_t waits;
+    void (*answered)(struct chunk_asker *asker);
+};
+
 struct chunks {
-    void (*on_change)(struct chunks *chunks);
     struct nic *nic;
     struct region memory;
     size_t chunk_size;
@@ -26,8 +32,8 @@ struct chunks {
     bool told_route;
     bool told_staging;
 
-    /* One registration at a time. The session that asked for it keeps the NIC open. */
-    struct session *asker;
+    /* One registration at a time. */
+    struct chunk_asker *asker;
     struct offload offload;
     size_t wanted;
     struct ibv_mr *result;
@@ -35,14 +41,16 @@ struct chunks {
     struct error failure;
 };
 
-/* on_change is called after each registration. memory may be empty. */
+/* From any thread. memory may be empty. */
 enum status chunks_open(struct chunks *chunks, struct nic *nic, const struct region *memory,
-                        void (*on_change)(struct chunks *chunks), struct error *err);
+                        struct error *err);
 void chunks_close(struct chunks *chunks);
+
+/* From any thread, before the first move: registers a chunk, and waits for that. */
+void chunks_register_now(struct chunks *chunks, size_t index);
 
 /*
  * Sets piece->lkey for the bytes at piece->addr, and cuts piece->length at their chunk's end.
- * STATUS_UNSUPPORTED: stage them. STATUS_AGAIN: ask again after on_change.
+ * STATUS_UNSUPPORTED: stage them. STATUS_AGAIN: ask again after the thread's next job.
  */
-enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct session *asker,
-                        struct loop *helper);
+enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct chunk_asker *asker);

@@ -3,18 +3,18 @@
 #include <stdlib.h>
 
 #include "daemon/base/log.h"
-#include "daemon/bulk/move.h"
+#include "daemon/link/verbs/control.h"
 #include "daemon/link/verbs/lanes.h"
+#include "daemon/link/verbs/rails.h"
 #include "daemon/link/verbs/setup.h"
 #include "daemon/serve/lane.h"
 #include "proto/base/clock.h"
 
 enum {
-    CONTROL_RECEIVES = 8,
     MOST_WITHOUT_SESSION = 4096,
-    MESSAGES_AT_A_TIME = 512, /* more than a client has cause to send */
-    /* The channel's page, and a page or two for each queue that the driver maps. */
-    QUEUE_BYTES = 32 << 10
+    MOST_PARTS = 2 * (VERBS_MOST_RAILS + 2),
+    /* A channel's page, and a page or two for each queue that the driver maps. */
+    WAY_BYTES = sizeof(struct way) + (32 << 10)
 };
 
 #define PARK_NS (2 * NS_PER_MS)
@@ -30,15 +30,9 @@ static void release_objects(struct offload *offload)
 {
     struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
 
-    /* The queue pairs go first: until then the client can write to its rings. */
-    rail_close(&connection->rail);
-    qp_close(&connection->requests);
-    channel_close(&connection->channel, false);
-    lanes_close(connection);
-    if (connection->replies.ah)
-        ibv_destroy_ah(connection->replies.ah);
-    if (connection->pd)
-        ibv_dealloc_pd(connection->pd);
+    lanes_unreserve(connection);
+    if (connection->answer_ah)
+        ibv_destroy_ah(connection->answer_ah);
 }
 
 static void free_connection(struct offload *offload)
@@ -51,17 +45,31 @@ static void free_connection(struct offload *offload)
     free(connection);
 }
 
+enum status connection_check_parts(const struct connection *connection, struct error *err)
+{
+    if (connection->parts < MOST_PARTS)
+        return STATUS_OK;
+    return FAIL(err, STATUS_LIMIT, "the session's old queue pairs are still closing; try again");
+}
+
+/* It has its way until it is closing, so only then can this be the last. */
+void connection_release_part(struct connection *connection)
+{
+    if (--connection->parts == 0)
+        offload_start(&connection->offload, &server_link_of(connection)->loop, connection->helper,
+                      release_objects, free_connection);
+}
+
 static void close_if_done(struct connection *connection)
 {
-    bool delivered = connection->peer_gone || channel_is_drained(&connection->channel) ||
+    bool delivered = connection->peer_gone || channel_is_drained(&connection->way->channel) ||
                      clock_now_ns() > connection->due_ns;
 
-    if (connection->state != CONNECTION_LINGERING || !delivered ||
-        !connection->arrival.meeting->leave(connection))
+    if (!delivered || !connection->arrival.meeting->leave(connection))
         return;
     connection->state = CONNECTION_CLOSING;
-    offload_start(&connection->offload, &server_link_of(connection)->loop, connection->helper,
-                  release_objects, free_connection);
+    way_retire(connection->way);
+    connection->way = NULL;
 }
 
 static void linger(struct connection *connection)
@@ -79,36 +87,6 @@ void connection_lost(struct connection *connection, const char *why)
         session_end(&connection->session, why);
 }
 
-static void take_message(struct connection *connection, struct bytes message)
-{
-    if (message.data[0] == VERBS_GOODBYE)
-        connection_lost(connection, "the client left");
-    else if (connection->state == CONNECTION_OPEN)
-        session_receive(&connection->session, message);
-}
-
-static void on_completed(struct nic_user *user)
-{
-    struct connection *connection = CONTAINER_OF(user, struct connection, user);
-    enum status status = STATUS_OK;
-    struct bytes message;
-    struct error err;
-
-    if (connection->state == CONNECTION_PREPARING || connection->state == CONNECTION_CLOSING)
-        return;
-    ibv_req_notify_cq(connection->channel.cq, 0);
-    for (int count = 0; status == STATUS_OK && !connection->peer_gone; count++) {
-        status = count < MESSAGES_AT_A_TIME
-                     ? channel_receive(&connection->channel, &message, &err)
-                     : FAIL(&err, STATUS_PROTOCOL, "the client floods its control channel");
-        if (status == STATUS_OK)
-            take_message(connection, message);
-        else if (status != STATUS_AGAIN)
-            connection_lost(connection, err.text);
-    }
-    close_if_done(connection);
-}
-
 static void on_broken(struct nic_user *user, const char *why)
 {
     connection_lost(CONTAINER_OF(user, struct connection, user), why);
@@ -116,12 +94,9 @@ static void on_broken(struct nic_user *user, const char *why)
 
 void connection_tick(struct connection *connection, uint64_t now_ns)
 {
-    struct error err;
-
     if (connection->state == CONNECTION_OPEN && now_ns >= connection->due_ns) {
         connection->due_ns = now_ns + KEEPALIVE_NS;
-        if (channel_probe(&connection->channel, &err) != STATUS_OK)
-            connection_lost(connection, err.text);
+        control_keep_alive(connection, now_ns);
     } else if (connection->state == CONNECTION_LINGERING) {
         close_if_done(connection);
     }
@@ -132,7 +107,8 @@ static bool send_control(struct session *session, struct bytes message)
     struct connection *connection = connection_of(session);
     struct error err;
 
-    if (!connection->peer_gone && channel_send(&connection->channel, message, &err) != STATUS_OK)
+    if (!connection->peer_gone &&
+        channel_send(&connection->way->channel, message, &err) != STATUS_OK)
         connection->peer_gone = true;
     return !connection->peer_gone;
 }
@@ -145,15 +121,72 @@ void connection_send(struct connection *connection, const struct verbs_message *
         connection_lost(connection, "a control message cannot be sent");
 }
 
+void connection_answer(struct connection *connection, uint8_t type, struct verbs_message *message)
+{
+    bool only_a_trial = type == VERBS_SPARE_READY || (message->rail_flags & RAIL_PROBED);
+
+    if (message->refusal.status != STATUS_OK) {
+        if (only_a_trial)
+            log_debug("cannot reach %s by a port: %s", connection->arrival.peer,
+                      message->refusal.text);
+        else
+            log_warning("cannot serve %s over RDMA: %s", connection->arrival.peer,
+                        message->refusal.text);
+        error_prefix(&message->refusal, "at the server");
+    }
+    message->type = type;
+    if (connection->state == CONNECTION_OPEN)
+        connection_send(connection, message);
+}
+
+void connection_offer_ports(struct connection *connection)
+{
+    struct server_link *server_link = server_link_of(connection);
+    struct offered_port met = {.index = connection->nic->port->index,
+                               .place = connection->answer.place,
+                               .fabric = connection->answer.fabric};
+    struct verbs_message message = {.type = VERBS_PORTS};
+    /* A client that has come by name has chosen among the ports itself. */
+    bool spreads = !connection->started && connection->arrival.request_id == 0;
+
+    ports_offer(server_link, &met, &message.ports);
+    message.ports.preferred = spreads ? ports_take_turn(server_link, met.index) : met.index;
+    connection_send(connection, &message);
+}
+
+enum status connection_resolve(struct connection *connection, const struct named_pair *pair,
+                               struct nic **nic, struct path_ends *ends, struct error *err)
+{
+    const struct server_port *port = server_link_of(connection)->ports[pair->server_port];
+    const struct place *place = &connection->answer.place;
+
+    *nic = connection->nic;
+    *ends = connection->arrival.ends;
+    ends->peer = pair->client;
+    if (port != connection->nic->port) {
+        if (!port || !port->offered)
+            return FAIL(err, STATUS_UNAVAILABLE, "that port is down");
+        if (nic_get(server_link_of(connection), port->device, port->number, 0, nic, err))
+            return err->status;
+        place = &port->place;
+        ends->fabric = nic_fabric(*nic, ends->fabric.traffic_class, ends->fabric.service_level);
+        ends->local = port->local;
+        ends->path_mtu = 0;
+    }
+    if (!place_equal(place, &pair->server))
+        return FAIL(err, STATUS_UNAVAILABLE, "that port's address or MTU has changed");
+    return STATUS_OK;
+}
+
 static void stop(struct session *session)
 {
     struct connection *connection = connection_of(session);
 
     connection->state = CONNECTION_ENDED;
     connection_send(connection, &(struct verbs_message){.type = VERBS_GOODBYE});
-    lanes_retire(connection);
-    if (connection->has_bulk)
-        rail_stop(&connection->rail);
+    control_drop_spare(connection);
+    lanes_retire(connection->way);
+    rails_stop(connection);
 }
 
 static void destroy(struct session *session)
@@ -166,7 +199,7 @@ static void destroy(struct session *session)
 
 static void start_move(struct move *move)
 {
-    rail_submit(&connection_of(lane_of_move(move)->session)->rail, move);
+    rail_submit(&connection_of(lane_of_move(move)->session)->rail_table, move);
 }
 
 static const struct session_link verbs_link = {
@@ -182,55 +215,32 @@ static const struct session_link verbs_link = {
     .bulk.start_move = start_move,
 };
 
-static enum status find_path(struct connection *connection, struct error *err)
-{
-    const struct arrival *arrival = &connection->arrival;
-    const struct nic *nic = connection->nic;
-    struct port *port = &connection->port;
-    struct port_wish wish = nic->server_link->wish;
-
-    wish.address = arrival->local.ss_family != AF_UNSPEC ? &arrival->local : NULL;
-    if (port_inspect(nic->context, nic->number, &wish, port, err) != STATUS_OK)
-        return err->status;
-    if (arrival->path_mtu > 0)
-        port->place.mtu = MIN(port->place.mtu, arrival->path_mtu);
-    connection->path = port_path(port, &arrival->offer.place, &arrival->fabric, nic->pkey_index);
-    return qp_open_address(nic->pd, &connection->path, &connection->replies.ah, err);
-}
-
-static enum status open_channel(struct connection *connection, struct error *err)
-{
-    struct nic *nic = connection->nic;
-
-    connection->pd = ibv_alloc_pd(nic->context);
-    if (!connection->pd)
-        return verbs_fail(err, "make a protection domain");
-    if (channel_open(&connection->channel, connection->pd, CONTROL_RECEIVES, nic->events,
-                     &connection->user, err) != STATUS_OK)
-        return err->status;
-    return channel_connect(&connection->channel, &connection->path,
-                           &connection->arrival.offer.control, err);
-}
-
+/* The answer needs its address even if it is a refusal, and after the first way has gone. */
 static void prepare(struct offload *offload)
 {
     struct connection *connection = CONTAINER_OF(offload, struct connection, offload);
     struct answer *answer = &connection->answer;
-    enum status status = find_path(connection, &answer->refusal);
+    struct way *way = connection->way;
+    enum status status =
+        way_connect(way, &connection->arrival.offer.control, false, &answer->refusal);
 
-    answer->refusal.status = status ? status : open_channel(connection, &answer->refusal);
-    answer->place = connection->port.place;
-    answer->control = connection->channel.queue.end;
+    if (way->replies.ah && connection->arrival.request_id != 0 &&
+        qp_open_address(way->nic->pd, &way->path, &connection->answer_ah, &answer->refusal))
+        status = answer->refusal.status;
+    answer->refusal.status = status;
+    answer->place = way->port.place;
+    answer->control = way->channel.queue.end;
 }
 
 static enum status start_session(struct connection *connection, struct error *err)
 {
     struct server_link *server_link = server_link_of(connection);
+    size_t ways = server_link->port_count > 1 ? 2 : 1;
     struct session_config config = {
         .link = &verbs_link,
         .owner = &server_link->loop,
-        .frame_size = connection->path.mtu,
-        .link_bytes = sizeof *connection + QUEUE_BYTES,
+        .frame_size = connection->way->path.mtu,
+        .link_bytes = sizeof *connection + ways * WAY_BYTES,
         .peer = connection->arrival.peer,
     };
 
@@ -262,9 +272,10 @@ static void prepared(struct offload *offload)
     }
     server_link_of(connection)->without_session--;
     connection->state = CONNECTION_OPEN;
+    connection->way->connected = true;
     connection->due_ns = clock_now_ns() + KEEPALIVE_NS;
     if (connection->arrival.meeting->answer(connection))
-        on_completed(&connection->user);
+        control_poll(connection->way);
     else
         connection_lost(connection, "the client cannot be answered");
 }
@@ -279,17 +290,20 @@ enum status connection_open(struct nic *nic, const struct arrival *arrival, stru
 
     struct connection *connection = calloc(1, sizeof *connection);
 
-    if (!connection)
+    if (connection)
+        connection->way = way_create(connection, nic, &arrival->ends, &control_user);
+    if (!connection || !connection->way) {
+        free(connection);
         return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
+    }
     connection->nic = nic;
     connection->helper = &server_link->helpers[server_link->next_helper++ % SERVER_LINK_HELPERS];
-    connection->user = (struct nic_user){.completed = on_completed, .broke = on_broken};
+    connection->user.broke = on_broken;
     connection->arrival = *arrival;
     connection->answer.request_id = arrival->request_id;
-    connection->answer.fabric = arrival->fabric;
+    connection->answer.fabric = arrival->ends.fabric;
     connection->answer.request_kinds = nic->request_kinds;
-    list_init(&connection->lanes);
-    rail_init(&connection->rail, nic, &connection->session, connection->helper);
+    rail_table_init(&connection->rail_table, server_link, nic->port->index);
     nic_join(nic, &connection->user);
     list_append(&server_link->connections, &connection->listed);
     server_link->without_session++;

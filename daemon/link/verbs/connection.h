@@ -1,19 +1,15 @@
 /*
- * One RDMA client at the server: its session, and the verbs objects behind it.
+ * One RDMA client at the server: its session, its ways and its rails.
  *
  * Threads: the link's main loop. While an offload is out, a helper has the fields that it fills in.
  */
 #pragma once
 
-#include "daemon/base/offload.h"
-#include "daemon/link/verbs/nic.h"
 #include "daemon/link/verbs/rail.h"
+#include "daemon/link/verbs/way.h"
 #include "daemon/serve/session.h"
-#include "proto/link/verbs/channel.h"
 
-struct connection;
-
-/* A way of meeting: librdmacm, or a request to a name listener. */
+/* How a client was met: through librdmacm, or by a request to a name listener. */
 struct meeting {
     /* Sends connection->answer, which may be a refusal. False if that failed. */
     bool (*answer)(struct connection *connection);
@@ -25,11 +21,9 @@ struct meeting {
 struct arrival {
     const struct meeting *meeting;
     void *listener;      /* the meeting's own */
-    uint64_t request_id; /* or 0 */
+    uint64_t request_id; /* 0 unless it has come by name */
     struct offer offer;
-    struct fabric fabric;
-    struct sockaddr_storage local; /* the address that it came to, if there is one */
-    uint16_t path_mtu;             /* or 0 if only the two ends' are known */
+    struct path_ends ends;
     char peer[ENDPOINT_TEXT_SIZE];
 };
 
@@ -38,39 +32,33 @@ enum connection_state {
     CONNECTION_OPEN,
     CONNECTION_ENDED,     /* its session has yet to be destroyed */
     CONNECTION_LINGERING, /* its last messages are on their way */
-    CONNECTION_CLOSING
+    CONNECTION_CLOSING    /* it waits for its parts */
 };
 
 struct connection {
     struct session session;
-    struct nic *nic;
+    struct nic *nic; /* on which it has met */
     struct loop *helper;
     struct nic_user user;
     struct list listed;
     enum connection_state state;
     bool peer_gone;
     uint64_t due_ns; /* of the next keepalive, or the end of lingering */
+    struct offload offload;
 
     struct arrival arrival;
     struct answer answer;
-    uint32_t answer_send; /* a listener's: the answer's place among its sends */
-    struct port port;
-    struct path path;
-    struct ibv_pd *pd; /* of the control channel and the request rings, and nothing else */
-    struct channel channel;
-    struct destination replies;
+    struct ibv_ah *answer_ah; /* by name: for the answer's datagram */
+    uint32_t answer_send;     /* a listener's: the answer's place among its sends */
 
-    /* The client's START or BULK, which a helper turns into the reply. One at a time. */
-    struct offload offload;
-    struct verbs_message message;
-    bool busy;
-
+    uint32_t parts; /* its ways and rails, with those that are still being closed */
+    struct way *way;
+    struct way *spare; /* or NULL */
     bool started;
-    struct queue_pair requests;
-    struct region rings; /* room for a lane at every worker, touched as needed */
-    struct list lanes;
-    bool has_bulk;
-    struct rail rail;
+    struct region rings;       /* room for a lane at every worker, touched as needed */
+    struct routed_lane *lanes; /* by worker */
+    struct served_rail *rails[VERBS_MOST_RAILS];
+    struct rail_table rail_table;
 };
 
 static inline struct connection *connection_of(struct session *session)
@@ -87,6 +75,22 @@ void connection_lost(struct connection *connection, const char *why);
 
 /* Sends one of the link's own messages. The session may end during the call. */
 void connection_send(struct connection *connection, const struct verbs_message *message);
+
+/* The same for a request that has been turned into its answer, unless the session has ended. */
+void connection_answer(struct connection *connection, uint8_t type, struct verbs_message *message);
+
+/* Tells the client of the server's ports. */
+void connection_offer_ports(struct connection *connection);
+
+/* The NIC and the path for a pair of ports that the client has named. */
+enum status connection_resolve(struct connection *connection, const struct named_pair *pair,
+                               struct nic **nic, struct path_ends *ends, struct error *err);
+
+/* Refuses a client that asks for ways and rails faster than its old ones are closed. */
+enum status connection_check_parts(const struct connection *connection, struct error *err);
+
+/* The connection may be freed after this. */
+void connection_release_part(struct connection *connection);
 
 /* Every so often: keepalives, and the end of lingering. */
 void connection_tick(struct connection *connection, uint64_t now_ns);

@@ -14,17 +14,27 @@ enum {
     WORD_BITS = 8 * sizeof(unsigned long)
 };
 
+/* A lane, whichever way it is on. */
+struct routed_lane {
+    struct reply_route *route; /* the worker's; NULL while it has none */
+    size_t request_bytes;      /* 0 until the lane is granted */
+};
+
+/* A lane on one way. */
 struct served_lane {
     _Alignas(CACHE_LINE) struct reply_route route;
+    struct way *way;
+    uint32_t index;
+    size_t request_bytes;
     struct ibv_mr *mr;
-    struct list listed;
-    bool attached;
+    enum { LANE_PROVIDING, LANE_PROVIDED, LANE_ATTACHED, LANE_RETIRED } state;
+    uint32_t told_qpn;
 };
 
 struct opening {
     struct offload offload;
-    struct lane *lane;
-    struct served_lane *state;
+    struct lane *lane; /* that waits for its grant, or NULL */
+    struct served_lane *served;
     struct error refusal;
 };
 
@@ -48,132 +58,214 @@ static struct policy prefer_node_of(const struct worker *worker)
     return old;
 }
 
+static uint32_t workers_of(const struct connection *connection)
+{
+    return connection->nic->server_link->server->config.workers;
+}
+
 enum status lanes_reserve(struct connection *connection, struct error *err)
 {
-    struct region *rings = &connection->rings;
-    size_t size = (size_t)connection->session.server->config.workers * LANE_ROOM;
-    enum status status = region_create_private(rings, size, err);
+    size_t size = (size_t)workers_of(connection) * LANE_ROOM;
 
+    if (connection->lanes)
+        return STATUS_OK;
+    if (region_create_private(&connection->rings, size, err) != STATUS_OK)
+        return err->status;
     /* One huge page would make ten lanes resident. */
-    if (status == STATUS_OK)
-        madvise(pointer_to(rings->address), size, MADV_NOHUGEPAGE);
-    return status;
+    madvise(pointer_to(connection->rings.address), size, MADV_NOHUGEPAGE);
+    connection->lanes = calloc(workers_of(connection), sizeof *connection->lanes);
+    if (connection->lanes)
+        return STATUS_OK;
+    region_unmap(&connection->rings);
+    return FAIL(err, STATUS_NO_MEMORY, "out of memory");
+}
+
+void lanes_unreserve(struct connection *connection)
+{
+    region_unmap(&connection->rings);
+    free(connection->lanes);
+}
+
+static uint64_t address_of_lane(const struct connection *connection, uint32_t index)
+{
+    return connection->rings.address + (uint64_t)index * LANE_ROOM;
 }
 
 /* The client can reach the request ring alone. Relaxed ordering is left off on purpose. */
-static enum status register_requests(struct connection *connection, struct lane *lane,
-                                     struct served_lane *state, struct error *err)
+static enum status register_requests(struct served_lane *served, struct error *err)
 {
-    struct ring *requests = &lane->rings.requests;
+    struct way *way = served->way;
 
-    lane->address = connection->rings.address + (uint64_t)lane->index * LANE_ROOM;
-    requests->base = pointer_to(lane->address);
-    lane->rings.replies.base = requests->base + WIRE_MAX_REQUEST_RING;
-    state->mr = ibv_reg_mr(connection->pd, requests->base, ring_bytes(requests),
-                           IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
-    if (!state->mr)
-        return verbs_fail(err, "pin a request ring");
-    lane->key = state->mr->rkey;
-    return STATUS_OK;
+    served->mr =
+        ibv_reg_mr(way->pd, pointer_to(address_of_lane(way->connection, served->index)),
+                   served->request_bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE);
+    return served->mr ? STATUS_OK : verbs_fail(err, "pin a request ring");
 }
 
 static void provide(struct offload *offload)
 {
     struct opening *opening = CONTAINER_OF(offload, struct opening, offload);
-    struct lane *lane = opening->lane;
-    struct connection *connection = connection_of(lane->session);
-    struct policy old = prefer_node_of(lane->worker);
+    struct served_lane *served = opening->served;
+    struct way *way = served->way;
+    struct worker *worker = way->nic->server_link->server->workers[served->index];
+    struct policy old = prefer_node_of(worker);
     struct error *err = &opening->refusal;
-    enum status status = replier_get(connection->nic, &connection->port, lane->worker,
-                                     &opening->state->route.replier, err);
+    enum status status = replier_get(way->nic, &way->port, worker, &served->route.replier, err);
 
-    err->status = status ? status : register_requests(connection, lane, opening->state, err);
+    err->status = status ? status : register_requests(served, err);
     if (old.changed)
         set_mempolicy(old.mode, old.nodes, MAX_NODES);
-}
-
-static void grant(struct connection *connection, struct lane *lane, struct served_lane *state)
-{
-    struct verbs_message message = {
-        .type = VERBS_ROUTE, .worker = lane->index, .mailbox = replier_name(state->route.replier)};
-
-    lane->link_state = state;
-    state->route.session = lane->session;
-    state->route.to = connection->replies;
-    state->attached = true;
-    replier_attach(&state->route);
-    connection_send(connection, &message);
 }
 
 static void provided(struct offload *offload)
 {
     struct opening *opening = CONTAINER_OF(offload, struct opening, offload);
-    struct session *session = opening->lane->session;
-    struct connection *connection = connection_of(session);
+    struct served_lane *served = opening->served;
+    struct way *way = served->way;
+    struct connection *connection = way->connection;
     struct error *refusal = &opening->refusal;
 
-    if (refusal->status != STATUS_OK) {
-        log_warning("cannot serve %s over RDMA: %s", session->peer, refusal->text);
-        error_prefix(refusal, "at the server");
-        free(opening->state);
+    if (refusal->status == STATUS_OK) {
+        served->state = LANE_PROVIDED;
+        connection->lanes[served->index].request_bytes = served->request_bytes;
+        if (opening->lane)
+            opening->lane->key = served->mr->rkey;
+        lanes_route(connection);
     } else {
-        list_append(&connection->lanes, &opening->state->listed);
-        if (connection->state == CONNECTION_OPEN)
-            grant(connection, opening->lane, opening->state);
-        else
-            error_set(refusal, STATUS_UNAVAILABLE, "the session has ended");
+        log_warning("cannot serve %s over RDMA: %s", connection->arrival.peer, refusal->text);
+        error_prefix(refusal, "at the server");
+        way->lanes[served->index] = NULL;
+        free(served);
+        if (!opening->lane && !way->retired && connection->state == CONNECTION_OPEN)
+            session_end(&connection->session, refusal->text);
     }
-    session_lane_ready(session, opening->lane, refusal->status == STATUS_OK ? NULL : refusal);
+    if (refusal->status == STATUS_OK && connection->state != CONNECTION_OPEN)
+        error_set(refusal, STATUS_UNAVAILABLE, "the session has ended");
+    if (opening->lane)
+        session_lane_ready(&connection->session, opening->lane,
+                           refusal->status == STATUS_OK ? NULL : refusal);
     free(opening);
+    way_release(way);
+}
+
+static void on_settled(struct job *job)
+{
+    struct way *way = CONTAINER_OF(job, struct served_lane, route.settled)->way;
+
+    session_release(&way->connection->session);
+    way_release(way);
+}
+
+/* False without memory. */
+static bool start_providing(struct connection *connection, uint32_t index, size_t request_bytes,
+                            struct lane *lane)
+{
+    struct opening *opening = malloc(sizeof *opening);
+    struct served_lane *served = aligned_alloc(CACHE_LINE, sizeof *served);
+    struct way *way = connection->way;
+
+    if (!opening || !served) {
+        free(opening);
+        free(served);
+        return false;
+    }
+    *served = (struct served_lane){.route = {.session = &connection->session,
+                                             .in_use = &connection->lanes[index].route,
+                                             .settled.run = on_settled},
+                                   .way = way,
+                                   .index = index,
+                                   .request_bytes = request_bytes};
+    *opening = (struct opening){.lane = lane, .served = served};
+    way->lanes[index] = served;
+    way->references++;
+    offload_start(&opening->offload, connection->session.owner, connection->helper, provide,
+                  provided);
+    return true;
 }
 
 void lanes_open(struct session *session, struct lane *lane)
 {
     struct connection *connection = connection_of(session);
-    struct opening *opening = calloc(1, sizeof *opening);
-    struct served_lane *state = aligned_alloc(CACHE_LINE, sizeof *state);
     struct error refusal;
 
-    if (connection->started && opening && state) {
-        *state = (struct served_lane){0};
-        opening->lane = lane;
-        opening->state = state;
-        offload_start(&opening->offload, session->owner, connection->helper, provide, provided);
-        return;
-    }
-    free(opening);
-    free(state);
-    if (connection->started)
+    if (!connection->started || connection->way->lanes[lane->index]) {
+        error_set(&refusal, STATUS_PROTOCOL, "a lane was asked for out of turn");
+    } else {
+        lane->address = address_of_lane(connection, lane->index);
+        lane->rings.requests.base = pointer_to(lane->address);
+        lane->rings.replies.base = lane->rings.requests.base + WIRE_MAX_REQUEST_RING;
+        lane->link_state = &connection->lanes[lane->index];
+        if (start_providing(connection, lane->index, ring_bytes(&lane->rings.requests), lane))
+            return;
         error_set(&refusal, STATUS_NO_MEMORY, "the server is out of memory");
-    else
-        error_set(&refusal, STATUS_PROTOCOL, "a lane was asked for before the link was started");
+    }
     session_lane_ready(session, lane, &refusal);
+}
+
+static void announce(struct served_lane *served)
+{
+    struct way *way = served->way;
+    struct mailbox_name name = replier_name(served->route.replier);
+
+    if (served->state == LANE_ATTACHED && served->told_qpn == name.qpn)
+        return;
+    if (served->state == LANE_PROVIDED) {
+        served->state = LANE_ATTACHED;
+        served->route.to = way->replies;
+        replier_attach(&served->route);
+    }
+    served->told_qpn = name.qpn;
+    connection_send(way->connection, &(struct verbs_message){.type = VERBS_ROUTE,
+                                                             .worker = served->index,
+                                                             .mailbox = name,
+                                                             .is_extended = true,
+                                                             .key = served->mr->rkey});
+}
+
+void lanes_route(struct connection *connection)
+{
+    for (uint32_t i = 0; i < workers_of(connection) && connection->state == CONNECTION_OPEN &&
+                         connection->way->state == WAY_STARTED;
+         i++) {
+        struct served_lane *served = connection->way->lanes[i];
+        size_t request_bytes = connection->lanes[i].request_bytes;
+
+        if (served && served->state != LANE_PROVIDING)
+            announce(served);
+        else if (!served && request_bytes > 0 &&
+                 !start_providing(connection, i, request_bytes, NULL))
+            session_end(&connection->session, "out of memory");
+    }
 }
 
 void lanes_send_reply(struct lane *lane, struct bytes frame)
 {
-    struct served_lane *state = lane->link_state;
+    const struct routed_lane *routed = lane->link_state;
 
-    replier_send(&state->route, frame);
+    if (LIKELY(routed->route))
+        replier_send(routed->route, frame);
 }
 
-void lanes_retire(struct connection *connection)
+/* A route needs its worker until it has settled, and the workers outlive every session. */
+void lanes_retire(struct way *way)
 {
-    LIST_EACH (node, &connection->lanes) {
-        struct served_lane *state = CONTAINER_OF(node, struct served_lane, listed);
+    for (uint32_t i = 0; i < workers_of(way->connection); i++) {
+        struct served_lane *served = way->lanes[i];
 
-        if (state->attached)
-            replier_retire(&state->route);
+        if (!served || served->state != LANE_ATTACHED)
+            continue;
+        served->state = LANE_RETIRED;
+        way->references++;
+        session_retain(&way->connection->session);
+        replier_retire(&served->route);
     }
 }
 
-void lanes_close(struct connection *connection)
+void lanes_close(struct way *way)
 {
-    LIST_EACH (node, &connection->lanes) {
-        struct served_lane *state = CONTAINER_OF(node, struct served_lane, listed);
-
-        ibv_dereg_mr(state->mr);
-        free(state);
+    for (uint32_t i = 0; i < workers_of(way->connection); i++) {
+        if (way->lanes[i])
+            ibv_dereg_mr(way->lanes[i]->mr);
+        free(way->lanes[i]);
     }
-    region_unmap(&connection->rings);
 }

@@ -4,11 +4,13 @@
 #include <sys/epoll.h>
 
 #include "daemon/base/assert.h"
+#include "daemon/base/supervisor.h"
+#include "proto/base/clock.h"
 
 enum {
     LEAST_SLOT = 4 << 10,
     MOST_SLOT = 256 << 10,
-    MEMLOCK_SHARE = 8 /* staging takes at most this part of the limit */
+    MEMLOCK_SHARE = 8 /* staging on all ports takes at most this part of the limit */
 };
 
 uint8_t mover_take_slot(struct mover *mover)
@@ -30,17 +32,14 @@ struct ibv_sge mover_slot_piece(const struct mover *mover, uint8_t slot, uint32_
 static enum status open_staging(struct mover *mover, struct error *err)
 {
     struct server *server = mover->nic->server_link->server;
-    struct staging_config config = {.slots = MOVER_SLOTS,
-                                    .slot_size = MOST_SLOT,
-                                    .gpu = server->device_memory.gpu,
-                                    .counters = &server->counters};
-    size_t share = device_memlock_limit() / MEMLOCK_SHARE;
+    struct staging_config config = {
+        .slots = MOVER_SLOTS, .gpu = server->device_memory.gpu, .counters = &server->counters};
+    size_t share = (size_t)MEMLOCK_SHARE * MOVER_SLOTS * mover->nic->server_link->memlock_ports;
     enum status status;
 
     for (unsigned slot = 0; slot < MOVER_SLOTS; slot++)
         mover_give_back_slot(mover, (uint8_t)slot);
-    while ((size_t)MOVER_SLOTS * config.slot_size > share && config.slot_size > LEAST_SLOT)
-        config.slot_size /= 2;
+    config.slot_size = device_affordable_bytes(MOST_SLOT, LEAST_SLOT, share);
     /* Sessions may have taken most of the limit by now. */
     while ((status = pinned_open(&mover->slots, mover->nic->pd,
                                  (size_t)MOVER_SLOTS * config.slot_size + CACHE_LINE,
@@ -53,72 +52,30 @@ static enum status open_staging(struct mover *mover, struct error *err)
     return staging_open(&mover->staging, &config, err);
 }
 
-void mover_wait(struct mover *mover, struct mover_user *user)
-{
-    if (list_is_empty(&user->waiting))
-        list_append(&mover->waiting, &user->waiting);
-}
-
-void mover_resume_all(struct mover *mover)
-{
-    struct list line;
-
-    /* One that must wait on joins a new line, so this ends. */
-    list_init(&line);
-    LIST_EACH (node, &mover->waiting) {
-        list_remove(node);
-        list_append(&line, node);
-    }
-    while (!list_is_empty(&line)) {
-        struct mover_user *user = LIST_FIRST_OF(&line, struct mover_user, waiting);
-
-        list_remove(&user->waiting);
-        user->resume(user);
-    }
-}
-
-static void on_host_change(struct chunks *chunks)
-{
-    mover_resume_all(CONTAINER_OF(chunks, struct mover, host));
-}
-
-static void on_device_change(struct chunks *chunks)
-{
-    mover_resume_all(CONTAINER_OF(chunks, struct mover, device));
-}
-
-/*
- * Takes one event at a time, so that new moves get their turn. The user cannot be freed during the
- * call, because destroying its completion queue waits until the event has been acknowledged.
- */
+/* A user cannot be freed during this: destroying its CQ waits for the acknowledgement. */
 static void on_completions(struct watch *watch, uint32_t ready)
 {
     struct mover *mover = CONTAINER_OF(watch, struct mover, watch);
     struct ibv_cq *cq;
-    void *context;
+    void *armed;
 
     (void)ready;
-    if (ibv_get_cq_event(mover->events, &cq, &context) != 0)
+    if (ibv_get_cq_event(mover->events, &cq, &armed) != 0)
         return;
-
-    struct mover_user *user = context;
-
-    user->completed(user);
+    *(bool *)armed = false;
     ibv_ack_cq_events(cq, 1);
 }
 
-enum status mover_join(struct mover *mover, struct mover_user *user, struct error *err)
+enum status mover_join(struct mover *mover, struct error *err)
 {
-    list_init(&user->waiting);
     mover->users++;
-    return loop_watch(&mover->nic->server_link->bulk_loop, &mover->watch, EPOLLIN, err);
+    return loop_watch(&mover->nic->port->bulk.loop, &mover->watch, EPOLLIN, err);
 }
 
-void mover_leave(struct mover *mover, struct mover_user *user)
+void mover_leave(struct mover *mover)
 {
-    list_remove(&user->waiting);
     if (--mover->users == 0)
-        loop_unwatch(&mover->nic->server_link->bulk_loop, &mover->watch);
+        loop_unwatch(&mover->nic->port->bulk.loop, &mover->watch);
 }
 
 static enum status open_mover(struct nic *nic, struct error *err)
@@ -129,11 +86,9 @@ static enum status open_mover(struct nic *nic, struct error *err)
     if (!mover)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
     mover->nic = nic;
-    list_init(&mover->waiting);
     if (cq_open_events(nic->context, &mover->events, err) != STATUS_OK ||
-        chunks_open(&mover->host, nic, &server->memory, on_host_change, err) != STATUS_OK ||
-        chunks_open(&mover->device, nic, &server->device_memory, on_device_change, err) !=
-            STATUS_OK ||
+        chunks_open(&mover->host, nic, &server->memory, err) != STATUS_OK ||
+        chunks_open(&mover->device, nic, &server->device_memory, err) != STATUS_OK ||
         open_staging(mover, err) != STATUS_OK) {
         mover_close(mover);
         return err->status;
@@ -151,6 +106,30 @@ enum status mover_get(struct nic *nic, struct mover **mover, struct error *err)
     *mover = nic->mover;
     pthread_mutex_unlock(&nic->lock);
     return status;
+}
+
+static enum status register_all(struct chunks *chunks)
+{
+    uint64_t told_ns = clock_now_ns();
+
+    for (size_t i = 0; i < chunks->count; i++) {
+        if (supervisor_wants_stop())
+            return STATUS_CANCELLED;
+        chunks_register_now(chunks, i);
+        if (clock_now_ns() - told_ns >= NS_PER_S) {
+            told_ns = clock_now_ns();
+            supervisor_progress("registering memory with %s: %zu%%", chunks->nic->port->device,
+                                100 * i / chunks->count);
+        }
+    }
+    return STATUS_OK;
+}
+
+enum status mover_register_store(struct mover *mover)
+{
+    enum status status = register_all(&mover->host);
+
+    return status == STATUS_OK ? register_all(&mover->device) : status;
 }
 
 void mover_close(struct mover *mover)

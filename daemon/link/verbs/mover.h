@@ -1,8 +1,7 @@
 /*
- * What the bulk queue pairs of one NIC share: the store's registrations, the staging slots, and
- * the line of those that wait for either.
+ * What the rails of one NIC share: the store's registrations, and the staging slots.
  *
- * Threads: the bulk loop, except where noted.
+ * Threads: the port's bulk thread, except where noted.
  */
 #pragma once
 
@@ -12,37 +11,33 @@
 
 enum { MOVER_SLOTS = 32, MOVER_NO_SLOT = MOVER_SLOTS };
 
-/* The context of a CQ on mover->events. */
-struct mover_user {
-    void (*completed)(struct mover_user *user);
-    void (*resume)(struct mover_user *user); /* after mover_wait() */
-    struct list waiting;
-};
-
 struct mover {
     struct nic *nic;
+    /* The context of a CQ on it is a bool, which is cleared when the CQ is no longer armed. */
     struct ibv_comp_channel *events;
     struct watch watch;
     uint32_t users;
-    struct list waiting;
     struct chunks host;
     struct chunks device;
 
-    struct staging staging;
-    struct pinned slots; /* the staging's memory, then a scratch line */
+    struct staging staging; /* only the staging thread copies with it */
+    struct pinned slots;    /* the staging's memory, then a scratch line */
     uint32_t free_count;
     uint8_t free_slots[MOVER_SLOTS];
 };
 
-/* On a helper. Finds or makes the NIC's mover. */
+/* From any thread that may block. Finds or makes the NIC's mover. */
 enum status mover_get(struct nic *nic, struct mover **mover, struct error *err);
+
+/* On the main thread, while kvd starts. STATUS_CANCELLED if it is told to stop meanwhile. */
+enum status mover_register_store(struct mover *mover);
 
 /* From any thread, once it has no users. Takes NULL too. */
 void mover_close(struct mover *mover);
 
 /* A user leaves even if joining failed. */
-enum status mover_join(struct mover *mover, struct mover_user *user, struct error *err);
-void mover_leave(struct mover *mover, struct mover_user *user);
+enum status mover_join(struct mover *mover, struct error *err);
+void mover_leave(struct mover *mover);
 
 /* A slot of the staging, or MOVER_NO_SLOT if all are taken. */
 uint8_t mover_take_slot(struct mover *mover);
@@ -50,9 +45,3 @@ void mover_give_back_slot(struct mover *mover, uint8_t slot);
 
 /* A slot's first bytes, for the NIC. At MOVER_SLOTS lies a line that any READ may overwrite. */
 struct ibv_sge mover_slot_piece(const struct mover *mover, uint8_t slot, uint32_t size);
-
-/* Puts a user at the end of the line, unless it is in it. */
-void mover_wait(struct mover *mover, struct mover_user *user);
-
-/* Resumes those in the line, in order. */
-void mover_resume_all(struct mover *mover);

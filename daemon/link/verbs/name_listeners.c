@@ -15,14 +15,12 @@ enum { SENDS = 128, SEND_BYTES = 32 << 10, RECEIVES = 256, REQUEST_SIZE = 24, MO
 
 struct name_listener {
     struct name_listeners *listeners;
-    char device[DEVICE_NAME_SIZE];
-    uint8_t number;
+    const struct server_port *port;
     struct nic *nic; /* NULL while the device cannot be opened */
     struct nic_user user;
     struct mailbox mailbox;
     uint32_t users; /* connections that may still need the mailbox */
     bool published;
-    struct sockaddr_storage local; /* the `listen` address whose GID it has, if any */
 };
 
 struct name_listeners {
@@ -54,13 +52,14 @@ static void reset_if_failed(struct name_listener *listener)
     if (!listener->mailbox.failed)
         return;
     counter_add_shared(&listener->nic->server_link->server->counters.rdma_errors, 1);
-    if (mailbox_reset(&listener->mailbox, &err) != STATUS_OK)
+    listener->nic->server_link->ports_changed = true;
+    if (mailbox_renew(&listener->mailbox, &err) != STATUS_OK)
         nic_fail_soon(listener->nic);
 }
 
 static struct destination client_mailbox(const struct connection *connection)
 {
-    return (struct destination){connection->replies.ah, connection->arrival.offer.mailbox};
+    return (struct destination){connection->answer_ah, connection->arrival.offer.mailbox};
 }
 
 /* An answer that is lost, or finds no room, is sent again at the client's next request. */
@@ -118,13 +117,13 @@ static enum status admit(struct meet_request *request, struct error *err)
         .listener = listener,
         .request_id = request->id,
         .offer = request->offer,
-        .local = listener->local,
+        .ends = {.peer = request->offer.place, .local = listener->port->local},
     };
     struct connection *connection;
 
     if (!listener->nic || listener->nic->failed || listener->listeners->server_link->stopping)
         return STATUS_CANCELLED;
-    arrival.fabric = nic_fabric(listener->nic, 0, 0);
+    arrival.ends.fabric = nic_fabric(listener->nic, 0, 0);
     gid_format(arrival.peer, request->offer.place.gid);
     if (connection_open(listener->nic, &arrival, &connection, err) != STATUS_OK)
         return err->status;
@@ -208,8 +207,8 @@ static void close_listener(struct name_listener *listener)
 static enum status open_listener(struct name_listener *listener, struct error *err)
 {
     struct nic *nic;
-    enum status status =
-        nic_get(listener->listeners->server_link, listener->device, listener->number, 0, &nic, err);
+    enum status status = nic_get(listener->listeners->server_link, listener->port->device,
+                                 listener->port->number, 0, &nic, err);
 
     if (status != STATUS_OK)
         return status;
@@ -220,7 +219,7 @@ static enum status open_listener(struct name_listener *listener, struct error *e
         .send_bytes = SEND_BYTES,
         .receives = RECEIVES,
         .receive_size = REQUEST_SIZE,
-        .port = listener->number,
+        .port = listener->port->number,
         .pkey_index = listener->nic->pkey_index,
         .events = listener->nic->events,
         .context = &listener->user,
@@ -233,44 +232,20 @@ static enum status open_listener(struct name_listener *listener, struct error *e
     return status;
 }
 
-/* A node that listens on some addresses alone is not opened to the other Ethernet networks. */
-static bool inspect(struct name_listener *listener, struct port *port)
-{
-    const struct server_link *server_link = listener->listeners->server_link;
-    const struct socket_addresses *listen = &server_link->settings->listen.resolved;
-    struct port_wish wish = server_link->wish;
-    bool anywhere = listen->count == 0 || wish.device || wish.has_gid_index;
-    struct error err;
-
-    for (uint32_t i = 0; i < listen->count; i++) {
-        listener->local = listen->items[i];
-        wish.address = &listener->local;
-        anywhere |= sockaddr_is_wildcard(wish.address);
-        if (port_inspect(listener->nic->context, listener->number, &wish, port, &err) ==
-                STATUS_OK &&
-            port->gid_is_address)
-            return true;
-    }
-    listener->local.ss_family = AF_UNSPEC;
-    return port_inspect(listener->nic->context, listener->number, &server_link->wish, port, &err) ==
-               STATUS_OK &&
-           (anywhere || !port->ethernet);
-}
-
 static void add_sign(struct name_listener *listener, struct listener_addresses *addresses)
 {
     bool was_published = listener->published;
     char gid[DEVICE_TEXT_SIZE];
-    struct port port;
+    const struct server_port *port = listener->port;
 
-    listener->published = listener->nic && !listener->nic->failed && inspect(listener, &port);
+    listener->published = listener->nic && !listener->nic->failed && port->offered;
     if (!listener->published)
         return;
     addresses->items[addresses->count++] = (struct listener_address){
-        port.place, nic_fabric(listener->nic, 0, 0), listener->mailbox.name};
+        port->place, nic_fabric(listener->nic, 0, 0), listener->mailbox.name};
     if (!was_published)
-        log_info("meeting RDMA clients by name on %s port %u, with GID %s: %s", listener->device,
-                 listener->number, gid_format(gid, port.place.gid), port.gid_reason);
+        log_info("meeting RDMA clients by name on %s port %u, with GID %s: %s", port->device,
+                 port->number, gid_format(gid, port->place.gid), port->gid_reason);
 }
 
 bool name_listeners_refresh(struct name_listeners *listeners)
@@ -298,8 +273,7 @@ bool name_listeners_refresh(struct name_listeners *listeners)
     return whole;
 }
 
-enum status name_listeners_open(struct server_link *server_link, const struct port_report *ports,
-                                size_t count, struct error *err)
+enum status name_listeners_open(struct server_link *server_link, struct error *err)
 {
     const struct settings *settings = server_link->settings;
     struct name_listeners *listeners = aligned_alloc(CACHE_LINE, sizeof *listeners);
@@ -317,13 +291,13 @@ enum status name_listeners_open(struct server_link *server_link, const struct po
     listeners->has_loop = true;
     if (settings->auth_allow_anonymous)
         registry_allow_anonymous(listeners->registry);
-    for (size_t i = 0; i < count && listeners->count < MEETING_MAX_LISTENERS; i++) {
+    for (size_t i = 0; i < server_link->port_count && listeners->count < MEETING_MAX_LISTENERS;
+         i++) {
         struct name_listener *listener = &listeners->items[listeners->count++];
 
         listener->listeners = listeners;
-        listener->number = ports[i].port;
+        listener->port = server_link->ports[i];
         listener->user.completed = on_requests;
-        memcpy(listener->device, ports[i].device, sizeof listener->device);
         if (open_listener(listener, err) != STATUS_OK)
             return err->status;
     }

@@ -9,14 +9,13 @@
 
 #include "daemon/link/verbs/server_link.h"
 
-/* Sets server_link->listeners, with one for each usable port, and the host's presence. */
-enum status name_listeners_open(struct server_link *server_link, const struct port_report *ports,
-                                size_t count, struct error *err);
+/* Sets server_link->listeners, with one for each of its ports, and the host's presence. */
+enum status name_listeners_open(struct server_link *server_link, struct error *err);
 
 /* On the main thread. */
 enum status name_listeners_start(struct name_listeners *listeners, struct error *err);
 
-/* After a port has changed: brings the listeners and the presence up to date. False: call again. */
+/* After ports_refresh(): brings the listeners and the presence up to date. False: call again. */
 bool name_listeners_refresh(struct name_listeners *listeners);
 
 /* Each takes NULL too. */

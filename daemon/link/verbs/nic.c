@@ -11,7 +11,7 @@ enum { EVENTS_AT_A_TIME = 64, PKEY_NUMBER = 0x7fff };
 
 static const char *name_of(const struct nic *nic)
 {
-    return nic->context->device->name;
+    return nic->port->device;
 }
 
 /* Its sessions end, and the next client gets the device opened anew. */
@@ -22,7 +22,8 @@ static void fail(struct nic *nic, const char *why)
     nic->failed = true;
     nic->server_link->ports_changed = true;
     counter_add_shared(&nic->server_link->server->counters.rdma_errors, 1);
-    log_error("%s port %u: %s; its clients must connect again", name_of(nic), nic->number, why);
+    log_error("%s port %u: %s; its clients must connect again", name_of(nic), nic->port->number,
+              why);
     LIST_EACH (node, &nic->users) {
         struct nic_user *user = CONTAINER_OF(node, struct nic_user, listed);
 
@@ -41,6 +42,35 @@ void nic_fail_soon(struct nic *nic)
     loop_post(&nic->server_link->loop, &nic->fail_job);
 }
 
+static void run_renamed_job(struct job *job)
+{
+    LIST_EACH (node, &CONTAINER_OF(job, struct nic, renamed_job)->users) {
+        struct nic_user *user = CONTAINER_OF(node, struct nic_user, listed);
+
+        if (user->renamed)
+            user->renamed(user);
+    }
+}
+
+void nic_note_renamed(struct nic *nic)
+{
+    loop_post(&nic->server_link->loop, &nic->renamed_job);
+}
+
+enum status nic_find_path(const struct nic *nic, const struct path_ends *ends, struct port *port,
+                          struct path *path, struct error *err)
+{
+    struct port_wish wish = nic->server_link->wish;
+
+    wish.address = ends->local.ss_family != AF_UNSPEC ? &ends->local : NULL;
+    if (port_inspect(nic->context, nic->port->number, &wish, port, err) != STATUS_OK)
+        return err->status;
+    if (ends->path_mtu > 0)
+        port->place.mtu = MIN(port->place.mtu, ends->path_mtu);
+    *path = port_path(port, &ends->peer, &ends->fabric, nic->pkey_index);
+    return STATUS_OK;
+}
+
 static void check_partition(struct nic *nic)
 {
     struct port port;
@@ -48,7 +78,7 @@ static void check_partition(struct nic *nic)
     uint16_t index;
     uint16_t pkey = nic->pkey;
 
-    port_inspect(nic->context, nic->number, &nic->server_link->wish, &port, &err);
+    port_inspect(nic->context, nic->port->number, &nic->server_link->wish, &port, &err);
     if (port_find_pkey(&port, &pkey, &index, &err) != STATUS_OK || index != nic->pkey_index)
         fail(nic, "its partition has changed");
 }
@@ -57,9 +87,9 @@ static void take_port_event(struct nic *nic, enum ibv_event_type type)
 {
     nic->server_link->ports_changed = true;
     if (type == IBV_EVENT_PORT_ERR)
-        log_warning("%s port %u is down", name_of(nic), nic->number);
+        log_warning("%s port %u is down", name_of(nic), nic->port->number);
     else if (type == IBV_EVENT_PORT_ACTIVE)
-        log_info("%s port %u is up", name_of(nic), nic->number);
+        log_info("%s port %u is up", name_of(nic), nic->port->number);
     else if (type == IBV_EVENT_PKEY_CHANGE)
         check_partition(nic);
 }
@@ -87,7 +117,7 @@ static void take_async_event(struct nic *nic, const struct ibv_async_event *even
     case IBV_EVENT_LID_CHANGE:
     case IBV_EVENT_GID_CHANGE:
     case IBV_EVENT_PKEY_CHANGE:
-        if (event->element.port_num == nic->number)
+        if (event->element.port_num == nic->port->number)
             take_port_event(nic, event->event_type);
         break;
     default:
@@ -187,7 +217,7 @@ static enum status open_nic(struct nic *nic, const char *device, struct error *e
 
     /* A port that is down may come up, and the device will say when. */
     enum status status =
-        port_inspect(nic->context, nic->number, &nic->server_link->wish, &port, err);
+        port_inspect(nic->context, nic->port->number, &nic->server_link->wish, &port, err);
 
     if (status != STATUS_OK && status != STATUS_UNAVAILABLE)
         return status;
@@ -204,28 +234,35 @@ static enum status open_nic(struct nic *nic, const char *device, struct error *e
     return status == STATUS_OK ? loop_watch(loop, &nic->async_watch, EPOLLIN, err) : status;
 }
 
-static bool fits(const struct nic *nic, const char *device, uint8_t number, uint16_t pkey)
+static bool fits(const struct nic *nic, const struct server_port *port, uint16_t pkey)
 {
-    return !nic->failed && nic->number == number && strcmp(name_of(nic), device) == 0 &&
+    return !nic->failed && nic->port == port &&
            (pkey == 0 ? nic->pkey_index == 0 : ((pkey ^ nic->pkey) & PKEY_NUMBER) == 0);
 }
 
 enum status nic_get(struct server_link *server_link, const char *device, uint8_t number,
                     uint16_t pkey, struct nic **nic, struct error *err)
 {
+    struct server_port *port;
+
+    if (ports_get(server_link, device, number, &port, err) != STATUS_OK)
+        return err->status;
     if (server_link->settings->rdma_pkey != SETTING_AUTO)
         pkey = (uint16_t)server_link->settings->rdma_pkey;
     LIST_EACH (node, &server_link->nics) {
         *nic = CONTAINER_OF(node, struct nic, listed);
-        if (fits(*nic, device, number, pkey))
+        if (fits(*nic, port, pkey))
             return STATUS_OK;
     }
 
     *nic = malloc(sizeof **nic);
     if (!*nic)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for an RDMA device");
-    **nic = (struct nic){
-        .server_link = server_link, .number = number, .pkey = pkey, .fail_job.run = run_fail_job};
+    **nic = (struct nic){.server_link = server_link,
+                         .port = port,
+                         .pkey = pkey,
+                         .fail_job.run = run_fail_job,
+                         .renamed_job.run = run_renamed_job};
     pthread_mutex_init(&(*nic)->lock, NULL);
     list_init(&(*nic)->users);
     list_append(&server_link->nics, &(*nic)->listed);

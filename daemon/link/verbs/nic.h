@@ -5,8 +5,7 @@
  */
 #pragma once
 
-#include "daemon/link/verbs/server_link.h"
-#include "proto/link/verbs/messages.h"
+#include "daemon/link/verbs/ports.h"
 
 struct mover;
 struct replier;
@@ -17,16 +16,26 @@ struct nic_user {
     void (*completed)(struct nic_user *user);
     /* Its queue pair, or the whole NIC, has failed. May be NULL. */
     void (*broke)(struct nic_user *user, const char *why);
+    /* A worker's reply queue pair has a new number. May be NULL. */
+    void (*renamed)(struct nic_user *user);
     struct list listed;
+};
+
+/* What the path from a NIC to a client is made from. */
+struct path_ends {
+    struct place peer;
+    struct fabric fabric;
+    struct sockaddr_storage local; /* the address that the client came to, if there is one */
+    uint16_t path_mtu;             /* or 0 if only the two ends' are known */
 };
 
 struct nic {
     /* Fixed, so any thread may read them while it is a user. */
     struct server_link *server_link;
+    struct server_port *port;
     struct ibv_context *context;
     struct ibv_pd *pd; /* of the store and the datagrams: nothing in it is open to a peer */
     struct ibv_comp_channel *events;
-    uint8_t number;
     uint16_t pkey;
     uint16_t pkey_index;
     uint8_t request_kinds;
@@ -42,6 +51,7 @@ struct nic {
     struct watch events_watch;
     struct watch async_watch;
     struct job fail_job;
+    struct job renamed_job;
 };
 
 /* Finds or opens one that has not failed. A pkey of 0 leaves it to the settings or the port. */
@@ -53,6 +63,13 @@ void nic_join(struct nic *nic, struct nic_user *user);
 
 /* From any thread that works for a user: the device no longer does as it is told. */
 void nic_fail_soon(struct nic *nic);
+
+/* From the same threads: has the users' renamed() called. */
+void nic_note_renamed(struct nic *nic);
+
+/* On a helper. */
+enum status nic_find_path(const struct nic *nic, const struct path_ends *ends, struct port *port,
+                          struct path *path, struct error *err);
 
 /* Closes the NICs that have no users: those that failed, or with `all`, every one. */
 void nic_close_unused(struct server_link *server_link, bool all);

@@ -1,57 +1,50 @@
 /*
- * A session's bulk queue pair, on which the server READs and WRITEs the client's buffers. It lies
- * in the store's protection domain, and lets the client do nothing.
+ * A rail: one of a session's bulk queue pairs, on which the server READs and WRITEs the client's
+ * buffers. It lies in the store's protection domain, and lets the client reach no memory.
  */
 #pragma once
 
+#include "daemon/bulk/move.h"
 #include "daemon/link/verbs/mover.h"
-#include "daemon/link/verbs/pace.h"
 
-struct work;
-
-struct rail {
-    /* Fixed. */
-    struct nic *nic;
-    struct session *session;
-    struct loop *helper;
-
-    /* A helper's until rail_adopt(), and then the bulk loop's. */
-    struct mover *mover;
-    struct ibv_cq *cq;
-    struct queue_pair queue;
-    uint32_t max_stretch;
-    struct work *works; /* one for each slot of the send queue */
-
-    /* The bulk loop's. */
-    struct mover_user user;
-    bool running;
-    struct list moves; /* in order, until they are finished */
-    struct list *next; /* the first of them that is not posted whole, or the list itself */
-    uint32_t posted;
-    uint32_t retired;
-    uint32_t bytes_in_flight;
-    uint32_t slots_held;
-    struct pace pace;
-    uint32_t move_count;
-    uint32_t old_moves; /* how many of them were already there at shown_ns */
-    uint64_t shown_ns;  /* when the clients of waiting moves were last shown progress */
-    struct job stop_job;
+/* How a session's moves find their rails. Each list belongs to its port's bulk thread. */
+struct rail_table {
+    struct server_link *server_link;
+    uint32_t first_name; /* of the rail for a move that names none */
+    struct list by_port[DEVICE_MAX_PORTS];
 };
 
-void rail_init(struct rail *rail, struct nic *nic, struct session *session, struct loop *helper);
+void rail_table_init(struct rail_table *table, struct server_link *server_link, uint8_t first_port);
 
-/* On a helper, for the client's VERBS_BULK. After a failure it may be called again. */
-enum status rail_open(struct rail *rail, const struct port *port, const struct path *path,
-                      const struct verbs_message *request, struct error *err);
+/* On a worker. A move whose rail is not running fails. */
+void rail_submit(struct rail_table *table, struct move *move);
 
-/* On the bulk loop: from now on moves are carried out. Until then they fail. */
+struct rail;
+
+/* What the owner of a rail provides. It must last until `stopped` has run. */
+struct rail_owner {
+    struct nic *nic;
+    struct rail_table *table;
+    struct loop *loop; /* on which the two jobs run */
+    struct loop *helper;
+    struct job broke;   /* it has failed by itself, and waits for rail_stop() */
+    struct job stopped; /* after rail_stop(): its moves are back, and it may be closed */
+
+    /* Set before `broke` runs. */
+    const char *failure;
+    bool ends_session; /* the client is at fault, or cannot do without this rail */
+};
+
+/* On a helper, for the client's VERBS_BULK. *end is the server's. */
+enum status rail_open(struct rail_owner *owner, const struct port *port, const struct path *path,
+                      const struct verbs_message *request, struct rail **rail, struct qp_end *end,
+                      struct error *err);
+
+/* On the port's bulk thread: from now on it carries the moves that name it. */
 void rail_adopt(struct rail *rail);
 
-/* On a worker. */
-void rail_submit(struct rail *rail, struct move *move);
-
-/* On the session's owner, after an adoption was sent for: fails all moves, now and later. */
+/* From any thread, once, after it was adopted: fails its moves. */
 void rail_stop(struct rail *rail);
 
-/* On a helper, once nothing refers to the session. */
+/* On a helper, once it has stopped or if it was never adopted. Takes NULL too. */
 void rail_close(struct rail *rail);

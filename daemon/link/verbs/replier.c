@@ -12,7 +12,8 @@ enum {
     WAKEUPS = 256,
     LEAST_SEND_BYTES = 8 * WIRE_MAX_FRAME,
     MOST_SEND_BYTES = 256 << 10,
-    MEMLOCK_SHARE = 4 /* all workers together take at most this part of the limit */
+    /* All workers on all ports take at most this part of the limit for each of ring and queues. */
+    MEMLOCK_SHARE = 8
 };
 
 #define ROOM_PATIENCE_NS (10 * NS_PER_MS)
@@ -27,6 +28,7 @@ struct replier {
     struct mailbox mailbox;
 
     struct nic *nic;
+    _Atomic uint32_t qpn; /* the mailbox's, for other threads */
     struct ibv_comp_channel *events;
     struct watch watch;
     uint32_t routes;
@@ -54,8 +56,10 @@ static void recover(struct replier *replier)
 
     counter_add(&replier->worker->counters.rdma_errors, 1);
     replier->armed = false;
-    if (mailbox_reset(&replier->mailbox, &err) == STATUS_OK) {
-        log_debug("worker %u has reset its reply queue pair", replier->worker->index);
+    if (mailbox_renew(&replier->mailbox, &err) == STATUS_OK) {
+        log_debug("worker %u has replaced its reply queue pair", replier->worker->index);
+        replier->qpn = replier->mailbox.name.qpn;
+        nic_note_renamed(replier->nic);
         return;
     }
     log_warning("worker %u: %s", replier->worker->index, err.text);
@@ -126,8 +130,6 @@ void replier_send(struct reply_route *route, struct bytes frame)
 {
     struct replier *replier = route->replier;
 
-    if (UNLIKELY(route->retired))
-        return;
     replier->jammed = !mailbox_send(&replier->mailbox, &route->to, frame) &&
                       !send_when_room(replier, route, frame);
     route->last_send = replier->mailbox.queued.sends;
@@ -139,6 +141,7 @@ static void run_attach(struct job *job)
     struct replier *replier = route->replier;
     struct error err;
 
+    *route->in_use = route;
     route->last_send = replier->mailbox.completed.sends;
     if (replier->routes++ == 0)
         worker_add_poller(replier->worker, &replier->poller);
@@ -182,9 +185,11 @@ static void settle(struct timer *timer)
         list_remove(&replier->poller.listed);
         loop_unwatch(&replier->worker->loop, &replier->watch);
     }
-    /* Last, because the replier may be closed as soon as the sessions are gone. */
-    LIST_EACH (node, &settled)
-        session_release(CONTAINER_OF(node, struct reply_route, leaving)->session);
+    /* Last, because the replier may be closed as soon as the routes are gone. */
+    LIST_EACH (node, &settled) {
+        struct reply_route *route = CONTAINER_OF(node, struct reply_route, leaving);
+        loop_post(route->session->owner, &route->settled);
+    }
 }
 
 static void run_retire(struct job *job)
@@ -193,7 +198,7 @@ static void run_retire(struct job *job)
     struct replier *replier = route->replier;
     bool first = list_is_empty(&replier->leaving);
 
-    route->retired = true;
+    *route->in_use = NULL;
     list_append(&replier->leaving, &route->leaving);
     if (first) {
         replier->settled_ns = clock_now_ns();
@@ -203,19 +208,8 @@ static void run_retire(struct job *job)
 
 void replier_retire(struct reply_route *route)
 {
-    session_retain(route->session);
     route->retire_job.run = run_retire;
     loop_post(&route->replier->worker->loop, &route->retire_job);
-}
-
-static uint32_t send_bytes_for(uint32_t workers)
-{
-    size_t share = device_memlock_limit() / MEMLOCK_SHARE / workers;
-    uint32_t bytes = MOST_SEND_BYTES;
-
-    while (bytes > share && bytes > LEAST_SEND_BYTES)
-        bytes /= 2;
-    return bytes;
 }
 
 static enum status open_replier(struct nic *nic, const struct port *port, struct worker *worker,
@@ -234,12 +228,14 @@ static enum status open_replier(struct nic *nic, const struct port *port, struct
     list_init(&replier->leaving);
 
     enum status status = cq_open_events(nic->context, &replier->events, err);
+    size_t share =
+        (size_t)MEMLOCK_SHARE * worker->server->config.workers * nic->server_link->memlock_ports;
     struct mailbox_shape shape = {
-        .sends = MIN((uint32_t)SENDS, port->max_queue),
-        .send_bytes = send_bytes_for(worker->server->config.workers),
-        .receives = MIN((uint32_t)WAKEUPS, port->max_queue),
+        .sends = qp_affordable_sends(port, SENDS, share),
+        .send_bytes = device_affordable_bytes(MOST_SEND_BYTES, LEAST_SEND_BYTES, share),
+        .receives = qp_affordable_sends(port, WAKEUPS, share),
         .receive_size = FRAME_HEADER_SIZE,
-        .port = nic->number,
+        .port = nic->port->number,
         .pkey_index = nic->pkey_index,
         .own_doorbell = true,
         .events = replier->events,
@@ -251,6 +247,7 @@ static enum status open_replier(struct nic *nic, const struct port *port, struct
         replier_close(replier);
         return status;
     }
+    replier->qpn = replier->mailbox.name.qpn;
     replier->watch = (struct watch){.ready = on_wakeup, .fd = replier->events->fd};
     *out = replier;
     return STATUS_OK;
@@ -281,5 +278,5 @@ void replier_close(struct replier *replier)
 
 struct mailbox_name replier_name(const struct replier *replier)
 {
-    return replier->mailbox.name;
+    return (struct mailbox_name){replier->qpn, replier->mailbox.name.qkey};
 }

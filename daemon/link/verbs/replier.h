@@ -7,15 +7,16 @@
 #include "daemon/link/verbs/nic.h"
 #include "daemon/serve/session.h"
 
-/* The way from a worker back to one client. Fill in the first three, and zero the rest. */
+/* The route from a worker back to one client. Fill in the first five, and zero the rest. */
 struct reply_route {
     struct replier *replier;
     struct session *session;
     struct destination to;
+    struct reply_route **in_use; /* the worker points it at the route while that is attached */
+    struct job settled;          /* for replier_retire() */
 
     /* The worker's. */
     uint32_t last_send;
-    bool retired;
     struct list leaving;
     struct job attach_job;
     struct job retire_job;
@@ -28,14 +29,15 @@ enum status replier_get(struct nic *nic, const struct port *port, struct worker 
 /* Once it has no routes. Takes NULL too. */
 void replier_close(struct replier *replier);
 
+/* From any thread. It changes when the queue pair has failed, and the NIC's users are then told. */
 struct mailbox_name replier_name(const struct replier *replier);
 
 /* On the session's owner, before the lane is ready. */
 void replier_attach(struct reply_route *route);
 
 /*
- * On the session's owner, for each route that was attached. Holds a reference to the session
- * until no send uses the route's address handle any more.
+ * On the session's owner, for each route that was attached. Its `settled` job runs there once no
+ * send uses its address handle any more.
  */
 void replier_retire(struct reply_route *route);
 

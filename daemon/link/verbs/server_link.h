@@ -3,14 +3,14 @@
  *
  *   loop       owns the sessions: meets clients, carries control messages, takes device events
  *   helpers    make and destroy a session's verbs objects, which can block for a second
- *   bulk_loop  moves large values
  *
+ * Each port has two more that move its large values: see bulk_thread.h.
  * Workers send the replies themselves, and the name listeners have a thread for memcached.
  */
 #pragma once
 
 #include "daemon/serve/service.h"
-#include "proto/link/verbs/device.h"
+#include "proto/link/verbs/port.h"
 
 enum { SERVER_LINK_HELPERS = 4 };
 
@@ -19,7 +19,6 @@ struct name_listeners;
 
 struct server_link {
     struct loop loop;
-    struct loop bulk_loop;
     struct loop helpers[SERVER_LINK_HELPERS];
 
     /* Fixed after opening. */
@@ -27,6 +26,10 @@ struct server_link {
     struct server *server;
     const struct settings *settings;
     struct port_wish wish;
+    uint32_t memlock_ports; /* among how many ports the memlock limit is shared out */
+
+    /* Only the loop adds one, and any thread may read them. */
+    _Atomic(struct server_port *) ports[DEVICE_MAX_PORTS];
 
     /* The loop's. */
     struct acceptor *acceptor;        /* or NULL */
@@ -35,6 +38,9 @@ struct server_link {
     struct list connections;
     uint32_t without_session; /* connections that are being made, or undone */
     uint32_t next_helper;
+    uint32_t port_count;
+    uint32_t next_port;
+    struct place told_places[DEVICE_MAX_PORTS]; /* as the clients know them */
     bool ports_changed;
     bool stopping;
     struct timer tick;

@@ -8,16 +8,14 @@
 #include "daemon/link/verbs/name_listeners.h"
 #include "proto/base/clock.h"
 
-enum { LOOPS = 2 + SERVER_LINK_HELPERS };
+enum { LOOPS = 1 + SERVER_LINK_HELPERS };
 
 #define TICK_NS (500 * NS_PER_MS)
 #define IDLE_CHECK_NS (5 * NS_PER_MS)
 
 static struct loop *loop_at(struct server_link *server_link, uint32_t index)
 {
-    return index == 0   ? &server_link->loop
-           : index == 1 ? &server_link->bulk_loop
-                        : &server_link->helpers[index - 2];
+    return index == 0 ? &server_link->loop : &server_link->helpers[index - 1];
 }
 
 static void tick_connections(struct server_link *server_link)
@@ -28,13 +26,43 @@ static void tick_connections(struct server_link *server_link)
         connection_tick(CONTAINER_OF(node, struct connection, listed), now_ns);
 }
 
+/* Brings `known` up to date, where a port that is not offered has zeros. */
+static bool ports_differ(const struct server_link *server_link, struct place *known)
+{
+    bool differ = false;
+
+    for (uint32_t i = 0; i < server_link->port_count; i++) {
+        const struct server_port *port = server_link->ports[i];
+        struct place now = port->offered ? port->place : (struct place){0};
+
+        differ |= !place_equal(&now, &known[i]);
+        known[i] = now;
+    }
+    return differ;
+}
+
+static void follow_ports(struct server_link *server_link)
+{
+    server_link->ports_changed = !ports_refresh(server_link);
+    if (server_link->listeners && !name_listeners_refresh(server_link->listeners))
+        server_link->ports_changed = true;
+    if (!ports_differ(server_link, server_link->told_places))
+        return;
+    LIST_EACH (node, &server_link->connections) {
+        struct connection *connection = CONTAINER_OF(node, struct connection, listed);
+
+        if (connection->state == CONNECTION_OPEN && connection->started)
+            connection_offer_ports(connection);
+    }
+}
+
 static void tick(struct timer *timer)
 {
     struct server_link *server_link = CONTAINER_OF(timer, struct server_link, tick);
 
     tick_connections(server_link);
-    if (server_link->listeners && server_link->ports_changed && !server_link->stopping)
-        server_link->ports_changed = !name_listeners_refresh(server_link->listeners);
+    if (server_link->ports_changed && !server_link->stopping)
+        follow_ports(server_link);
     if (server_link->acceptor && !server_link->stopping)
         acceptor_tick(server_link->acceptor, clock_now_ns());
     nic_close_unused(server_link, false);
@@ -93,6 +121,7 @@ static void close_server_link(struct server_link *server_link)
     name_listeners_close(server_link->listeners);
     acceptor_close(server_link->acceptor);
     nic_close_unused(server_link, true);
+    ports_close(server_link);
     for (uint32_t i = 0; i < server_link->loops_open; i++)
         loop_close(loop_at(server_link, i));
     free(server_link);
@@ -114,7 +143,7 @@ static enum status start(void *state, struct error *err)
         return err->status;
     loop_set_timer(&server_link->loop, &server_link->tick, clock_now_ns() + TICK_NS);
     for (uint32_t i = LOOPS; i-- > 0;) {
-        const char *name = i == 0 ? "kvd-rdma" : i == 1 ? "kvd-rdma-bulk" : "kvd-rdma-setup";
+        const char *name = i == 0 ? "kvd-rdma" : "kvd-rdma-setup";
 
         if (loop_start(loop_at(server_link, i), name, err) != STATUS_OK)
             return err->status;
@@ -199,6 +228,43 @@ static enum status open_acceptor(struct server_link *server_link, struct error *
     return STATUS_OK;
 }
 
+static enum status open_ports(struct server_link *server_link, const struct ports *ports,
+                              struct error *err)
+{
+    struct server_port *port;
+
+    for (const struct port_report *at = ports->items; at < ports->items + ports->count; at++) {
+        if (ports_get(server_link, at->device, at->port, &port, err) != STATUS_OK)
+            return err->status;
+    }
+    follow_ports(server_link);
+    for (uint32_t i = 0; i < server_link->port_count; i++)
+        server_link->memlock_ports += server_link->ports[i]->offered;
+    server_link->memlock_ports = MAX(server_link->memlock_ports, 1U);
+    return STATUS_OK;
+}
+
+/* With `prefault` no request is to wait for a page, and so no move for a registration. */
+static enum status register_store(struct server_link *server_link, struct error *err)
+{
+    enum status status = STATUS_OK;
+
+    for (uint32_t i = 0; i < server_link->port_count && status == STATUS_OK; i++) {
+        const struct server_port *port = server_link->ports[i];
+        struct mover *mover;
+        struct nic *nic;
+
+        if (!port->offered)
+            continue;
+        if (nic_get(server_link, port->device, port->number, 0, &nic, err) == STATUS_OK &&
+            mover_get(nic, &mover, err) == STATUS_OK)
+            status = mover_register_store(mover);
+        else
+            log_warning("cannot register the store with %s now: %s", port->device, err->text);
+    }
+    return status;
+}
+
 static enum status open_server_link(struct server_link *server_link, const struct ports *ports,
                                     struct error *err)
 {
@@ -208,6 +274,10 @@ static enum status open_server_link(struct server_link *server_link, const struc
         if (loop_open(loop_at(server_link, server_link->loops_open), err) != STATUS_OK)
             return err->status;
     }
+    if (open_ports(server_link, ports, err) != STATUS_OK)
+        return err->status;
+    if (settings->prefault && register_store(server_link, err) != STATUS_OK)
+        return STATUS_CANCELLED;
     if (listens_beyond_loopback(settings) && open_acceptor(server_link, err) != STATUS_OK)
         return err->status;
     if (!meets_by_name(settings))
@@ -215,7 +285,7 @@ static enum status open_server_link(struct server_link *server_link, const struc
     /* Even a port that is down now would be published later. */
     if (settings_check_published(settings, true, err) != STATUS_OK)
         return err->status;
-    return name_listeners_open(server_link, ports->items, ports->count, err);
+    return name_listeners_open(server_link, err);
 }
 
 static enum status open_on(struct service_host *host, const struct ports *ports, void **state,

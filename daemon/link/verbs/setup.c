@@ -1,98 +1,113 @@
 #include "daemon/link/verbs/setup.h"
 
-#include "daemon/base/log.h"
-#include "daemon/link/verbs/connection.h"
+#include "daemon/link/verbs/control.h"
 #include "daemon/link/verbs/lanes.h"
+#include "daemon/link/verbs/rails.h"
 
-static struct connection *sender_of(struct offload *offload)
+static struct way *way_of(struct offload *offload)
 {
-    return CONTAINER_OF(offload, struct connection, offload);
+    return CONTAINER_OF(offload, struct way, offload);
 }
 
-static void send_away(struct connection *connection, struct loop *away,
+static void send_away(struct way *way, const struct verbs_message *request,
                       void (*work)(struct offload *offload), void (*done)(struct offload *offload))
 {
-    offload_start(&connection->offload, connection->session.owner, away, work, done);
-}
-
-static void reply(struct offload *offload)
-{
-    struct connection *connection = sender_of(offload);
-    struct verbs_message *message = &connection->message;
-
-    if (message->refusal.status != STATUS_OK) {
-        log_warning("cannot serve %s over RDMA: %s", connection->session.peer,
-                    message->refusal.text);
-        error_prefix(&message->refusal, "at the server");
-    }
-    connection->started |= message->type == VERBS_STARTED && message->refusal.status == STATUS_OK;
-    connection->busy = false;
-    if (connection->state == CONNECTION_OPEN)
-        connection_send(connection, message);
-    session_release(&connection->session);
+    way->message = *request;
+    way->references++;
+    offload_start(&way->offload, &way->nic->server_link->loop, way->connection->helper, work, done);
 }
 
 static void open_requests(struct offload *offload)
 {
     static const struct qp_terms terms = {.access = IBV_ACCESS_REMOTE_WRITE,
                                           .timeout = QP_PATIENT_TIMEOUT};
-    struct connection *connection = sender_of(offload);
-    struct verbs_message *message = &connection->message;
+    struct way *way = way_of(offload);
+    struct verbs_message *message = &way->message;
     struct error *err = &message->refusal;
     /* It never sends or receives, so it has no completions to mix with the channel's. */
     struct qp_shape shape = {
         .type = message->request_kind == REQUESTS_UC ? IBV_QPT_UC : IBV_QPT_RC,
-        .send_cq = connection->channel.cq,
-        .receive_cq = connection->channel.cq,
-        .context = &connection->user,
+        .send_cq = way->channel.cq,
+        .receive_cq = way->channel.cq,
+        .context = &way->user,
     };
-    enum status status = lanes_reserve(connection, err);
+    enum status status = lanes_reserve(way->connection, err);
 
     if (status == STATUS_OK)
-        status = qp_open(&connection->requests, connection->pd, &shape, err);
+        status = qp_open(&way->requests, way->pd, &shape, err);
     if (status == STATUS_OK)
-        status = qp_connect(&connection->requests, &connection->path, &message->end, &terms, err);
+        status = qp_connect(&way->requests, &way->path, &message->end, &terms, err);
     err->status = status;
-    message->type = VERBS_STARTED;
-    message->end = connection->requests.end;
+    message->end = way->requests.end;
 }
 
-static void open_bulk(struct offload *offload)
+static void requests_opened(struct offload *offload)
 {
-    struct connection *connection = sender_of(offload);
-    struct verbs_message *message = &connection->message;
+    struct way *way = way_of(offload);
+    struct connection *connection = way->connection;
 
-    message->refusal.status = rail_open(&connection->rail, &connection->port, &connection->path,
-                                        message, &message->refusal);
-    message->type = VERBS_BULK_READY;
-    message->end = connection->rail.queue.end;
+    if (way->message.refusal.status == STATUS_OK && connection->state == CONNECTION_OPEN) {
+        if (!connection->started)
+            connection_offer_ports(connection);
+        connection->started = true;
+        way->state = WAY_STARTED;
+    }
+    connection_answer(connection, VERBS_STARTED, &way->message);
+    lanes_route(connection);
+    way_release(way);
 }
 
-static void adopt_bulk(struct offload *offload)
+static void connect_spare(struct offload *offload)
 {
-    rail_adopt(&sender_of(offload)->rail);
+    struct way *way = way_of(offload);
+    struct verbs_message *message = &way->message;
+
+    message->refusal.status = way_connect(way, &message->end, true, &message->refusal);
+    message->end = way->channel.queue.end;
 }
 
-static void bulk_opened(struct offload *offload)
+static void spare_connected(struct offload *offload)
 {
-    struct connection *connection = sender_of(offload);
+    struct way *way = way_of(offload);
+    struct connection *connection = way->connection;
 
-    connection->has_bulk =
-        connection->state == CONNECTION_OPEN && connection->message.refusal.status == STATUS_OK;
-    if (connection->has_bulk)
-        send_away(connection, &connection->nic->server_link->bulk_loop, adopt_bulk, reply);
-    else
-        reply(offload);
+    way->connected = way->message.refusal.status == STATUS_OK;
+    if (!way->connected && way == connection->spare)
+        control_drop_spare(connection);
+    connection_answer(connection, VERBS_SPARE_READY, &way->message);
+    control_poll(way);
+    way_release(way);
+}
+
+/* The session's frames and its kinds of request were settled on its first way. */
+static enum status start_spare(struct connection *connection, const struct verbs_message *request,
+                               struct error *err)
+{
+    struct path_ends ends;
+    struct nic *nic;
+
+    if (connection_check_parts(connection, err) != STATUS_OK ||
+        connection_resolve(connection, &request->pair, &nic, &ends, err) != STATUS_OK)
+        return err->status;
+    if (MIN(request->pair.server.mtu, request->pair.client.mtu) < connection->session.frame_size ||
+        (connection->answer.request_kinds & ~nic->request_kinds))
+        return FAIL(err, STATUS_UNSUPPORTED, "that port cannot carry the session's frames");
+    connection->spare = way_create(connection, nic, &ends, &control_user);
+    if (!connection->spare)
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory");
+    send_away(connection->spare, request, connect_spare, spare_connected);
+    return STATUS_OK;
 }
 
 static bool is_in_order(const struct connection *connection, const struct verbs_message *message)
 {
-    if (connection->busy)
-        return false;
-    if (message->type == VERBS_BULK)
-        return connection->started && !connection->has_bulk;
-    return connection->rings.address == 0 &&
-           (message->request_kind & connection->answer.request_kinds);
+    if (message->type == VERBS_START)
+        return connection->way->state == WAY_NEW &&
+               (message->request_kind & connection->answer.request_kinds);
+    if (message->type == VERBS_SPARE)
+        return connection->way->state == WAY_STARTED &&
+               (!connection->spare || connection->spare->connected);
+    return message->type != VERBS_BULK || connection->started;
 }
 
 enum status setup_take_message(struct session *session, struct bytes bytes, struct error *err)
@@ -102,19 +117,18 @@ enum status setup_take_message(struct session *session, struct bytes bytes, stru
 
     if (!verbs_message_decode(bytes, &message))
         return FAIL(err, STATUS_PROTOCOL, "a malformed control message of type %u", message.type);
-    if (message.type != VERBS_START && message.type != VERBS_BULK)
-        return STATUS_OK;
     if (!is_in_order(connection, &message))
         return FAIL(err, STATUS_PROTOCOL, "a control message of type %u out of turn", message.type);
-
-    connection->busy = true;
-    connection->message = message;
-    session_retain(session);
+    if (message.type == VERBS_BULK)
+        return rails_take_request(connection, &message, err);
     if (message.type == VERBS_START) {
-        connection->replies.name = message.mailbox;
-        send_away(connection, connection->helper, open_requests, reply);
-    } else {
-        send_away(connection, connection->helper, open_bulk, bulk_opened);
+        connection->way->state = WAY_STARTING;
+        connection->way->replies.name = message.mailbox;
+        send_away(connection->way, &message, open_requests, requests_opened);
+    } else if (message.type == VERBS_SPARE) {
+        control_drop_spare(connection);
+        if (start_spare(connection, &message, &message.refusal) != STATUS_OK)
+            connection_answer(connection, VERBS_SPARE_READY, &message);
     }
     return STATUS_OK;
 }

@@ -1,4 +1,4 @@
-/* Makes the queue pairs that a welcomed client asks for: one for requests, and one for bulk. */
+/* Makes the queue pairs that a welcomed client asks for. */
 #pragma once
 
 #include "daemon/serve/session.h"

@@ -44,6 +44,15 @@ size_t device_memlock_limit(void)
     return limit.rlim_cur;
 }
 
+uint32_t device_affordable_bytes(uint32_t most, uint32_t least, size_t share)
+{
+    size_t allowed = device_memlock_limit() / share;
+
+    while (most > allowed && most > least)
+        most /= 2;
+    return most;
+}
+
 static bool has_entry(const char *path, const char *prefix)
 {
     DIR *directory = opendir(path);

@@ -16,13 +16,16 @@ enum { DEVICE_NAME_SIZE = 64, DEVICE_TEXT_SIZE = 96, DEVICE_MAX_PORTS = 32 };
 
 /* What the user asked for. Zeroed, it leaves every choice to kvd. */
 struct port_wish {
-    const char *device; /* or NULL */
+    const char *device; /* one name, or several with commas between them; or NULL */
     uint8_t port;       /* or 0 */
     bool has_gid_index;
     uint32_t gid_index;
     bool roce_v1;                           /* the peer speaks that version */
     const struct sockaddr_storage *address; /* a local address whose GID is preferred, or NULL */
 };
+
+/* Whether a list such as a wish's names the device. NULL names them all. */
+bool device_is_listed(const char *list, const char *device);
 
 struct port_report {
     char device[DEVICE_NAME_SIZE];
@@ -56,3 +59,6 @@ enum status device_survey(const struct port_wish *wish,
 
 /* The bytes that this process may register, or SIZE_MAX. */
 size_t device_memlock_limit(void);
+
+/* A power of two, halved from `most` down to `least` until it is at most 1/share of that limit. */
+uint32_t device_affordable_bytes(uint32_t most, uint32_t least, size_t share);

@@ -34,6 +34,22 @@ struct sockaddr_storage gid_to_address(const uint8_t gid[16])
     return storage;
 }
 
+bool gid_from_address(const struct sockaddr *address, uint8_t gid[16])
+{
+    static const uint8_t mapped[IPV4_AT] = {[10] = 0xff, 0xff};
+    const uint8_t *bytes = (const uint8_t *)address;
+
+    if (!address || (address->sa_family != AF_INET && address->sa_family != AF_INET6))
+        return false;
+    if (address->sa_family == AF_INET6) {
+        memcpy(gid, bytes + offsetof(struct sockaddr_in6, sin6_addr), sizeof(struct in6_addr));
+    } else {
+        memcpy(gid, mapped, sizeof mapped);
+        memcpy(gid + IPV4_AT, bytes + offsetof(struct sockaddr_in, sin_addr), sizeof(in_addr_t));
+    }
+    return true;
+}
+
 char *gid_format(char out[DEVICE_TEXT_SIZE], const uint8_t gid[16])
 {
     inet_ntop(AF_INET6, gid, out, DEVICE_TEXT_SIZE);
@@ -42,16 +58,10 @@ char *gid_format(char out[DEVICE_TEXT_SIZE], const uint8_t gid[16])
 
 static bool is_address(const struct in6_addr *gid, const struct sockaddr_storage *address)
 {
-    struct sockaddr_in6 six;
-    struct sockaddr_in four;
+    uint8_t wished[sizeof *gid];
 
-    if (address->ss_family == AF_INET6) {
-        memcpy(&six, address, sizeof six);
-        return IN6_ARE_ADDR_EQUAL(gid, &six.sin6_addr);
-    }
-    memcpy(&four, address, sizeof four);
-    return IN6_IS_ADDR_V4MAPPED(gid) &&
-           memcmp(gid->s6_addr + IPV4_AT, &four.sin_addr, sizeof four.sin_addr) == 0;
+    return gid_from_address((const struct sockaddr *)address, wished) &&
+           memcmp(gid, wished, sizeof wished) == 0;
 }
 
 static int merit_of(const struct ibv_gid_entry *entry, const struct port_wish *wish)
@@ -127,4 +137,22 @@ enum status gid_choose(struct port *port, uint32_t table_size, const struct port
         return verbs_fail(err, "read the GID table");
     }
     return best < 0 ? none_fits(port, wish, err) : STATUS_OK;
+}
+
+uint32_t gid_list(const struct port *port, uint8_t (*gids)[16], uint32_t most)
+{
+    struct ibv_gid_entry *table = calloc(MAX_ENTRIES, sizeof *table);
+    ssize_t entries = table ? ibv_query_gid_table(port->context, table, MAX_ENTRIES, 0) : 0;
+    uint32_t count = 0;
+
+    for (ssize_t i = 0; i < entries && count < most; i++) {
+        bool skip = table[i].port_num != port->number;
+
+        for (uint32_t earlier = 0; earlier < count; earlier++)
+            skip |= memcmp(gids[earlier], table[i].gid.raw, sizeof *gids) == 0;
+        if (!skip)
+            memcpy(gids[count++], table[i].gid.raw, sizeof *gids);
+    }
+    free(table);
+    return count;
 }

@@ -70,6 +70,20 @@ static bool move_to(struct mailbox *mailbox, enum ibv_qp_state state, int fields
 
 static enum status bring_up(struct mailbox *mailbox, struct error *err)
 {
+    struct qp_shape shape = {
+        .type = IBV_QPT_UD,
+        .send_cq = mailbox->send_cq,
+        .receive_cq = mailbox->receive_cq,
+        .sends = mailbox->shape.sends,
+        .receives = mailbox->shape.receives,
+        .receive_pieces = 2,
+        .inlines = true,
+    };
+
+    mailbox->failed = qp_open(&mailbox->queue, mailbox->pd, &shape, err) != STATUS_OK;
+    if (mailbox->failed)
+        return err->status;
+    mailbox->name.qpn = mailbox->queue.end.qpn;
     mailbox->failed =
         !move_to(mailbox, IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_QKEY) ||
         !post_all_receives(mailbox) || !move_to(mailbox, IBV_QPS_RTR, 0) ||
@@ -98,21 +112,8 @@ static enum status open_queues(struct mailbox *mailbox, struct ibv_pd *pd, struc
     if (status == STATUS_OK)
         status = cq_open(pd->context, wanted->receives, wanted->events, wanted->context,
                          &mailbox->receive_cq, err);
-    if (status != STATUS_OK)
-        return status;
-
-    struct qp_shape shape = {
-        .type = IBV_QPT_UD,
-        .send_cq = mailbox->send_cq,
-        .receive_cq = mailbox->receive_cq,
-        .sends = wanted->sends,
-        .receives = wanted->receives,
-        .receive_pieces = 2,
-        .inlines = true,
-    };
-
-    return qp_open(&mailbox->queue, wanted->own_doorbell ? claim_doorbell(mailbox, pd) : pd, &shape,
-                   err);
+    mailbox->pd = wanted->own_doorbell ? claim_doorbell(mailbox, pd) : pd;
+    return status;
 }
 
 enum status mailbox_open(struct mailbox *mailbox, struct ibv_pd *pd,
@@ -133,7 +134,6 @@ enum status mailbox_open(struct mailbox *mailbox, struct ibv_pd *pd,
 
     if (status == STATUS_OK)
         status = open_queues(mailbox, pd, err);
-    mailbox->name.qpn = mailbox->queue.end.qpn;
     return status == STATUS_OK ? bring_up(mailbox, err) : status;
 }
 
@@ -162,15 +162,11 @@ static void discard_completions(struct ibv_cq *cq)
         continue;
 }
 
-enum status mailbox_reset(struct mailbox *mailbox, struct error *err)
+enum status mailbox_renew(struct mailbox *mailbox, struct error *err)
 {
-    /* A device that cannot even do this is gone, and reads no address handle either. */
-    bool stopped = move_to(mailbox, IBV_QPS_RESET, 0);
-
+    qp_close(&mailbox->queue);
     mailbox->chained = 0;
     mailbox->completed = mailbox->signalled = mailbox->queued;
-    if (!stopped)
-        return verbs_fail(err, "reset a datagram queue pair");
     discard_completions(mailbox->send_cq);
     discard_completions(mailbox->receive_cq);
     return bring_up(mailbox, err);

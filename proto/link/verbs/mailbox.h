@@ -42,7 +42,7 @@ struct mailbox_mark {
 
 struct mailbox {
     struct mailbox_name name;
-    bool failed; /* nothing is sent or received until mailbox_reset() */
+    bool failed; /* nothing is sent or received until mailbox_renew() */
     uint64_t doorbells;
     uint64_t completions;
 
@@ -56,6 +56,7 @@ struct mailbox {
     struct queue_pair queue;
     struct ibv_cq *send_cq;
     struct ibv_cq *receive_cq;
+    struct ibv_pd *pd; /* of the queue pair: the caller's, or the parent domain */
     struct ibv_td *thread_domain;
     struct ibv_pd *parent_domain;
     struct pinned memory; /* the ring to send from, the receive slots, and one shared overflow */
@@ -68,8 +69,11 @@ enum status mailbox_open(struct mailbox *mailbox, struct ibv_pd *pd,
                          const struct mailbox_shape *shape, struct error *err);
 void mailbox_close(struct mailbox *mailbox, bool forked);
 
-/* Brings a failed mailbox back under the same name. What was in it is lost. */
-enum status mailbox_reset(struct mailbox *mailbox, struct error *err);
+/*
+ * Gives a failed mailbox a new queue pair, since irdma cannot start a used one again. What was in
+ * it is lost, and its peers must learn its new name.
+ */
+enum status mailbox_renew(struct mailbox *mailbox, struct error *err);
 
 /* Queues a copy. False if there is no room even after a flush, or the mailbox has failed. */
 bool mailbox_send(struct mailbox *mailbox, const struct destination *to, struct bytes datagram);

@@ -207,6 +207,80 @@ bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_add
     return !in.failed;
 }
 
+static void encode_pair(struct encoder *out, const struct named_pair *pair)
+{
+    encode_u8(out, pair->server_port);
+    encode_place(out, &pair->server);
+    encode_place(out, &pair->client);
+}
+
+static uint8_t decode_below(struct decoder *in, uint32_t bound)
+{
+    uint8_t number = decode_u8(in);
+
+    in->failed |= number >= bound;
+    return number;
+}
+
+static void decode_pair(struct decoder *in, struct named_pair *pair)
+{
+    pair->server_port = decode_below(in, DEVICE_MAX_PORTS);
+    decode_place(in, &pair->server);
+    decode_place(in, &pair->client);
+}
+
+static void encode_ports(struct encoder *out, const struct offered_ports *ports)
+{
+    encode_u8(out, ports->met_on);
+    encode_u8(out, ports->preferred);
+    encode_u8(out, (uint8_t)ports->count);
+    for (uint32_t i = 0; i < ports->count; i++) {
+        encode_u8(out, ports->items[i].index);
+        encode_place(out, &ports->items[i].place);
+        encode_fabric(out, &ports->items[i].fabric);
+        encode_u8(out, ports->items[i].near_gpu);
+    }
+}
+
+static void decode_ports(struct decoder *in, struct offered_ports *ports)
+{
+    ports->met_on = decode_below(in, DEVICE_MAX_PORTS);
+    ports->preferred = decode_below(in, DEVICE_MAX_PORTS);
+    uint32_t count = decode_u8(in);
+
+    ports->count = MIN(count, (uint32_t)VERBS_MOST_OFFERED);
+    for (uint32_t i = 0; i < ports->count; i++) {
+        ports->items[i].index = decode_below(in, DEVICE_MAX_PORTS);
+        decode_place(in, &ports->items[i].place);
+        decode_fabric(in, &ports->items[i].fabric);
+        ports->items[i].near_gpu = decode_u8(in) != 0;
+    }
+}
+
+static void encode_extension(struct encoder *out, const struct verbs_message *message)
+{
+    if (message->type == VERBS_ROUTE)
+        encode_u32(out, message->key);
+    if (message->type == VERBS_BULK || message->type == VERBS_BULK_READY)
+        encode_u8(out, message->rail);
+    if (message->type == VERBS_BULK) {
+        encode_u8(out, message->rail_flags);
+        encode_pair(out, &message->pair);
+    }
+}
+
+static void decode_extension(struct decoder *in, struct verbs_message *message)
+{
+    if (message->type == VERBS_ROUTE)
+        message->key = decode_u32(in);
+    if (message->type == VERBS_BULK || message->type == VERBS_BULK_READY)
+        message->rail = decode_below(in, VERBS_MOST_RAILS);
+    if (message->type == VERBS_BULK) {
+        message->rail_flags = decode_u8(in);
+        decode_pair(in, &message->pair);
+    }
+}
+
 struct bytes verbs_message_encode(uint8_t buffer[VERBS_MESSAGE_MAX_SIZE],
                                   const struct verbs_message *message)
 {
@@ -231,12 +305,22 @@ struct bytes verbs_message_encode(uint8_t buffer[VERBS_MESSAGE_MAX_SIZE],
         break;
     case VERBS_STARTED:
     case VERBS_BULK_READY:
+    case VERBS_SPARE_READY:
         if (encode_refusal(&out, &message->refusal, ERROR_TEXT_SIZE - 1))
             encode_end(&out, &message->end);
+        break;
+    case VERBS_PORTS:
+        encode_ports(&out, &message->ports);
+        break;
+    case VERBS_SPARE:
+        encode_end(&out, &message->end);
+        encode_pair(&out, &message->pair);
         break;
     default:
         break;
     }
+    if (message->is_extended)
+        encode_extension(&out, message);
     return encoded(&out);
 }
 
@@ -264,11 +348,22 @@ bool verbs_message_decode(struct bytes bytes, struct verbs_message *message)
         break;
     case VERBS_STARTED:
     case VERBS_BULK_READY:
+    case VERBS_SPARE_READY:
         if (decode_refusal(&in, &message->refusal))
             decode_end(&in, &message->end);
+        break;
+    case VERBS_PORTS:
+        decode_ports(&in, &message->ports);
+        break;
+    case VERBS_SPARE:
+        decode_end(&in, &message->end);
+        decode_pair(&in, &message->pair);
         break;
     default:
         break;
     }
+    message->is_extended = in.rest.size > 0;
+    if (message->is_extended)
+        decode_extension(&in, message);
     return !in.failed;
 }

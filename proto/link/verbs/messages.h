@@ -60,10 +60,52 @@ bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_add
 enum verbs_message_type {
     VERBS_START = CONTROL_FIRST_VERBS, /* client: end, request_kind, mailbox */
     VERBS_STARTED,                     /* server: refusal, end */
-    VERBS_ROUTE,                       /* server, before a LANE: worker, mailbox */
-    VERBS_BULK,                        /* client: end, max_reads, max_message */
-    VERBS_BULK_READY,                  /* server: refusal, end */
-    VERBS_GOODBYE                      /* either, at any time */
+    VERBS_ROUTE,      /* server, before a LANE and whenever it changes: worker, mailbox, key */
+    VERBS_BULK,       /* client: end, max_reads, max_message, rail, rail_flags, pair */
+    VERBS_BULK_READY, /* server: refusal, end, rail */
+    VERBS_GOODBYE,    /* either, at any time */
+    VERBS_PORTS,      /* server, before a STARTED and whenever they change: ports */
+    VERBS_SPARE,      /* client: end, pair */
+    VERBS_SPARE_READY /* server: refusal, end */
+};
+
+enum { VERBS_MOST_RAILS = 16, VERBS_MOST_OFFERED = 16 };
+
+enum rail_flags {
+    RAIL_DISPENSABLE = 1, /* if it loses its peer the session goes on, and its moves come back */
+    RAIL_PROBED = 2       /* the client will prove it with one empty SEND */
+};
+
+/* What a move carries to name its rail. It is never 0. */
+static inline uint32_t rail_name(uint32_t server_port, uint32_t rail)
+{
+    return (server_port + 1) << 8 | rail;
+}
+
+static inline uint32_t rail_name_port(uint32_t name)
+{
+    return (name >> 8) - 1;
+}
+
+/* The two ports that a queue pair is to join. */
+struct named_pair {
+    uint8_t server_port; /* the index of one that was offered */
+    struct place server;
+    struct place client;
+};
+
+struct offered_port {
+    uint8_t index; /* below DEVICE_MAX_PORTS, and the port's for as long as the server runs */
+    struct place place;
+    struct fabric fabric;
+    bool near_gpu; /* no port is nearer to the GPU that holds the server's large values */
+};
+
+struct offered_ports {
+    uint8_t met_on;    /* the index of the port on which the session began */
+    uint8_t preferred; /* and of the one to which the server would have its requests go */
+    uint32_t count;
+    struct offered_port items[VERBS_MOST_OFFERED];
 };
 
 struct verbs_message {
@@ -75,6 +117,14 @@ struct verbs_message {
     struct qp_end end;
     struct mailbox_name mailbox;
     struct error refusal;
+    struct offered_ports ports;
+
+    /* A ROUTE, BULK or BULK_READY from the first release ends before these. */
+    bool is_extended;
+    uint32_t key;
+    uint8_t rail;
+    uint8_t rail_flags;
+    struct named_pair pair;
 };
 
 enum { VERBS_MESSAGE_MAX_SIZE = ERROR_TEXT_SIZE + 32 };

@@ -11,12 +11,19 @@ enum status pinned_open(struct pinned *pinned, struct ibv_pd *pd, size_t size, c
     status = region_create_private(&pinned->region, size, err);
     if (status != STATUS_OK)
         return status;
-    pinned->mr = ibv_reg_mr(pd, pinned_at(pinned, 0), size, IBV_ACCESS_LOCAL_WRITE);
-    if (!pinned->mr) {
-        status = verbs_fail(err, what);
+    status = pinned_move(pinned, pd, what, err);
+    if (status != STATUS_OK)
         pinned_close(pinned, false);
-    }
     return status;
+}
+
+enum status pinned_move(struct pinned *pinned, struct ibv_pd *pd, const char *what,
+                        struct error *err)
+{
+    if (pinned->mr)
+        ibv_dereg_mr(pinned->mr);
+    pinned->mr = ibv_reg_mr(pd, pinned_at(pinned, 0), pinned->region.size, IBV_ACCESS_LOCAL_WRITE);
+    return pinned->mr ? STATUS_OK : verbs_fail(err, what);
 }
 
 void pinned_close(struct pinned *pinned, bool forked)

@@ -14,6 +14,10 @@ struct pinned {
 enum status pinned_open(struct pinned *pinned, struct ibv_pd *pd, size_t size, const char *what,
                         struct error *err);
 
+/* Registers the same memory in another domain, in place of its first. Close it even on failure. */
+enum status pinned_move(struct pinned *pinned, struct ibv_pd *pd, const char *what,
+                        struct error *err);
+
 /* Does nothing to a zeroed one. With `forked`, it only unmaps a child's copy. */
 void pinned_close(struct pinned *pinned, bool forked);
 

@@ -94,18 +94,67 @@ static enum status no_such_device(const char *name, struct ibv_device **devices,
                 ESCAPED(name), names);
 }
 
+/* Copies the next name of a list, and steps over it. False at the end. */
+static bool next_name(const char **list, char name[DEVICE_NAME_SIZE])
+{
+    static const char separators[] = ", \t";
+    const char *start = *list + strspn(*list, separators);
+    size_t size = strcspn(start, separators);
+
+    snprintf(name, DEVICE_NAME_SIZE, "%.*s", (int)size, start);
+    *list = start + size;
+    return size > 0;
+}
+
+bool device_is_listed(const char *list, const char *device)
+{
+    char name[DEVICE_NAME_SIZE];
+    bool listed = !list;
+
+    while (!listed && next_name(&list, name))
+        listed = strcmp(name, device) == 0;
+    return listed;
+}
+
+static struct ibv_device *find_device(struct ibv_device **devices, const char *name)
+{
+    while (*devices && strcmp((*devices)->name, name) != 0)
+        devices++;
+    return *devices;
+}
+
+enum status port_list_devices(const char *list, struct device_names *names, struct error *err)
+{
+    struct ibv_device **devices;
+    char name[DEVICE_NAME_SIZE];
+    enum status status = list_devices(&devices, err);
+
+    if (status != STATUS_OK)
+        return status;
+    for (const char *rest = list ? list : ""; status == STATUS_OK && next_name(&rest, name);) {
+        if (!find_device(devices, name))
+            status = no_such_device(name, devices, err);
+    }
+    names->count = 0;
+    for (size_t i = 0; devices[i] && names->count < DEVICE_MAX_PORTS; i++) {
+        if (device_is_listed(list, devices[i]->name))
+            snprintf(names->items[names->count++], DEVICE_NAME_SIZE, "%s", devices[i]->name);
+    }
+    if (status == STATUS_OK && names->count == 0)
+        status = no_such_device(list, devices, err);
+    ibv_free_device_list(devices);
+    return status;
+}
+
 enum status port_open_device(const char *name, struct ibv_context **context, struct error *err)
 {
     struct ibv_device **devices;
     enum status status = list_devices(&devices, err);
-    size_t i = 0;
 
     if (status != STATUS_OK)
         return status;
-    while (devices[i] && strcmp(devices[i]->name, name) != 0)
-        i++;
-    status =
-        devices[i] ? open_device(devices[i], context, err) : no_such_device(name, devices, err);
+    struct ibv_device *device = find_device(devices, name);
+    status = device ? open_device(device, context, err) : no_such_device(name, devices, err);
     ibv_free_device_list(devices);
     return status;
 }
@@ -233,16 +282,16 @@ struct tour {
     bool going;
 };
 
-static void visit_device(struct tour *tour, struct ibv_device *device)
+static void visit_device(struct tour *tour, const char *device)
 {
     struct ibv_device_attr attr = {0};
     struct ibv_context *context;
     struct error problem;
     struct port port = {0};
 
-    if (open_device(device, &context, &problem) != STATUS_OK) {
+    if (port_open_device(device, &context, &problem) != STATUS_OK) {
         tour->found = true;
-        tour->going = tour->visit(tour->state, device->name, &port, &problem);
+        tour->going = tour->visit(tour->state, device, &port, &problem);
         return;
     }
     ibv_query_device(context, &attr);
@@ -252,7 +301,7 @@ static void visit_device(struct tour *tour, struct ibv_device *device)
         problem.text[0] = '\0';
         problem.status = port_inspect(context, (uint8_t)number, tour->wish, &port, &problem);
         tour->found = true;
-        tour->going = tour->visit(tour->state, device->name, &port, &problem);
+        tour->going = tour->visit(tour->state, device, &port, &problem);
     }
     ibv_close_device(context);
 }
@@ -261,24 +310,15 @@ enum status port_visit_all(const struct port_wish *wish, port_visitor *visit, vo
                            struct error *err)
 {
     struct tour tour = {.wish = wish, .visit = visit, .state = state, .going = true};
-    struct ibv_device **devices;
-    enum status status = list_devices(&devices, err);
-    bool named = false;
+    struct device_names names;
 
-    if (status != STATUS_OK)
-        return status;
-    for (size_t i = 0; devices[i] && tour.going; i++) {
-        if (wish->device && strcmp(devices[i]->name, wish->device) != 0)
-            continue;
-        named = true;
-        visit_device(&tour, devices[i]);
-    }
-    if (wish->device && !named)
-        status = no_such_device(wish->device, devices, err);
-    else if (!tour.found)
-        status = FAIL(err, STATUS_UNSUPPORTED,
-                      "%s has no port %u; leave rdma.port out, or pick one that `rdma link` lists",
-                      wish->device ? wish->device : "this host's RDMA", wish->port);
-    ibv_free_device_list(devices);
-    return status;
+    if (port_list_devices(wish->device, &names, err) != STATUS_OK)
+        return err->status;
+    for (uint32_t i = 0; i < names.count && tour.going; i++)
+        visit_device(&tour, names.items[i]);
+    if (tour.found)
+        return STATUS_OK;
+    return FAIL(err, STATUS_UNSUPPORTED,
+                "%s has no port %u; leave rdma.port out, or pick one that `rdma link` lists",
+                wish->device ? wish->device : "this host's RDMA", wish->port);
 }

@@ -19,6 +19,12 @@ struct place {
     uint16_t mtu; /* in bytes */
 };
 
+static inline bool place_equal(const struct place *a, const struct place *b)
+{
+    return memcmp(a->gid, b->gid, sizeof a->gid) == 0 && a->gid_type == b->gid_type &&
+           a->lid == b->lid && a->mtu == b->mtu;
+}
+
 /* What every packet of a session carries. The server decides. */
 struct fabric {
     uint8_t traffic_class;
@@ -59,6 +65,14 @@ static inline const char *port_device(const struct port *port)
 
 /* Records errno as the reason why `what` ("create a queue pair") failed, with the remedy. */
 enum status verbs_fail(struct error *err, const char *what);
+
+struct device_names {
+    uint32_t count;
+    char items[DEVICE_MAX_PORTS][DEVICE_NAME_SIZE];
+};
+
+/* This host's devices that a wish's list names. Fails if it names one that is not there. */
+enum status port_list_devices(const char *list, struct device_names *names, struct error *err);
 
 /* A context of the caller's own, with a non-blocking async_fd. End it with ibv_close_device(). */
 enum status port_open_device(const char *name, struct ibv_context **context, struct error *err);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 
 #include "proto/auth/secret.h"
 
@@ -10,6 +11,9 @@ enum {
     RETRIES = 7,
     RNR_RETRY_FOR_EVER = 7,
     RNR_WAIT_5_MS = 18,
+    /* The most that mlx5 pins for a send with inline bytes is 512, and for its completion 128. */
+    PINNED_A_SEND = 1024,
+    LEAST_SENDS = 32
 };
 
 enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
@@ -25,12 +29,24 @@ enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel 
 enum status cq_open(struct ibv_context *context, uint32_t entries, struct ibv_comp_channel *events,
                     void *cq_context, struct ibv_cq **cq, struct error *err)
 {
-    *cq = ibv_create_cq(context, (int)entries, cq_context, events, 0);
+    static atomic_uint turn;
+    unsigned vector = events ? atomic_fetch_add(&turn, 1) + 1 : 0;
+
+    vector %= (unsigned)MAX(context->num_comp_vectors, 1);
+    *cq = ibv_create_cq(context, (int)entries, cq_context, events, (int)vector);
     if (!*cq)
         return verbs_fail(err, "create a completion queue");
     if (events && (errno = ibv_req_notify_cq(*cq, 0)))
         return verbs_fail(err, "arm a completion queue");
     return STATUS_OK;
+}
+
+uint32_t qp_affordable_sends(const struct port *port, uint32_t most, size_t share)
+{
+    uint32_t bytes =
+        device_affordable_bytes(most * PINNED_A_SEND, LEAST_SENDS * PINNED_A_SEND, share);
+
+    return MIN(bytes / PINNED_A_SEND, port->max_queue);
 }
 
 enum status qp_open(struct queue_pair *queue, struct ibv_pd *pd, const struct qp_shape *shape,
@@ -145,10 +161,10 @@ enum status qp_open_address(struct ibv_pd *pd, const struct path *path, struct i
     return *ah ? STATUS_OK : no_way(err);
 }
 
-enum status qp_failure(const struct ibv_wc *completion, struct error *err)
+enum status qp_failure(enum ibv_wc_status status, struct error *err)
 {
-    if (completion->status == IBV_WC_RETRY_EXC_ERR)
+    if (status == IBV_WC_RETRY_EXC_ERR)
         return FAIL(err, STATUS_UNAVAILABLE, "the peer no longer answers over RDMA");
     return FAIL(err, STATUS_UNAVAILABLE, "an RDMA queue pair failed: %s",
-                ibv_wc_status_str(completion->status));
+                ibv_wc_status_str(status));
 }

@@ -41,9 +41,16 @@ enum { QP_PATIENT_TIMEOUT = 17 };
 enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
                            struct error *err);
 
-/* events may be NULL. A CQ that has them starts armed. */
+/* events may be NULL. A CQ that has them starts armed, and takes the device's interrupts in turn.
+ */
 enum status cq_open(struct ibv_context *context, uint32_t entries, struct ibv_comp_channel *events,
                     void *cq_context, struct ibv_cq **cq, struct error *err);
+
+/*
+ * mlx5 pins a queue's own memory, and charges it to the memlock limit. Returns the depth, of at
+ * most `most`, at which a send queue and its CQ take no more than 1/share of that limit.
+ */
+uint32_t qp_affordable_sends(const struct port *port, uint32_t most, size_t share);
 
 /* Makes a queue pair in the reset state. */
 enum status qp_open(struct queue_pair *queue, struct ibv_pd *pd, const struct qp_shape *shape,
@@ -68,5 +75,5 @@ enum status qp_connect(const struct queue_pair *queue, const struct path *path,
 enum status qp_open_address(struct ibv_pd *pd, const struct path *path, struct ibv_ah **ah,
                             struct error *err);
 
-/* Words a failed completion, with STATUS_UNAVAILABLE. */
-enum status qp_failure(const struct ibv_wc *completion, struct error *err);
+/* Words the status of a failed completion, with STATUS_UNAVAILABLE. */
+enum status qp_failure(enum ibv_wc_status status, struct error *err);

@@ -50,9 +50,16 @@ bool spool_add_message(struct spool *spool, struct bytes message)
            spool_add_bytes(spool, message);
 }
 
+struct bytes spool_peek(const struct spool *spool, size_t offset, size_t most)
+{
+    size_t size = MIN(most, spool_size(spool) - offset);
+
+    return bytes_of(size > 0 ? spool->data + spool->start + offset : NULL, size);
+}
+
 struct bytes spool_take_bytes(struct spool *spool, size_t most)
 {
-    struct bytes taken = bytes_of(spool->data + spool->start, MIN(most, spool_size(spool)));
+    struct bytes taken = spool_peek(spool, 0, most);
 
     spool->start += taken.size;
     return taken;

@@ -22,7 +22,10 @@ static inline size_t spool_size(const struct spool *spool)
 bool spool_add_bytes(struct spool *spool, struct bytes bytes);
 bool spool_add_message(struct spool *spool, struct bytes message);
 
-/* What either takes is valid until something is added. */
+/* Up to `most` bytes from an offset, which stay in the spool. */
+struct bytes spool_peek(const struct spool *spool, size_t offset, size_t most);
+
+/* What these take, or that shows, is valid until something is added. */
 struct bytes spool_take_bytes(struct spool *spool, size_t most);
 bool spool_take_message(struct spool *spool, struct bytes *message);
 

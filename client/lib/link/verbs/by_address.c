@@ -4,7 +4,6 @@
 #include <poll.h>
 
 #include "client/lib/link/verbs/private.h"
-#include "proto/base/clock.h"
 #include "proto/base/text.h"
 
 /* The InfiniBand connection manager's reasons for a rejection. */
@@ -90,23 +89,19 @@ static enum status resolve_from(struct cm_attempt *attempt, struct sockaddr *sou
     if (rdma_create_id(link->manager, &link->id, NULL, RDMA_PS_TCP) != 0)
         return verbs_fail(err, "create a connection id");
     if (source && (rdma_bind_addr(link->id, source) != 0 || !link->id->verbs ||
-                   strcmp(link->id->verbs->device->name, device) != 0))
+                   !device_is_listed(device, link->id->verbs->device->name)))
         return STATUS_NOT_FOUND;
     if (rdma_resolve_addr(link->id, NULL, (struct sockaddr *)&attempt->server, RESOLVE_MS) != 0)
         return no_route(errno, err);
     return finish_step(attempt, err);
 }
 
-/* The kernel's route goes by another device than the one named, so try that one's addresses. */
+/* The kernel's route goes by another device than those named, so try their addresses. */
 static enum status resolve_on_device(struct cm_attempt *attempt, struct error *err)
 {
     enum status status = STATUS_NOT_FOUND;
-    struct ibv_context *context;
     struct ifaddrs *addresses;
 
-    if (port_open_device(attempt->dial.rdma_device, &context, err) != STATUS_OK)
-        return err->status;
-    ibv_close_device(context);
     if (getifaddrs(&addresses) != 0)
         return verbs_fail(err, "list this host's addresses");
     for (struct ifaddrs *at = addresses; at && status != STATUS_OK; at = at->ifa_next) {
@@ -123,11 +118,15 @@ static enum status resolve_on_device(struct cm_attempt *attempt, struct error *e
 static enum status resolve(struct cm_attempt *attempt, struct error *err)
 {
     const char *device = attempt->dial.rdma_device;
+    struct device_names names;
+
+    if (device && port_list_devices(device, &names, err) != STATUS_OK)
+        return err->status;
     enum status status = resolve_from(attempt, NULL, err);
 
-    if (device &&
-        (status == STATUS_UNSUPPORTED ||
-         (status == STATUS_OK && strcmp(attempt->link->id->verbs->device->name, device) != 0)))
+    if (device && (status == STATUS_UNSUPPORTED ||
+                   (status == STATUS_OK &&
+                    !device_is_listed(device, attempt->link->id->verbs->device->name))))
         status = resolve_on_device(attempt, err);
     if (status != STATUS_OK)
         return status;

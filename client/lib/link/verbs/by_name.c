@@ -1,26 +1,14 @@
 /* Meets a server through the registry: publishes our queue pairs, and asks its listener. */
-#include <netdb.h>
 #include <poll.h>
-#include <stdio.h>
 
 #include "client/lib/link/verbs/private.h"
-#include "proto/base/clock.h"
 #include "proto/link/verbs/gid.h"
 
-enum { SENDS = 32, SEND_BYTES = 4096, RECEIVES = 8 };
+enum { SENDS = 32, SEND_BYTES = 4096, RECEIVES = 8, MOST_ROUNDS = 8 };
 
+#define FIRST_TURN_NS (200 * NS_PER_MS)
 #define FIRST_REQUEST_NS (50 * NS_PER_MS)
 #define SLOWEST_REQUEST_NS (800 * NS_PER_MS)
-
-/* One of our ports that may lead to one of the server's listeners. */
-struct way {
-    const struct listener_address *listener;
-    struct sockaddr_storage source; /* our address on the kernel's route there, if any */
-    int merit;                      /* 0: none was found */
-    char device[DEVICE_NAME_SIZE];
-    uint8_t port;
-    struct error problem; /* of a port that could not be used */
-};
 
 struct visit {
     struct verbs_link *link;
@@ -35,63 +23,6 @@ struct visit {
     struct answer answer;
 };
 
-static struct sockaddr_storage source_towards(const struct place *place)
-{
-    struct sockaddr_storage peer = gid_to_address(place->gid);
-    struct sockaddr_storage source = {0};
-    struct endpoint endpoint = {.port = WIRE_DEFAULT_PORT};
-
-    if (place->gid_type == IBV_GID_TYPE_IB ||
-        getnameinfo((struct sockaddr *)&peer, sockaddr_size(&peer), endpoint.host,
-                    sizeof endpoint.host, NULL, 0, NI_NUMERICHOST) != 0 ||
-        !endpoint_source(&endpoint, &source))
-        source.ss_family = AF_UNSPEC;
-    return source;
-}
-
-static bool consider(void *state, const char *device, const struct port *port,
-                     const struct error *problem)
-{
-    struct way *way = state;
-    const struct place *listener = &way->listener->place;
-
-    if (problem->status != STATUS_OK) {
-        way->problem = *problem;
-        return true;
-    }
-    if (port->ethernet == (listener->gid_type == IBV_GID_TYPE_IB))
-        return true;
-
-    bool leads_there = port->ethernet
-                           ? port->gid_is_address
-                           : memcmp(port->place.gid, listener->gid, SUBNET_PREFIX_SIZE) == 0;
-
-    if (1 + leads_there > way->merit) {
-        way->merit = 1 + leads_there;
-        way->port = port->number;
-        snprintf(way->device, sizeof way->device, "%s", device);
-    }
-    return !leads_there;
-}
-
-static enum status find_way(const struct listener_address *listener, const char *device,
-                            struct way *way, struct error *err)
-{
-    *way = (struct way){.listener = listener, .source = source_towards(&listener->place)};
-
-    struct port_wish wish = {.device = device,
-                             .address = way->source.ss_family ? &way->source : NULL};
-
-    if (port_visit_all(&wish, consider, way, err) != STATUS_OK)
-        return err->status;
-    if (way->merit > 0)
-        return STATUS_OK;
-    if (way->problem.status != STATUS_OK)
-        return FAIL(err, STATUS_UNSUPPORTED, "%s", way->problem.text);
-    return FAIL(err, STATUS_UNSUPPORTED, "the node is on %s, and no RDMA port of this host is",
-                listener->place.gid_type == IBV_GID_TYPE_IB ? "InfiniBand" : "Ethernet");
-}
-
 static void take_answer(void *context, struct bytes datagram)
 {
     struct visit *visit = context;
@@ -104,7 +35,7 @@ static void take_answer(void *context, struct bytes datagram)
 /* Sets visit->answered. STATUS_OK without it means that the time to ask again has come. */
 static enum status await_answer(struct visit *visit, uint64_t patience_ns, struct error *err)
 {
-    struct ibv_comp_channel *events = visit->link->events;
+    struct ibv_comp_channel *events = visit->link->way.events;
     struct dial wait = visit->dial;
     struct ibv_cq *cq;
     void *context;
@@ -161,17 +92,20 @@ static enum status ask_to_meet(struct visit *visit, struct error *err)
     return status;
 }
 
-static enum status prepare(struct visit *visit, const struct way *way, struct error *err)
+static enum status prepare(struct visit *visit, const struct listener_address *listener,
+                           const struct local_port *local, const struct pair *pair,
+                           struct error *err)
 {
     struct verbs_link *link = visit->link;
+    struct sockaddr_storage source = gid_to_address(local->gids[pair->gid]);
     struct offer offer;
 
     if (!secret_random(&visit->id, sizeof visit->id))
         return FAIL(err, STATUS_SYSTEM, "the kernel gives no random bytes: %m");
-    if (verbs_prepare(link, way->device, way->port, way->source.ss_family ? &way->source : NULL,
-                      &offer, err) != STATUS_OK ||
-        verbs_find_path(link, &way->listener->place, &way->listener->fabric, err) != STATUS_OK ||
-        qp_open_address(link->pd, &link->path, &visit->listener.ah, err) != STATUS_OK)
+    if (verbs_prepare(link, local->device->context->device->name, local->number, &source, &offer,
+                      err) != STATUS_OK ||
+        port_pair_finish(&link->met, &listener->place, &listener->fabric, err) != STATUS_OK ||
+        qp_open_address(link->way.pd, &link->met.path, &visit->listener.ah, err) != STATUS_OK)
         return err->status;
 
     struct mailbox_shape shape = {
@@ -179,26 +113,34 @@ static enum status prepare(struct visit *visit, const struct way *way, struct er
         .send_bytes = SEND_BYTES,
         .receives = RECEIVES,
         .receive_size = MEETING_MAX_SIZE,
-        .port = way->port,
-        .pkey_index = link->path.pkey_index,
-        .events = link->events,
+        .port = local->number,
+        .pkey_index = link->met.path.pkey_index,
+        .events = link->way.events,
     };
 
-    if (mailbox_open(&visit->mailbox, link->pd, &shape, err) != STATUS_OK)
+    if (mailbox_open(&visit->mailbox, link->way.pd, &shape, err) != STATUS_OK)
         return err->status;
     offer.mailbox = visit->mailbox.name;
     visit->record.size = (uint16_t)offer_encode(visit->record.data, &offer).size;
-    visit->listener.name = way->listener->mailbox;
+    visit->listener.name = listener->mailbox;
     return STATUS_OK;
 }
 
-static enum status go(struct visit *visit, const struct way *way, struct error *err)
+/* The node's listeners, and the pairs that they make with our ports. */
+struct search {
+    struct listener_addresses listeners;
+    struct pairs pairs;
+};
+
+static enum status go(struct visit *visit, struct search *search, struct pair_index index,
+                      struct error *err)
 {
     enum status status = verbs_create(&visit->link, err);
 
     if (status != STATUS_OK)
         return status;
-    status = prepare(visit, way, err);
+    status = prepare(visit, &search->listeners.items[index.remote],
+                     &search->pairs.locals[index.local], pair_at(&search->pairs, index), err);
     if (status == STATUS_OK)
         status = ask_to_meet(visit, err);
     mailbox_close(&visit->mailbox, false);
@@ -211,49 +153,75 @@ static enum status go(struct visit *visit, const struct way *way, struct error *
     return status;
 }
 
-/* Lists the ways, those that a route or a subnet vouches for if there are any. */
-static enum status find_ways(const struct listener_addresses *listeners, const char *device,
-                             struct way *ways, uint32_t *count, struct error *err)
+static enum status find_pairs(struct search *search, const char *devices, uint32_t *count,
+                              struct error *err)
 {
-    struct way way;
+    const struct listener_addresses *listeners = &search->listeners;
+    struct offered_ports offered = {.count = listeners->count};
+    struct error problem = {.status = STATUS_OK};
 
-    *count = 0;
-    error_set(err, STATUS_UNSUPPORTED, "the node publishes no RDMA device");
-    for (uint32_t i = 0; i < listeners->count; i++) {
-        if (find_way(&listeners->items[i], device, &way, err) != STATUS_OK)
-            continue;
-        if (*count > 0 && way.merit > ways[0].merit)
-            *count = 0;
-        if (*count == 0 || way.merit == ways[0].merit)
-            ways[(*count)++] = way;
-    }
-    return *count > 0 ? STATUS_OK : err->status;
+    if (listeners->count == 0)
+        return FAIL(err, STATUS_UNSUPPORTED, "the node publishes no RDMA device");
+    if (local_ports_survey(&search->pairs, devices, &problem, err) != STATUS_OK)
+        return err->status;
+    for (uint8_t i = 0; i < listeners->count; i++)
+        offered.items[i] = (struct offered_port){.index = i, .place = listeners->items[i].place};
+    remote_ports_take(&search->pairs, &offered);
+    *count = pairs_rate(&search->pairs);
+    if (*count > 0)
+        return STATUS_OK;
+    if (problem.status != STATUS_OK)
+        return FAIL(err, STATUS_UNSUPPORTED, "%s", problem.text);
+    return FAIL(err, STATUS_UNSUPPORTED,
+                "the node is on %s, and no RDMA port of this host is, with its kind of address",
+                listeners->items[0].place.gid_type == IBV_GID_TYPE_IB ? "InfiniBand" : "Ethernet");
+}
+
+/*
+ * Gives each pair a turn, beginning at a listener that is chosen by chance. Those that were only
+ * silent get twice the time in each later round. A pair's retry_ns holds its next round.
+ */
+static enum status try_pairs(const struct visit *plan, struct search *search, uint32_t left,
+                             struct link **link, struct error *err)
+{
+    uint32_t favoured = search->pairs.seed / PAIRS_MOST_LOCAL % search->listeners.count;
+    struct pair_index index;
+    uint64_t round = 0;
+
+    do {
+        while (!pairs_next(&search->pairs, (struct pair_cover){0}, favoured, round, &index))
+            round++;
+        struct visit visit = *plan;
+        if (left > 1)
+            visit.dial.deadline_ns =
+                MIN(visit.dial.deadline_ns,
+                    clock_now_ns() + (FIRST_TURN_NS << MIN(round, MOST_ROUNDS)));
+        if (go(&visit, search, index, err) == STATUS_OK) {
+            *link = &visit.link->link;
+            gid_format((*link)->address, visit.answer.place.gid);
+            return STATUS_OK;
+        }
+        bool silent = clock_now_ns() >= visit.dial.deadline_ns;
+        pair_at(&search->pairs, index)->retry_ns = silent ? round + 1 : NEVER;
+        left = visit.answered ? 0 : left - !silent;
+    } while (left > 0 && clock_now_ns() < plan->dial.deadline_ns);
+    return err->status;
 }
 
 enum status verbs_dial_record(struct registry *registry, const struct node_record *record,
                               const struct dial *dial, struct link **link, struct error *err)
 {
-    struct way ways[MEETING_MAX_LISTENERS];
-    struct listener_addresses listeners = {0};
-    uint32_t count;
+    struct visit plan = {.registry = registry, .node = record, .dial = *dial};
+    struct search search = {0};
+    uint32_t count = 0;
 
-    if (record->rdma.size > 0 && !listener_addresses_decode(&record->rdma, &listeners))
+    if (record->rdma.size > 0 && !listener_addresses_decode(&record->rdma, &search.listeners))
         return FAIL(err, STATUS_UNSUPPORTED,
                     "the node's RDMA record is of a kind that this library does not know");
 
-    enum status status = find_ways(&listeners, dial->rdma_device, ways, &count, err);
-
-    for (uint32_t i = 0; i < count; i++) {
-        struct visit visit = {
-            .registry = registry, .node = record, .dial = dial_part(dial, count - i)};
-
-        status = go(&visit, &ways[i], err);
-        if (status == STATUS_OK) {
-            *link = &visit.link->link;
-            gid_format((*link)->address, visit.answer.place.gid);
-        }
-        if (status == STATUS_OK || visit.answered)
-            break;
-    }
+    enum status status = find_pairs(&search, dial->rdma_device, &count, err);
+    if (status == STATUS_OK)
+        status = try_pairs(&plan, &search, count, link, err);
+    local_ports_release(&search.pairs);
     return status;
 }

@@ -1,15 +1,13 @@
-/* Makes a link as far as its control channel, and undoes all of it. */
+/* Makes a link, starts it, and undoes all of that. */
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
 #include "client/lib/link/verbs/private.h"
-#include "proto/base/clock.h"
-#include "proto/link/verbs/gid.h"
-
-enum { CONTROL_RECEIVES = 56 }; /* with the slots to send from, four pages */
 
 #define GOODBYE_PATIENCE_NS (2 * NS_PER_MS)
+#define SPARE_PATIENCE_NS (100 * NS_PER_MS)
 
 enum status verbs_create(struct verbs_link **out, struct error *err)
 {
@@ -20,7 +18,7 @@ enum status verbs_create(struct verbs_link **out, struct error *err)
     link->link.ops = &verbs_ops;
     link->link.reply_bytes = WIRE_MAX_REPLY_RING;
     link->link.fd = epoll_create1(EPOLL_CLOEXEC);
-    link->requests.counters = &link->link.counters;
+    link->preferred_port = NO_PORT;
     if (link->link.fd < 0) {
         enum status status = verbs_fail(err, "create an epoll descriptor");
 
@@ -35,132 +33,132 @@ enum status verbs_prepare(struct verbs_link *link, const char *device, uint8_t p
                           const struct sockaddr_storage *local, struct offer *offer,
                           struct error *err)
 {
-    struct port_wish wish = {.address = local};
+    struct port_pair *met = &link->met;
 
-    if (port_open_device(device, &link->context, err) != STATUS_OK ||
-        port_inspect(link->context, port, &wish, &link->port, err) != STATUS_OK ||
-        cq_open_events(link->context, &link->events, err) != STATUS_OK)
+    if (host_device_open(device, &met->device, err) != STATUS_OK ||
+        port_pair_begin(met, met->device, port, local, err) != STATUS_OK ||
+        way_open(link, &link->way, met, false, err) != STATUS_OK)
         return err->status;
-    link->pd = ibv_alloc_pd(link->context);
-    if (!link->pd)
-        return verbs_fail(err, "make a protection domain");
-    if (channel_open(&link->channel, link->pd, CONTROL_RECEIVES, link->events, NULL, err))
-        return err->status;
-    *offer = (struct offer){.place = link->port.place, .control = link->channel.queue.end};
+    *offer = (struct offer){.place = met->port.place, .control = link->way.channel.queue.end};
     return STATUS_OK;
-}
-
-enum status verbs_find_path(struct verbs_link *link, const struct place *server,
-                            const struct fabric *fabric, struct error *err)
-{
-    struct sockaddr_storage local = gid_to_address(link->port.place.gid);
-    struct port_wish wish = {.address = &local,
-                             .roce_v1 = server->gid_type == IBV_GID_TYPE_ROCE_V1};
-    uint16_t pkey = fabric->pkey;
-    uint16_t index;
-
-    if (server->gid_type != link->port.place.gid_type &&
-        port_inspect(link->context, link->port.number, &wish, &link->port, err) != STATUS_OK)
-        return err->status;
-    if (server->gid_type != link->port.place.gid_type)
-        return FAIL(err, STATUS_UNSUPPORTED,
-                    "the server's GID is of a kind that %s lacks; choose another with its "
-                    "rdma.gid_index",
-                    port_device(&link->port));
-    if (port_find_pkey(&link->port, &pkey, &index, err) != STATUS_OK)
-        return err->status;
-    link->path = port_path(&link->port, server, fabric, index);
-    return STATUS_OK;
-}
-
-static bool watch(struct verbs_link *link, int fd)
-{
-    struct epoll_event event = {.events = EPOLLIN, .data.fd = fd};
-
-    return epoll_ctl(link->link.fd, EPOLL_CTL_ADD, fd, &event) == 0;
 }
 
 enum status verbs_connect(struct verbs_link *link, const struct answer *answer, struct error *err)
 {
     if (answer->refusal.status != STATUS_OK)
         return FAIL(err, answer->refusal.status, "at the server: %s", answer->refusal.text);
-    if (verbs_find_path(link, &answer->place, &answer->fabric, err) != STATUS_OK ||
-        channel_connect(&link->channel, &link->path, &answer->control, err) != STATUS_OK)
+    if (port_pair_finish(&link->met, &answer->place, &answer->fabric, err) != STATUS_OK ||
+        channel_connect(&link->way.channel, &link->met.path, &answer->control, err) != STATUS_OK)
         return err->status;
+    link->way.ports = link->met;
     link->request_kinds = answer->request_kinds;
     link->connected = true;
-    if (!watch(link, link->events->fd) || !watch(link, link->context->async_fd) ||
-        (link->manager && !watch(link, link->manager->fd)))
-        return verbs_fail(err, "watch the device's descriptors");
+    return link->manager ? verbs_watch(link, link->manager->fd, err) : STATUS_OK;
+}
+
+/* Until the server offers its ports, the only pair is the one on which we have met. */
+static enum status survey(struct verbs_link *link, const struct dial *dial, struct error *err)
+{
+    struct pairs *pairs = &link->pairs;
+    struct error problem;
+
+    if (local_ports_survey(pairs, dial->rdma_device, &problem, err) != STATUS_OK)
+        return err->status;
+    link->met.index.local = local_ports_include(pairs, link->met.device, link->met.port.number);
+    link->way.ports.index = link->met.index;
+    pair_at(pairs, link->met.index)->merit = PAIR_MET;
+    for (uint32_t i = 0; i < pairs->local_count; i++) {
+        if (verbs_watch(link, pairs->locals[i].device->context->async_fd, err) != STATUS_OK)
+            return err->status;
+    }
     return STATUS_OK;
+}
+
+/* A handle makes progress only in its calls, and its next may come after a network has failed. */
+static void await_spare(struct verbs_link *link, const struct dial *dial)
+{
+    uint64_t until_ns = MIN(dial->deadline_ns, clock_now_ns() + SPARE_PATIENCE_NS);
+    const enum trial_state *state = &link->spare.trial.state;
+
+    while ((link->awaits_start || (*state != TRIAL_IDLE && *state != TRIAL_READY)) &&
+           link->failure.status == STATUS_OK && clock_now_ns() < until_ns) {
+        poll(&(struct pollfd){.fd = link->link.fd, .events = POLLIN}, 1, 1);
+        verbs_take_events(link);
+    }
+}
+
+enum status verbs_start(struct link *base, const struct welcome *welcome, const struct dial *dial,
+                        struct error *err)
+{
+    struct verbs_link *link = verbs_link_of(base);
+
+    if (welcome->frame_size > link->met.path.mtu)
+        return FAIL(err, STATUS_PROTOCOL, "the server's frames of %u bytes exceed the MTU of %u",
+                    welcome->frame_size, link->met.path.mtu);
+    link->lanes = calloc(welcome->workers, sizeof *link->lanes);
+    if (!link->lanes)
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory for a link");
+    link->session = welcome->session;
+    link->workers = welcome->workers;
+    link->frame_size = welcome->frame_size;
+    link->gpu_direct = dial->gpu_direct;
+    if (survey(link, dial, err) != STATUS_OK || way_open_queues(link, err) != STATUS_OK)
+        return err->status;
+    while (link->awaits_start && link->failure.status == STATUS_OK) {
+        if (dial_wait(dial, base->fd, POLLIN, err) != STATUS_OK)
+            return err->status;
+        verbs_take_events(link);
+    }
+    await_spare(link, dial);
+    *err = link->failure;
+    return err->status;
 }
 
 /* Without librdmacm only this, or else a keepalive, tells the server that we have gone. */
 static void say_goodbye(struct verbs_link *link)
 {
     uint64_t until_ns = clock_now_ns() + GOODBYE_PATIENCE_NS;
+    enum status status = STATUS_OK;
     struct bytes message;
     struct error err;
-    enum status status =
-        verbs_send_message(link, &(struct verbs_message){.type = VERBS_GOODBYE}, &err);
 
+    verbs_send_message(link, &(struct verbs_message){.type = VERBS_GOODBYE});
     while (!link->manager && (status == STATUS_OK || status == STATUS_AGAIN) &&
-           !channel_is_drained(&link->channel) && clock_now_ns() < until_ns)
-        status = channel_receive(&link->channel, &message, &err);
+           !channel_is_drained(&link->way.channel) && clock_now_ns() < until_ns)
+        status = channel_receive(&link->way.channel, &message, &err);
 }
 
-static void close_memory(struct verbs_link *link, bool forked)
+static void close_manager(struct verbs_link *link, bool forked)
 {
-    mailbox_close(&link->mailbox, forked);
-    channel_close(&link->channel, forked);
-    for (uint32_t i = 0; link->lanes && i < link->workers; i++) {
-        pinned_close(&link->lanes[i].requests, forked);
-        region_unmap(&link->lanes[i].reply_memory);
-    }
-    free(link->lanes);
-    spool_free(&link->inbox);
-}
-
-static void close_own(struct verbs_link *link)
-{
-    if (link->connected && link->failure.status == STATUS_OK)
-        say_goodbye(link);
-    verbs_close_bulk(&link->bulk);
-    requests_close(&link->requests);
-    close_memory(link, false);
-    if (link->server)
-        ibv_destroy_ah(link->server);
-    if (link->pd)
-        ibv_dealloc_pd(link->pd);
-    if (link->events)
-        ibv_destroy_comp_channel(link->events);
-    if (link->context)
-        ibv_close_device(link->context);
-    if (link->id)
+    if (link->id && !forked)
         rdma_destroy_id(link->id);
-    if (link->manager)
+    if (forked)
+        close(link->manager->fd);
+    else
         rdma_destroy_event_channel(link->manager);
 }
 
-/* Any verbs call would act on the parent's objects, so the libraries' own records stay. */
-static void close_inherited(struct verbs_link *link)
-{
-    close_memory(link, true);
-    close(link->events->fd);
-    close(link->context->async_fd);
-    close(link->context->cmd_fd);
-    if (link->manager)
-        close(link->manager->fd);
-}
-
+/* In a child, any verbs call would act on the parent's objects, so the libraries' records stay. */
 void verbs_close(struct link *base, bool forked)
 {
     struct verbs_link *link = verbs_link_of(base);
 
-    if (forked)
-        close_inherited(link);
-    else
-        close_own(link);
+    if (!forked && link->connected && link->failure.status == STATUS_OK)
+        say_goodbye(link);
+    client_rails_close(link, forked);
+    way_close_queues(link, forked);
+    for (uint32_t i = 0; link->lanes && i < link->workers; i++) {
+        pinned_close(&link->lanes[i].requests, forked);
+        region_unmap(&link->lanes[i].reply_memory);
+    }
+    spare_close(link, forked);
+    way_close(link, &link->way, forked);
+    local_ports_release(&link->pairs);
+    host_device_release(link->met.device);
+    if (link->manager)
+        close_manager(link, forked);
+    spool_free(&link->inbox);
     close(base->fd);
+    free(link->lanes);
     free(link);
 }

@@ -1,16 +1,5 @@
 /* The link's operations: request frames leave by WRITE, and reply frames arrive as datagrams. */
-#include <poll.h>
-#include <stdlib.h>
-
 #include "client/lib/link/verbs/private.h"
-
-enum {
-    NUDGES = 256,
-    NUDGE_BYTES = NUDGES * CACHE_LINE,
-    MOST_RECEIVE_BYTES = 2 << 20,
-    MEMLOCK_SHARE = 32, /* a link's receive buffers take at most this part of the limit */
-    SPARE_RECEIVES = 16 /* for frames that come twice */
-};
 
 static enum status failure_of(const struct verbs_link *link, struct error *err)
 {
@@ -22,7 +11,7 @@ static enum status failure_of(const struct verbs_link *link, struct error *err)
 
 static enum status send_control(struct link *base, struct bytes message, struct error *err)
 {
-    return channel_send(&verbs_link_of(base)->channel, message, err);
+    return channel_send(&verbs_link_of(base)->way.channel, message, err);
 }
 
 static enum status receive_control(struct link *base, struct bytes *message, struct error *err)
@@ -32,80 +21,6 @@ static enum status receive_control(struct link *base, struct bytes *message, str
     if (spool_take_message(&link->inbox, message))
         return STATUS_OK;
     return failure_of(link, err) == STATUS_OK ? STATUS_AGAIN : err->status;
-}
-
-static uint32_t receives_needed(const struct verbs_link *link)
-{
-    return link->workers * (link->link.reply_bytes / link->frame_size) + SPARE_RECEIVES;
-}
-
-/* Every reply frame that the credit allows has a receive waiting for it. */
-static enum status open_mailbox(struct verbs_link *link, struct error *err)
-{
-    size_t budget = MIN(device_memlock_limit() / MEMLOCK_SHARE, (size_t)MOST_RECEIVE_BYTES);
-    uint32_t *credit = &link->link.reply_bytes;
-
-    while (*credit > WIRE_MIN_REPLY_RING && ((size_t)*credit * link->workers > budget ||
-                                             receives_needed(link) > link->port.max_queue))
-        *credit /= 2;
-
-    struct mailbox_shape shape = {
-        .sends = MIN((uint32_t)NUDGES, link->port.max_queue),
-        .send_bytes = NUDGE_BYTES,
-        .receives = MIN(receives_needed(link), link->port.max_queue),
-        .receive_size = link->frame_size,
-        .port = link->port.number,
-        .pkey_index = link->path.pkey_index,
-        .events = link->events,
-    };
-
-    return mailbox_open(&link->mailbox, link->pd, &shape, err);
-}
-
-static enum status exchange_start(struct verbs_link *link, const struct dial *dial,
-                                  struct error *err)
-{
-    const struct queue_pair *queue = &link->requests.queue;
-    struct verbs_message message = {
-        .type = VERBS_START,
-        .end = queue->end,
-        .request_kind = queue->qp->qp_type == IBV_QPT_UC ? REQUESTS_UC : REQUESTS_RC,
-        .mailbox = link->mailbox.name,
-    };
-    enum status status = verbs_send_message(link, &message, err);
-
-    while (status == STATUS_OK && link->started.type == 0 && link->failure.status == STATUS_OK) {
-        status = dial_wait(dial, link->link.fd, POLLIN, err);
-        verbs_take_events(link);
-    }
-    if (status != STATUS_OK)
-        return status;
-    *err = link->started.type == 0 ? link->failure : link->started.refusal;
-    return err->status;
-}
-
-static enum status start(struct link *base, const struct welcome *welcome, const struct dial *dial,
-                         struct error *err)
-{
-    static const struct qp_terms terms = {.timeout = QP_PATIENT_TIMEOUT};
-    struct verbs_link *link = verbs_link_of(base);
-
-    if (welcome->frame_size > link->path.mtu)
-        return FAIL(err, STATUS_PROTOCOL, "the server's frames of %u bytes exceed the MTU of %u",
-                    welcome->frame_size, link->path.mtu);
-    link->lanes = calloc(welcome->workers, sizeof *link->lanes);
-    if (!link->lanes)
-        return FAIL(err, STATUS_NO_MEMORY, "out of memory for a link");
-    link->session = welcome->session;
-    link->workers = welcome->workers;
-    link->frame_size = welcome->frame_size;
-    if (qp_open_address(link->pd, &link->path, &link->server, err) != STATUS_OK ||
-        open_mailbox(link, err) != STATUS_OK ||
-        requests_open(&link->requests, link->pd, &link->port, link->events, link->request_kinds,
-                      err) != STATUS_OK ||
-        exchange_start(link, dial, err) != STATUS_OK)
-        return err->status;
-    return qp_connect(&link->requests.queue, &link->path, &link->started.end, &terms, err);
 }
 
 static enum status open_lane(struct link *base, const struct lane_grant *grant,
@@ -118,10 +33,10 @@ static enum status open_lane(struct link *base, const struct lane_grant *grant,
         .requests = {.slots = grant->request_slots, .frame_size = link->frame_size},
         .replies = {.slots = grant->reply_slots, .frame_size = link->frame_size},
     };
-    if (!lane->worker.ah || lane->requests.mr)
+    if (lane->requests.region.address)
         return FAIL(err, STATUS_PROTOCOL, "the server granted a lane out of turn");
-    if (pinned_open(&lane->requests, link->pd, ring_bytes(&rings->requests), "pin a request ring",
-                    err) != STATUS_OK ||
+    if (pinned_open(&lane->requests, link->way.pd, ring_bytes(&rings->requests),
+                    "pin a request ring", err) != STATUS_OK ||
         region_create_private(&lane->reply_memory, ring_bytes(&rings->replies), err) != STATUS_OK)
         return err->status;
     rings->requests.base = pinned_at(&lane->requests, 0);
@@ -129,14 +44,19 @@ static enum status open_lane(struct link *base, const struct lane_grant *grant,
     lane->replies = rings->replies;
     lane->done = done;
     lane->address = grant->address;
-    lane->key = grant->key;
+    if (!lane->has_key)
+        lane->key = grant->key;
     return STATUS_OK;
 }
 
+/* While a lane has no route, its frames are dropped, as the fabric might drop them. */
 static void send_frame(struct link *base, uint32_t worker, struct bytes frame)
 {
     struct verbs_link *link = verbs_link_of(base);
     const struct verbs_lane *lane = &link->lanes[worker];
+    if (UNLIKELY(!lane->worker.ah))
+        return;
+
     size_t offset = address_of(frame.data) - lane->requests.region.address;
     struct frame_write write = {
         .from = pinned_piece(&lane->requests, offset, frame.size),
@@ -154,8 +74,9 @@ static void send_nudge(struct link *base, const struct frame_header *nudge)
     uint8_t datagram[FRAME_HEADER_SIZE];
 
     frame_write_header(datagram, nudge);
-    mailbox_send(&link->mailbox, &link->lanes[nudge->worker].worker,
-                 bytes_of(datagram, sizeof datagram));
+    if (link->lanes[nudge->worker].worker.ah)
+        mailbox_send(&link->mailbox, &link->lanes[nudge->worker].worker,
+                     bytes_of(datagram, sizeof datagram));
 }
 
 static enum status check_mailbox(struct verbs_link *link, struct error *err)
@@ -167,8 +88,14 @@ static enum status check_mailbox(struct verbs_link *link, struct error *err)
     mailbox->doorbells = mailbox->completions = 0;
     if (UNLIKELY(mailbox->failed))
         return FAIL(err, STATUS_UNAVAILABLE, "the queue pair for replies failed; is %s port %u up?",
-                    port_device(&link->port), link->port.number);
+                    port_device(&link->way.ports.port), link->way.ports.port.number);
     return STATUS_OK;
+}
+
+/* Takes the status of a call on the way's queue pairs, whose failure a spare makes harmless. */
+static enum status survive(struct verbs_link *link, enum status status)
+{
+    return UNLIKELY(status != STATUS_OK) && !spare_rescue(link) ? status : STATUS_OK;
 }
 
 static enum status flush(struct link *base, struct error *err)
@@ -176,11 +103,11 @@ static enum status flush(struct link *base, struct error *err)
     struct verbs_link *link = verbs_link_of(base);
 
     if (requests_flush(&link->requests, err) != STATUS_OK)
-        return err->status;
+        return survive(link, err->status);
     if (!mailbox_has_queued(&link->mailbox))
         return STATUS_OK;
     mailbox_flush(&link->mailbox);
-    return check_mailbox(link, err);
+    return survive(link, check_mailbox(link, err));
 }
 
 static void take_reply(void *context, struct bytes frame)
@@ -216,9 +143,10 @@ static enum status receive(struct link *base, bool thorough, struct error *err)
 
     if (thorough)
         verbs_take_events(link);
-    if (link->started.type != 0 &&
+    if (link->has_queues &&
         (take_replies(link, err) != STATUS_OK ||
-         (requests_are_waiting(&link->requests) && requests_flush(&link->requests, err))))
+         (requests_are_waiting(&link->requests) && requests_flush(&link->requests, err))) &&
+        !spare_rescue(link))
         return err->status;
     return failure_of(link, err);
 }
@@ -227,22 +155,34 @@ static enum status arm(struct link *base, struct error *err)
 {
     struct verbs_link *link = verbs_link_of(base);
 
-    if (link->started.type == 0)
+    if (!link->has_queues)
         return STATUS_OK;
     if (!link->replies_armed)
         mailbox_arm(&link->mailbox);
     link->replies_armed = true;
     if (requests_are_waiting(&link->requests))
         ibv_req_notify_cq(link->requests.cq, 0);
-    return check_mailbox(link, err);
+    return survive(link, check_mailbox(link, err));
 }
 
 static void probe(struct link *base)
 {
     struct verbs_link *link = verbs_link_of(base);
 
-    if (link->failure.status == STATUS_OK)
-        channel_probe(&link->channel, &link->failure);
+    uint64_t now_ns = clock_now_ns();
+
+    if (link->failure.status != STATUS_OK)
+        return;
+    /* If only the spare answers, the fault is the network's and not the server's. */
+    if (link->way.channel.probed_ns == 0 && link->spare.trial.state == TRIAL_READY)
+        channel_probe(&link->spare.way.channel, now_ns);
+    channel_probe(&link->way.channel, now_ns);
+}
+
+static bool revoke_buffers(struct link *base)
+{
+    client_rails_close(verbs_link_of(base), false);
+    return true;
 }
 
 const struct link_ops verbs_ops = {
@@ -250,7 +190,7 @@ const struct link_ops verbs_ops = {
     .lossy = true,
     .send_control = send_control,
     .receive_control = receive_control,
-    .start = start,
+    .start = verbs_start,
     .open_lane = open_lane,
     .send_frame = send_frame,
     .send_nudge = send_nudge,
@@ -258,8 +198,7 @@ const struct link_ops verbs_ops = {
     .receive = receive,
     .arm = arm,
     .probe = probe,
-    .share = verbs_share,
-    .unshare = verbs_unshare,
-    .revoke = verbs_revoke,
+    .rails = &verbs_rail_ops,
+    .revoke = revoke_buffers,
     .close = verbs_close,
 };

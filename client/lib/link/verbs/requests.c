@@ -9,7 +9,7 @@ enum { DEPTH = 256, COMPLETIONS = 4 };
 enum status requests_open(struct requests *requests, struct ibv_pd *pd, const struct port *port,
                           struct ibv_comp_channel *events, uint8_t kinds, struct error *err)
 {
-    requests->depth = MIN((uint32_t)DEPTH, port->max_queue);
+    requests->depth = qp_affordable_sends(port, DEPTH, LINK_QUEUE_SHARE);
     if (cq_open(pd->context, requests->depth, events, NULL, &requests->cq, err) != STATUS_OK)
         return err->status;
 
@@ -35,6 +35,8 @@ void requests_close(struct requests *requests)
     qp_close(&requests->queue);
     if (requests->cq)
         ibv_destroy_cq(requests->cq);
+    requests->cq = NULL;
+    requests->queued = requests->posted = requests->signalled = requests->completed = 0;
 }
 
 void requests_queue(struct requests *requests, const struct frame_write *write)
@@ -52,7 +54,7 @@ enum status requests_reap(struct requests *requests, struct error *err)
         return FAIL(err, STATUS_UNAVAILABLE, "a completion queue has failed");
     for (int i = 0; i < count; i++) {
         if (completions[i].status != IBV_WC_SUCCESS)
-            return qp_failure(&completions[i], err);
+            return qp_failure(completions[i].status, err);
         requests->completed = (uint32_t)completions[i].wr_id;
         requests->counters->completions++;
     }

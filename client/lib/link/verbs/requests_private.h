@@ -6,6 +6,9 @@
 
 enum { REQUESTS_CHAIN = 128, REQUESTS_BACKLOG = 1024 };
 
+/* Each of a link's send queues takes at most this part of the memlock limit. */
+enum { LINK_QUEUE_SHARE = 256 };
+
 struct frame_write {
     struct ibv_sge from;
     uint64_t to;
@@ -34,6 +37,8 @@ struct requests {
  */
 enum status requests_open(struct requests *requests, struct ibv_pd *pd, const struct port *port,
                           struct ibv_comp_channel *events, uint8_t kinds, struct error *err);
+
+/* Afterwards it may be opened again. */
 void requests_close(struct requests *requests);
 
 /* Beyond the backlog a frame is dropped, as the fabric might drop it. */

@@ -4,6 +4,9 @@
 #include "client/lib/link/link.h"
 #include "proto/registry/registry.h"
 
+/* Ends all registrations of memory that no move uses any more. */
+void verbs_deregister(struct exposed *memory);
+
 /* Meets the server through librdmacm. */
 enum status verbs_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
                        struct error *err);

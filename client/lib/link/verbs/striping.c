@@ -1,0 +1,137 @@
+/* Which rail carries each move. The client decides, since only it knows where its memory lies. */
+#include "client/lib/link/verbs/private.h"
+
+static struct host_device *device_of(const struct verbs_link *link, uint32_t rail)
+{
+    return link->rails.items[rail].trial.ports.device;
+}
+
+/* The local ports that lead to the server, as far as is known. */
+static uint32_t promising_ports(const struct pairs *pairs)
+{
+    uint32_t ports = 0;
+
+    for (uint32_t local = 0; local < pairs->local_count; local++) {
+        for (uint32_t remote = 0; remote < PAIRS_MOST_REMOTE; remote++) {
+            const struct pair *pair = &pairs->of[local][remote];
+            if (pair->merit >= PAIR_ROUTED && pair->failures == 0)
+                ports |= 1U << local;
+        }
+    }
+    return ports;
+}
+
+static void prepare(struct link *base, struct exposed *memory)
+{
+    struct verbs_link *link = verbs_link_of(base);
+    uint32_t ports = promising_ports(&link->pairs);
+    uint32_t distances[PAIRS_MOST_LOCAL];
+    struct error ignored; /* the first move finds the same, and stages */
+    uint32_t key;
+
+    link->rails.wanted = true;
+    client_rails_tend(link, clock_now_ns());
+    if (memory->region.gpu) {
+        EACH_BIT (i, ports)
+            distances[i] = host_device_distance(link->pairs.locals[i].device, memory->region.gpu);
+        ports = pcie_choose(distances, ports, link->gpu_direct);
+    }
+    EACH_BIT (i, ports)
+        registration_get(memory, link->pairs.locals[i].device, REGISTRATION_WANTED, &key, &ignored);
+}
+
+/* Those nearest to the caller's GPU, and of them, those nearest to the server's. */
+static uint32_t nearest(struct verbs_link *link, uint32_t usable, struct gpu *gpu)
+{
+    uint32_t distances[VERBS_MOST_RAILS];
+    uint32_t near_theirs = 0;
+
+    if (gpu) {
+        EACH_BIT (i, usable)
+            distances[i] = host_device_distance(device_of(link, i), gpu);
+        usable = pcie_choose(distances, usable, link->gpu_direct);
+    }
+    EACH_BIT (i, link->rails.server_uses_gpu ? usable : 0) {
+        uint8_t remote = link->rails.items[i].trial.ports.index.remote;
+        near_theirs |= (uint32_t)link->pairs.remotes[remote].offered.near_gpu << i;
+    }
+    return near_theirs ? near_theirs : usable;
+}
+
+/* Rails that are equally loaded take turns. A slow or dead one keeps its load, and gets no more. */
+static uint32_t least_loaded(const struct client_rails *rails, uint32_t among, uint32_t last)
+{
+    uint64_t least = UINT64_MAX;
+    uint32_t best = 0;
+
+    EACH_BIT (i, among) {
+        uint64_t load =
+            rails->items[i].bytes * VERBS_MOST_RAILS + (i - last - 1) % VERBS_MOST_RAILS;
+        if (load < least) {
+            least = load;
+            best = i;
+        }
+    }
+    return best;
+}
+
+static enum status choose(struct link *base, struct exposed *memory, struct ride *ride,
+                          struct error *err)
+{
+    struct verbs_link *link = verbs_link_of(base);
+    uint32_t usable = link->rails.ready;
+    enum status status = STATUS_OK;
+    uint32_t key;
+
+    if (usable == 0)
+        return client_rails_await(link, err);
+    for (uint32_t among; (among = nearest(link, usable, memory->region.gpu)) != 0;) {
+        ride->rail = least_loaded(&link->rails, among, link->rails.turns[ride->to_client]);
+        status =
+            registration_get(memory, device_of(link, ride->rail), REGISTRATION_NEEDED, &key, err);
+        if (status == STATUS_OK) {
+            uint8_t port = link->rails.items[ride->rail].trial.ports.index.remote;
+            ride->name = base->reroutes ? rail_name(port, ride->rail) : 0;
+            return STATUS_OK;
+        }
+        usable &= ~(1U << ride->rail);
+    }
+    return status != STATUS_OK ? status
+                               : FAIL(err, STATUS_UNSUPPORTED, "no NIC is near enough to the GPU");
+}
+
+static bool find_key(struct link *base, struct exposed *memory, const struct ride *ride,
+                     uint32_t *key)
+{
+    struct error ignored;
+
+    return registration_get(memory, device_of(verbs_link_of(base), ride->rail), REGISTRATION_NEEDED,
+                            key, &ignored) == STATUS_OK;
+}
+
+static void depart(struct link *base, const struct ride *ride, uint32_t size)
+{
+    struct client_rails *rails = &verbs_link_of(base)->rails;
+
+    rails->turns[ride->to_client] = ride->rail;
+    rails->items[ride->rail].moves++;
+    rails->items[ride->rail].bytes += size;
+}
+
+static void arrive(struct link *base, const struct ride *ride, uint32_t size,
+                   const struct wire_reply *reply)
+{
+    struct verbs_link *link = verbs_link_of(base);
+    struct client_rail *rail = &link->rails.items[ride->rail];
+
+    rail->moves--;
+    rail->bytes -= size;
+    if (reply->status == STATUS_OK)
+        link->rails.server_uses_gpu = reply->fields & REPLY_SIZE;
+    if (reply->status == STATUS_UNAVAILABLE) {
+        base->counters.reroutes += rail->trial.state != TRIAL_IDLE;
+        client_rails_lose(link, rail);
+    }
+}
+
+const struct rail_ops verbs_rail_ops = {prepare, choose, find_key, depart, arrive};
