@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include <pthread.h>
+#include <sys/types.h>
 #include <sys/uio.h>
 
 #include "proto/auth/secret.h"

@@ -1,4 +1,5 @@
 /* Which buffers the session's node can reach, and the staging buffer for all other memory. */
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "client/lib/link/verbs/verbs.h"
