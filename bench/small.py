@@ -47,6 +47,12 @@ def rdma_path(rig: Rig) -> Iterator[Figure]:
         yield Figure(f"the worker's time for a frame of one operation, on {link}",
                      [1000 / rate for rate in mops(reports)], "ns", "in full frames",
                      [1000 / rate for rate in mops(path)])
+    kinds = ("get", "put")
+    for kind, reports in zip(kinds, rig.interleave(*(
+            partial(rig.tool, "bulk_path", rig.seconds, rig.server_cpu, rig.client_cpu, kind)
+            for kind in kinds))):
+        yield Figure(f"one bulk thread's moves of 64 KiB on a stand-in NIC, {kind.upper()}",
+                     mops(reports), "M/s", "what 400 Gb/s needs", [0.76], at_least=1)
 
 
 def many_keys(rig: Rig) -> Iterator[Figure]:

@@ -160,7 +160,10 @@ _HOST_[:_PORT_],_HOST_[:_PORT_]...
 	The shared secret, if none is given.
 
 *KVD_RDMA_DEVICE*
-	The device to use, where there are several.
+	The RDMA devices to use, with commas between them. By default all are used.
+
+*KVD_GPU_DIRECT*
+	Whether NICs reach GPU memory directly: auto, always or never.
 
 # EXIT STATUS
 

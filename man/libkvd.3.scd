@@ -97,6 +97,7 @@ when they lie in the handle's buffers.
 
 *kvd_buffer_alloc*(), *kvd_buffer_alloc_gpu*(), *kvd_buffer_register*(), *kvd_buffer_release*()
 	Make a buffer in host or GPU memory, or of the caller's memory, and release it.
+	Registering another handle's buffer shares it between the two.
 
 *kvd_buffer_wait*()
 	After *KVD_BUFFER_LENT*, wait until the daemon can no longer touch the buffer.

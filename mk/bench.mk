@@ -1,11 +1,12 @@
 # The benchmark. docs/performance.md gives its method and these variables.
 
-BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold record_floor stalls rdma_path steps)
-TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor record_floor stalls rdma_path steps)
+BENCH_TOOLS += $(addprefix $(BUILD)/bench/,floor floor_tenfold record_floor stalls rdma_path bulk_path steps)
+TEST_PROGRAMS += $(addprefix $(BUILD)/bench/,floor record_floor stalls rdma_path bulk_path steps)
 
-$(BUILD)/bench/rdma_path $(BUILD)/bench/steps: $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(CLIENT) $(PROTO)
+$(BUILD)/bench/bulk_path: $(BUILD)/obj/bench/stand_in_nic.o
+$(addprefix $(BUILD)/bench/,rdma_path bulk_path steps): $(BUILD)/bench/%: $(BUILD)/obj/bench/%.o $(DAEMON) $(CLIENT) $(PROTO)
 	@mkdir -p $(@D)
-	$(call quiet,LINK)$(LINK) $^ $(call libs,$(DAEMON_PACKAGES)) -o $@
+	$(call quiet,LINK)$(LINK) $(filter %.o,$^) $(filter %.a,$^) $(call libs,$(DAEMON_PACKAGES)) -o $@
 
 # The yardsticks get the same flags in every build, so that their figures mean the same.
 $(BUILD)/bench/floor $(BUILD)/bench/floor_tenfold: tools/floor.c

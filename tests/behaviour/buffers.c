@@ -13,6 +13,26 @@ DEFINE(an_allocated_buffer_needs_no_staging)
     assert_int_equal(client_counter("bytes_direct"), 2 * LARGE_SIZE);
 }
 
+DEFINE(a_shared_buffer_needs_no_staging_and_outlives_its_first_handle)
+{
+    kvd_client *first = connect_another(0);
+    kvd_key key = key_of("value");
+    void *whole;
+    size_t size;
+
+    expect_ok(kvd_buffer_alloc(first, 2 * (size_t)LARGE_SIZE, &whole));
+    uint8_t *half = (uint8_t *)whole + LARGE_SIZE;
+    expect_ok(kvd_buffer_register(client, half, LARGE_SIZE));
+    fill_pattern(whole, LARGE_SIZE, 7);
+    expect_ok(kvd_put(first, KEY(key), whole, LARGE_SIZE, NULL));
+    kvd_close(first);
+
+    expect_ok(kvd_get(client, KEY(key), half, LARGE_SIZE, &size));
+    assert_true(is_pattern(half, LARGE_SIZE, 7));
+    assert_int_equal(client_counter("bytes_direct"), LARGE_SIZE);
+    expect_ok(kvd_buffer_release(client, half));
+}
+
 DEFINE(a_buffer_in_use_cannot_be_released)
 {
     struct memory memory = memory_make(KIND, LARGE_SIZE);
@@ -148,6 +168,7 @@ DEFINE(sharing_buffers_counts_as_progress)
 }
 
 GROUP(buffers, NULL, TEST(an_allocated_buffer_needs_no_staging),
+      TEST(a_shared_buffer_needs_no_staging_and_outlives_its_first_handle),
       TEST_IN(ALLOCATED, a_buffer_in_use_cannot_be_released),
       TEST_IN(REGISTERED, a_buffer_in_use_cannot_be_released), TEST(wrong_buffers_are_refused),
       TEST(a_value_may_run_past_the_end_of_a_registration),

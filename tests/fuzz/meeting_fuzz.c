@@ -176,11 +176,15 @@ void fuzz_make_seeds(void)
     members_add(&node.members, "a", &err);
     members_add(&node.members, "b", &err);
     seed_control(&node.members);
-    for (int type = VERBS_START; type <= VERBS_GOODBYE; type++)
-        seed(VERBS, verbs_message_encode(out, &(struct verbs_message){.type = (uint8_t)type,
-                                                                      .request_kind = REQUESTS_UC,
-                                                                      .max_reads = 1,
-                                                                      .max_message = 1 << 20}));
+    for (int type = VERBS_START; type <= VERBS_SPARE_READY; type++)
+        seed(VERBS, verbs_message_encode(out, &(struct verbs_message){
+                                                  .type = (uint8_t)type,
+                                                  .request_kind = REQUESTS_UC,
+                                                  .max_reads = 1,
+                                                  .max_message = 1 << 20,
+                                                  .is_extended = true,
+                                                  .pair = {0, place, place},
+                                                  .ports = {.count = 1, .items[0].place = place}}));
     seed(OFFER, offer_encode(out, &(struct offer){.place = place}));
     seed(ANSWER, answer_encode(out, &(struct answer){.place = place}));
     seed(ANSWER, answer_encode(out, &(struct answer){.refusal = {STATUS_LIMIT, "full"}}));
