@@ -1,38 +1,14 @@
 #include "daemon/bulk/copy.h"
 
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
-
 #include "daemon/base/log.h"
 #include "daemon/bulk/gpu_batch.h"
 #include "daemon/bulk/private.h"
+#include "proto/memory/copy.h"
 
 enum { COPY_STEP_SIZE = 256 << 10 };
 
 /* Handing a copy to the GPU takes about as long as the CPU needs for this many bytes. */
 enum { LAUNCH_COST = 16 << 10 };
-
-/* A value of this size would push the index out of the cache, so it is written past it. */
-enum { STREAMED_SIZE = 256 << 10 };
-
-/* Also spares the CPU reading each line that it is about to overwrite. */
-static void copy_past_cache(uint8_t *to, const uint8_t *from, size_t size)
-{
-    size_t done = 0;
-
-#ifdef __SSE2__
-    done = MIN(size, -(uintptr_t)to % CACHE_LINE);
-    memcpy(to, from, done);
-    for (; size - done >= CACHE_LINE; done += CACHE_LINE) {
-#pragma GCC unroll 4
-        for (size_t at = done; at < done + CACHE_LINE; at += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
-    }
-    _mm_sfence();
-#endif
-    memcpy(to + done, from + done, size - done);
-}
 
 void copy_to_store(uint8_t *to, struct bytes part, size_t whole_size)
 {

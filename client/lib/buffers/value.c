@@ -1,5 +1,7 @@
 #include "client/lib/buffers/value.h"
 
+#include "proto/memory/copy.h"
+
 size_t value_size(const struct value *value)
 {
     size_t size = 0;
@@ -34,6 +36,12 @@ static void settle(struct buffers *buffers, struct gpu *gpu, enum status *status
         *status = buffers_error(buffers)->status;
 }
 
+/* A registered pool is read by a device later, and is too large to be in the cache already. */
+static bool is_streamed(struct buffers *buffers, kvd_piece part, size_t copy_size)
+{
+    return copy_size >= STREAMED_SIZE && buffers_find(buffers, part.data, part.size);
+}
+
 enum status value_copy(struct buffers *buffers, const struct value *value, size_t offset,
                        uint8_t *ours, size_t size, enum value_direction direction)
 {
@@ -54,6 +62,9 @@ enum status value_copy(struct buffers *buffers, const struct value *value, size_
         if (status == STATUS_OK && gpu)
             status = gpu_copy_start(gpu, address_of(to), address_of(from), part.size,
                                     buffers_error(buffers));
+        else if (status == STATUS_OK && direction == VALUE_TO_CALLER &&
+                 is_streamed(buffers, part, size))
+            copy_past_cache(to, from, part.size);
         else if (status == STATUS_OK)
             memcpy(to, from, part.size);
     }
