@@ -167,6 +167,8 @@ static enum status open_rail(struct server *server, struct error *err)
         return err->status;
     /* The stand-in pins nothing, so the memlock limit must not send its moves through staging. */
     nic.mover->host.allowance = SIZE_MAX;
+    for (size_t i = 0; i < nic.mover->host.count; i++)
+        chunks_register_now(&nic.mover->host, i);
     loop_call(&port.bulk.loop, adopt, rail);
     return STATUS_OK;
 }

@@ -176,7 +176,7 @@ void fuzz_make_seeds(void)
     members_add(&node.members, "a", &err);
     members_add(&node.members, "b", &err);
     seed_control(&node.members);
-    for (int type = VERBS_START; type <= VERBS_SPARE_READY; type++)
+    for (int type = VERBS_START; type <= VERBS_BULK_GONE; type++)
         seed(VERBS, verbs_message_encode(out, &(struct verbs_message){
                                                   .type = (uint8_t)type,
                                                   .request_kind = REQUESTS_UC,

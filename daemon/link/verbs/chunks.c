@@ -138,8 +138,8 @@ static void ask_for(struct chunks *chunks, size_t index, struct chunk_asker *ask
         return;
     asker->waits++;
     chunks->asker = asker;
-    offload_start(&chunks->offload, &chunks->nic->port->bulk.loop, asker->helper, register_chunk,
-                  registered);
+    offload_start(&chunks->offload, &chunks->nic->port->bulk.loop,
+                  &chunks->nic->server_link->helpers[STORE_HELPER], register_chunk, registered);
 }
 
 enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct chunk_asker *asker)

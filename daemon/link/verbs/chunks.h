@@ -17,7 +17,6 @@ struct chunk {
 
 /* Whoever has asked for a registration keeps the NIC open until it is done. */
 struct chunk_asker {
-    struct loop *helper;
     uint32_t waits;
     void (*answered)(struct chunk_asker *asker);
 };

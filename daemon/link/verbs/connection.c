@@ -178,6 +178,16 @@ enum status connection_resolve(struct connection *connection, const struct named
     return STATUS_OK;
 }
 
+struct loop *connection_helper_for(struct connection *connection, const struct path_ends *ends)
+{
+    const struct path_ends *proved = &connection->way->ends;
+
+    return place_equal(&ends->peer, &proved->peer) &&
+                   memcmp(&ends->local, &proved->local, sizeof ends->local) == 0
+               ? connection->helper
+               : &server_link_of(connection)->helpers[TRIALS_HELPER];
+}
+
 static void stop(struct session *session)
 {
     struct connection *connection = connection_of(session);
@@ -297,7 +307,7 @@ enum status connection_open(struct nic *nic, const struct arrival *arrival, stru
         return FAIL(err, STATUS_NO_MEMORY, "the server is out of memory");
     }
     connection->nic = nic;
-    connection->helper = &server_link->helpers[server_link->next_helper++ % SERVER_LINK_HELPERS];
+    connection->helper = &server_link->helpers[server_link->next_helper++ % SESSION_HELPERS];
     connection->user.broke = on_broken;
     connection->arrival = *arrival;
     connection->answer.request_id = arrival->request_id;

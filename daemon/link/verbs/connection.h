@@ -86,6 +86,9 @@ void connection_offer_ports(struct connection *connection);
 enum status connection_resolve(struct connection *connection, const struct named_pair *pair,
                                struct nic **nic, struct path_ends *ends, struct error *err);
 
+/* Only a path that the session's way has proved is sure not to block a helper for long. */
+struct loop *connection_helper_for(struct connection *connection, const struct path_ends *ends);
+
 /* Refuses a client that asks for ways and rails faster than its old ones are closed. */
 enum status connection_check_parts(const struct connection *connection, struct error *err);
 

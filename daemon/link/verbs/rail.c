@@ -171,7 +171,7 @@ enum status rail_open(struct rail_owner *owner, const struct port *port, const s
         .dispensable = request->rail_flags & RAIL_DISPENSABLE,
         .armed = true,
         .poller = {.poll = rail_poll, .arm = rail_arm},
-        .asker = {.helper = owner->helper, .answered = on_registered},
+        .asker.answered = on_registered,
         .stop_job.run = run_stop,
         .next = &rail->moves,
         .fetch.rail = rail,

@@ -148,10 +148,11 @@ static enum status start(struct connection *connection, const struct verbs_messa
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
     }
 
+    struct loop *helper = connection_helper_for(connection, &ends);
     *served = (struct served_rail){.owner = {.nic = nic,
                                              .table = &connection->rail_table,
                                              .loop = &nic->server_link->loop,
-                                             .helper = connection->helper,
+                                             .helper = helper,
                                              .broke.run = on_broken,
                                              .stopped.run = on_stopped},
                                    .connection = connection,
@@ -163,7 +164,7 @@ static enum status start(struct connection *connection, const struct verbs_messa
     nic_join(nic, &served->user);
     connection->parts++;
     connection->rails[request->rail] = served;
-    offload_start(&served->offload, served->owner.loop, connection->helper, open_rail, opened);
+    offload_start(&served->offload, served->owner.loop, helper, open_rail, opened);
     return STATUS_OK;
 }
 
@@ -182,10 +183,14 @@ enum status rails_take_request(struct connection *connection, const struct verbs
     return STATUS_OK;
 }
 
+void rails_stop_one(struct connection *connection, uint8_t number)
+{
+    if (connection->rails[number])
+        stop(connection->rails[number]);
+}
+
 void rails_stop(struct connection *connection)
 {
-    for (size_t i = 0; i < COUNT_OF(connection->rails); i++) {
-        if (connection->rails[i])
-            stop(connection->rails[i]);
-    }
+    for (size_t i = 0; i < COUNT_OF(connection->rails); i++)
+        rails_stop_one(connection, (uint8_t)i);
 }

@@ -9,3 +9,4 @@ enum status rails_take_request(struct connection *connection, const struct verbs
 
 /* When the session ends. */
 void rails_stop(struct connection *connection);
+void rails_stop_one(struct connection *connection, uint8_t number);

@@ -12,7 +12,8 @@
 #include "daemon/serve/service.h"
 #include "proto/link/verbs/port.h"
 
-enum { SERVER_LINK_HELPERS = 4 };
+/* Sessions share the first few. One more tries new pairs of ports, and one registers the store. */
+enum { SESSION_HELPERS = 4, TRIALS_HELPER = SESSION_HELPERS, STORE_HELPER, SERVER_LINK_HELPERS };
 
 struct acceptor;
 struct name_listeners;

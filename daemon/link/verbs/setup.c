@@ -14,7 +14,8 @@ static void send_away(struct way *way, const struct verbs_message *request,
 {
     way->message = *request;
     way->references++;
-    offload_start(&way->offload, &way->nic->server_link->loop, way->connection->helper, work, done);
+    offload_start(&way->offload, &way->nic->server_link->loop,
+                  connection_helper_for(way->connection, &way->ends), work, done);
 }
 
 static void open_requests(struct offload *offload)
@@ -125,6 +126,8 @@ enum status setup_take_message(struct session *session, struct bytes bytes, stru
         connection->way->state = WAY_STARTING;
         connection->way->replies.name = message.mailbox;
         send_away(connection->way, &message, open_requests, requests_opened);
+    } else if (message.type == VERBS_BULK_GONE) {
+        rails_stop_one(connection, message.rail);
     } else if (message.type == VERBS_SPARE) {
         control_drop_spare(connection);
         if (start_spare(connection, &message, &message.refusal) != STATUS_OK)

@@ -257,11 +257,16 @@ static void decode_ports(struct decoder *in, struct offered_ports *ports)
     }
 }
 
+static bool names_rail(uint8_t type)
+{
+    return type == VERBS_BULK || type == VERBS_BULK_READY || type == VERBS_BULK_GONE;
+}
+
 static void encode_extension(struct encoder *out, const struct verbs_message *message)
 {
     if (message->type == VERBS_ROUTE)
         encode_u32(out, message->key);
-    if (message->type == VERBS_BULK || message->type == VERBS_BULK_READY)
+    if (names_rail(message->type))
         encode_u8(out, message->rail);
     if (message->type == VERBS_BULK) {
         encode_u8(out, message->rail_flags);
@@ -273,7 +278,7 @@ static void decode_extension(struct decoder *in, struct verbs_message *message)
 {
     if (message->type == VERBS_ROUTE)
         message->key = decode_u32(in);
-    if (message->type == VERBS_BULK || message->type == VERBS_BULK_READY)
+    if (names_rail(message->type))
         message->rail = decode_below(in, VERBS_MOST_RAILS);
     if (message->type == VERBS_BULK) {
         message->rail_flags = decode_u8(in);

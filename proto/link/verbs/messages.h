@@ -60,13 +60,14 @@ bool listener_addresses_decode(const struct qp_bytes *bytes, struct listener_add
 enum verbs_message_type {
     VERBS_START = CONTROL_FIRST_VERBS, /* client: end, request_kind, mailbox */
     VERBS_STARTED,                     /* server: refusal, end */
-    VERBS_ROUTE,      /* server, before a LANE and whenever it changes: worker, mailbox, key */
-    VERBS_BULK,       /* client: end, max_reads, max_message, rail, rail_flags, pair */
-    VERBS_BULK_READY, /* server: refusal, end, rail */
-    VERBS_GOODBYE,    /* either, at any time */
-    VERBS_PORTS,      /* server, before a STARTED and whenever they change: ports */
-    VERBS_SPARE,      /* client: end, pair */
-    VERBS_SPARE_READY /* server: refusal, end */
+    VERBS_ROUTE,       /* server, before a LANE and whenever it changes: worker, mailbox, key */
+    VERBS_BULK,        /* client: end, max_reads, max_message, rail, rail_flags, pair */
+    VERBS_BULK_READY,  /* server: refusal, end, rail */
+    VERBS_GOODBYE,     /* either, at any time */
+    VERBS_PORTS,       /* server, before a STARTED and whenever they change: ports */
+    VERBS_SPARE,       /* client: end, pair */
+    VERBS_SPARE_READY, /* server: refusal, end */
+    VERBS_BULK_GONE    /* client, which has closed its end: rail */
 };
 
 enum { VERBS_MOST_RAILS = 16, VERBS_MOST_OFFERED = 16 };

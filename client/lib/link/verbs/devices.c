@@ -69,6 +69,17 @@ bool host_device_is_inherited(const struct host_device *device)
     return roll_inherited(&devices, &device->entry);
 }
 
+size_t host_devices_locked_bytes(void)
+{
+    size_t sum = 0;
+
+    roll_lock(&devices);
+    LIST_EACH (node, &devices.entries)
+        sum += CONTAINER_OF(node, struct host_device, entry.listed)->locked_bytes;
+    roll_unlock(&devices);
+    return sum;
+}
+
 void host_device_release(struct host_device *device)
 {
     if (!device || !roll_release(&devices, &device->entry))

@@ -18,6 +18,8 @@ struct host_device {
     atomic_bool failed;        /* for good: whoever opens its name next gets a new one */
     atomic_uint port_changes;  /* grows when a port goes up or down, or gets another address */
 
+    atomic_size_t locked_bytes; /* by its registrations of host memory */
+
     struct roll_entry entry;
     _Atomic uint32_t gpu_distances[DEVICES_MOST_GPUS]; /* or 0 until it is first needed */
 };
@@ -29,6 +31,9 @@ void host_device_release(struct host_device *device); /* takes NULL too */
 /* Whether it is a parent's, in a child of fork(). Any verbs call would act on the parent's. */
 bool host_device_is_inherited(const struct host_device *device);
 
+/* Of all devices but a parent's, since the kernel counts a child's pinned memory from zero. */
+size_t host_devices_locked_bytes(void);
+
 /* When its async_fd is ready, with these epoll events. Any link may do this for all of them. */
 void host_device_take_events(struct host_device *device, uint32_t ready);
 
@@ -38,8 +43,9 @@ uint32_t host_device_distance(struct host_device *device, struct gpu *gpu);
 /* registrations.c */
 
 enum registration_need {
-    REGISTRATION_WANTED, /* it may only take from the first half of the memlock limit */
-    REGISTRATION_NEEDED  /* the same, unless no device has the memory yet */
+    REGISTRATION_WANTED, /* it may only take from the first part of the memlock limit */
+    REGISTRATION_NEEDED, /* the same, unless no device has the memory yet */
+    REGISTRATION_VITAL   /* for a last resort that no working rail reaches: whatever is left */
 };
 
 /*

@@ -179,6 +179,7 @@ void verbs_take_events(struct verbs_link *link)
 
         client_rails_tend(link, now_ns);
         spare_tend(link, now_ns);
+        client_rails_tell_closed(link);
         /* Messages that waited on the spare have had their event already. */
         if (link->link.counters.reroutes != moves && link->failure.status == STATUS_OK)
             take_messages(link);

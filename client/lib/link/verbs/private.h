@@ -49,6 +49,7 @@ struct client_rail {
     struct ibv_cq *cq;
     struct queue_pair queue;
     bool probed;
+    bool dispensable;
     uint32_t moves; /* that have not come back. Until they have, its number is not used again */
     uint64_t bytes;
 };
@@ -58,6 +59,7 @@ struct client_rails {
     bool revoked;
     bool server_uses_gpu; /* for the last move that came back */
     uint32_t ready;       /* a bit for each rail */
+    uint32_t closed;      /* those that the server has yet to hear are closed */
     uint32_t turns[2];    /* the rail that took the last move from us, and to us */
     uint64_t plan_ns;
     struct error refusal;
@@ -178,6 +180,9 @@ enum status client_rails_await(struct verbs_link *link, struct error *err);
 /* Afterwards the server reaches no memory by that rail, or by those between these ports. */
 void client_rails_lose(struct verbs_link *link, struct client_rail *rail);
 void client_rails_lose_pair(struct verbs_link *link, struct pair_index index);
+
+/* Spares the server its retries on rails that we have closed, so that their moves return now. */
+void client_rails_tell_closed(struct verbs_link *link);
 
 void client_rails_close(struct verbs_link *link, bool forked);
 

@@ -23,6 +23,8 @@ static void set_ready(struct verbs_link *link, struct client_rail *rail, bool re
 
 static void close_rail(struct verbs_link *link, struct client_rail *rail, bool forked)
 {
+    if (rail->trial.state >= TRIAL_ASKED)
+        link->rails.closed |= 1U << number_of(link, rail);
     if (!forked)
         qp_close(&rail->queue);
     if (rail->cq && !forked)
@@ -49,6 +51,15 @@ void client_rails_lose_pair(struct verbs_link *link, struct pair_index index)
     }
 }
 
+void client_rails_tell_closed(struct verbs_link *link)
+{
+    EACH_BIT (i, link->rails.closed)
+        verbs_send_message(link, &(struct verbs_message){.type = VERBS_BULK_GONE,
+                                                         .is_extended = true,
+                                                         .rail = (uint8_t)i});
+    link->rails.closed = 0;
+}
+
 void client_rails_close(struct verbs_link *link, bool forked)
 {
     for (uint32_t i = 0; i < VERBS_MOST_RAILS; i++)
@@ -73,6 +84,8 @@ static enum status ask(struct verbs_link *link, struct client_rail *rail, struct
         return err->status;
 
     rail->probed = !pair_is(ports->index, link->way.ports.index);
+    rail->dispensable = link->link.reroutes;
+    link->rails.closed &= ~(1U << number_of(link, rail));
     struct verbs_message message = {
         .type = VERBS_BULK,
         .end = rail->queue.end,
@@ -80,8 +93,7 @@ static enum status ask(struct verbs_link *link, struct client_rail *rail, struct
         .max_message = ports->port.max_message,
         .is_extended = true,
         .rail = (uint8_t)number_of(link, rail),
-        .rail_flags =
-            (link->link.reroutes ? RAIL_DISPENSABLE : 0) | (rail->probed ? RAIL_PROBED : 0),
+        .rail_flags = (rail->dispensable ? RAIL_DISPENSABLE : 0) | (rail->probed ? RAIL_PROBED : 0),
         .pair = port_pair_name(ports),
     };
 
@@ -119,7 +131,8 @@ void client_rails_take_answer(struct verbs_link *link, const struct verbs_messag
         set_ready(link, rail, !rail->probed);
         return;
     }
-    if (!rail->probed) {
+    /* The session may have left this pair's network since it asked. */
+    if (!rail->probed && pair_is(rail->trial.ports.index, link->way.ports.index)) {
         link->rails.refusal = refusal;
         link->rails.refused_ns = clock_now_ns();
     }
@@ -175,6 +188,18 @@ static struct pair_cover covered(const struct verbs_link *link)
     return cover;
 }
 
+/* A rail from before there was a second pair of ports would end the session if it failed. */
+static void retire_if_vital(struct verbs_link *link, struct client_rail *rail)
+{
+    if (rail->trial.state != TRIAL_READY || rail->dispensable || !link->link.reroutes)
+        return;
+    set_ready(link, rail, false);
+    if (rail->moves == 0) {
+        close_rail(link, rail, false);
+        link->rails.plan_ns = 0;
+    }
+}
+
 void client_rails_tend(struct verbs_link *link, uint64_t now_ns)
 {
     struct client_rail *rail;
@@ -183,8 +208,10 @@ void client_rails_tend(struct verbs_link *link, uint64_t now_ns)
 
     if (!link->rails.wanted || link->rails.revoked)
         return;
-    for (uint32_t i = 0; i < VERBS_MOST_RAILS; i++)
+    for (uint32_t i = 0; i < VERBS_MOST_RAILS; i++) {
         advance(link, &link->rails.items[i], &ignored);
+        retire_if_vital(link, &link->rails.items[i]);
+    }
     if (now_ns < link->rails.plan_ns)
         return;
     /* Each turn either covers a port or makes a pair pause. */

@@ -16,9 +16,6 @@ struct registration {
     _Atomic uint64_t retry_ns;
 };
 
-/* Of host memory, on all devices. Each registration counts against the memlock limit again. */
-static atomic_size_t locked_bytes;
-
 static struct registration *find(const struct exposed *memory, const struct host_device *device)
 {
     struct registration *at = atomic_load_explicit(&memory->registrations, memory_order_acquire);
@@ -54,22 +51,32 @@ static struct registration *add(struct exposed *memory, struct host_device *devi
     return added;
 }
 
+/*
+ * Each registration counts against the memlock limit again. The rest of the limit is left to the
+ * rings, the queues and each session's first registration of its staging buffer.
+ */
+static bool is_affordable(const struct exposed *memory)
+{
+    size_t share = device_memlock_limit() / (memory->is_last_resort ? 8 : 2);
+
+    return locked_by(memory) == 0 || host_devices_locked_bytes() + locked_by(memory) <= share;
+}
+
 /* With the lock held. */
 static enum status try_to_register(struct exposed *memory, struct registration *registration,
                                    enum registration_need need, struct error *err)
 {
-    bool is_only_hope = need == REGISTRATION_NEEDED && !is_registered_anywhere(memory);
+    bool is_only_hope = need == REGISTRATION_VITAL ||
+                        (need == REGISTRATION_NEEDED && !is_registered_anywhere(memory));
     struct ibv_mr *mr;
     const char *route;
 
     if (clock_now_ns() < registration->retry_ns && !(is_only_hope && memory->is_last_resort))
         return FAIL(err, STATUS_UNSUPPORTED, "the device has refused this memory");
-    /* The rest is left to the rings and queues, without which no session works. */
-    if (!is_only_hope && locked_by(memory) > 0 &&
-        locked_bytes + locked_by(memory) > device_memlock_limit() / 2) {
+    if (!is_only_hope && !is_affordable(memory)) {
         if (need == REGISTRATION_NEEDED)
             registration->retry_ns = clock_now_ns() + TRY_AGAIN_NS;
-        return FAIL(err, STATUS_LIMIT, "half of the memlock limit is taken");
+        return FAIL(err, STATUS_LIMIT, "too much of the memlock limit is taken");
     }
     if (pinned_register(registration->device->buffers_pd, &memory->region,
                         IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE, &mr, &route,
@@ -77,7 +84,7 @@ static enum status try_to_register(struct exposed *memory, struct registration *
         registration->retry_ns = clock_now_ns() + TRY_AGAIN_NS;
         return err->status;
     }
-    locked_bytes += locked_by(memory);
+    registration->device->locked_bytes += locked_by(memory);
     registration->mr = mr;
     return STATUS_OK;
 }
@@ -107,7 +114,7 @@ void verbs_deregister(struct exposed *memory)
     for (struct registration *at = memory->registrations, *next; at; at = next) {
         next = at->next;
         if (at->mr)
-            locked_bytes -= locked_by(memory);
+            at->device->locked_bytes -= locked_by(memory);
         if (at->mr && !host_device_is_inherited(at->device))
             ibv_dereg_mr(at->mr);
         host_device_release(at->device);

@@ -33,6 +33,7 @@ static void take_over(struct verbs_link *link)
     link->spare = (struct spare){0};
     link->preferred_port = NO_PORT;
     link->link.counters.reroutes++;
+    link->rails.refused_ns = 0;
     channel_take_over(&link->way.channel, &old.channel);
     for (struct verbs_lane *lane = link->lanes; lane < link->lanes + link->workers; lane++) {
         if (lane->requests.mr)

@@ -75,29 +75,38 @@ static uint32_t least_loaded(const struct client_rails *rails, uint32_t among, u
     return best;
 }
 
-static enum status choose(struct link *base, struct exposed *memory, struct ride *ride,
-                          struct error *err)
+static enum status choose_ready(struct verbs_link *link, struct exposed *memory,
+                                enum registration_need need, struct ride *ride, struct error *err)
 {
-    struct verbs_link *link = verbs_link_of(base);
     uint32_t usable = link->rails.ready;
     enum status status = STATUS_OK;
     uint32_t key;
 
-    if (usable == 0)
-        return client_rails_await(link, err);
     for (uint32_t among; (among = nearest(link, usable, memory->region.gpu)) != 0;) {
         ride->rail = least_loaded(&link->rails, among, link->rails.turns[ride->to_client]);
-        status =
-            registration_get(memory, device_of(link, ride->rail), REGISTRATION_NEEDED, &key, err);
+        status = registration_get(memory, device_of(link, ride->rail), need, &key, err);
         if (status == STATUS_OK) {
             uint8_t port = link->rails.items[ride->rail].trial.ports.index.remote;
-            ride->name = base->reroutes ? rail_name(port, ride->rail) : 0;
+            ride->name = link->link.reroutes ? rail_name(port, ride->rail) : 0;
             return STATUS_OK;
         }
         usable &= ~(1U << ride->rail);
     }
     return status != STATUS_OK ? status
                                : FAIL(err, STATUS_UNSUPPORTED, "no NIC is near enough to the GPU");
+}
+
+static enum status choose(struct link *base, struct exposed *memory, struct ride *ride,
+                          struct error *err)
+{
+    struct verbs_link *link = verbs_link_of(base);
+
+    if (link->rails.ready == 0)
+        return client_rails_await(link, err);
+    enum status status = choose_ready(link, memory, REGISTRATION_NEEDED, ride, err);
+    return status != STATUS_OK && memory->is_last_resort
+               ? choose_ready(link, memory, REGISTRATION_VITAL, ride, err)
+               : status;
 }
 
 static bool find_key(struct link *base, struct exposed *memory, const struct ride *ride,
@@ -128,10 +137,11 @@ static void arrive(struct link *base, const struct ride *ride, uint32_t size,
     rail->bytes -= size;
     if (reply->status == STATUS_OK)
         link->rails.server_uses_gpu = reply->fields & REPLY_SIZE;
-    if (reply->status == STATUS_UNAVAILABLE) {
+    if (reply->status == STATUS_UNAVAILABLE)
         base->counters.reroutes += rail->trial.state != TRIAL_IDLE;
+    /* No READ has closed such a move, so its WRITEs could still land if the rail stayed open. */
+    if (reply->status == STATUS_UNAVAILABLE || reply->status == STATUS_TRANSFER_FAILED)
         client_rails_lose(link, rail);
-    }
 }
 
 const struct rail_ops verbs_rail_ops = {prepare, choose, find_key, depart, arrive};
