@@ -266,8 +266,13 @@ def test_lookups_find_what_is_there_and_count_the_leading_keys(client, kvd):
         client.lookup_prefix(["a", 1])
     with pytest.raises(pykvd.TooLarge):
         client.lookup_prefix(["a" * 513])
+    found, refusal = client.lookup_many(["a", "a" * 513], return_exceptions=True)
+    assert found is True and isinstance(refusal, pykvd.TooLarge) and refusal.key == b"a" * 513
+    assert "512" in str(refusal) and client.lookup_many([]) == []
     kvd.kill()
     assert client.lookup_prefix(["a"]) == 0
+    with pytest.raises(pykvd.Unavailable):
+        client.lookup_many(["a"])
 
 
 @pytest.mark.parametrize("call", ["lookup_many", "lookup_prefix"])

@@ -5,6 +5,7 @@ import os
 import select
 import signal
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -134,3 +135,21 @@ def test_pages_keep_their_arrays_and_refuse_what_is_not_theirs():
     assert alive() is not None
     del page
     assert alive() is None
+
+
+def test_the_clients_of_several_threads_share_a_buffer_that_outlives_its_maker(kvd):
+    def move(number):
+        with pykvd.Client(kvd.socket, timeout=60) as client:
+            client.register(pool)
+            pool[number] = number + 1
+            client.put(str(number), pages[number])
+            client.get_into(str(number), pages[number + 4])
+            return client.client_stats()
+
+    with pykvd.Client(kvd.socket) as maker:
+        pool = np.frombuffer(maker.allocate(8 * LARGE), np.uint8).reshape(8, LARGE)
+    pages = pykvd.Pages([pool])
+    with ThreadPoolExecutor(4) as threads:
+        for counters in threads.map(move, range(4)):
+            assert (counters["bytes_direct"], counters["bytes_staged"]) == (2 * LARGE, 0)
+    assert (pool.T == [1, 2, 3, 4] * 2).all()

@@ -215,8 +215,11 @@ class Client(Connection):
 
     def lookup_many(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None,
                     return_exceptions: bool = False) -> list[Any]:
-        operations = _calls.lookups(keys, lease)
-        return _calls.results(self._run_all(operations), _calls.found, return_exceptions)
+        handle = self._handle or self._connect()
+        results, failed = handle.lookup_many(tuple(_calls.each(keys)), _calls.milliseconds(lease))
+        if failed and not return_exceptions:
+            raise next(result for result in results if isinstance(result, Error))
+        return results
 
     def lookup_prefix(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None) -> int:
         """How many of the keys lookup() finds, up to the first that is missing or unreachable."""

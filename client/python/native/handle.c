@@ -176,49 +176,6 @@ METHOD(poll_once)
     return operations;
 }
 
-/* Returns a list that keeps the bytes of each key of the tuple, to which `keys` then point. */
-static PyObject *borrow_keys(PyObject *tuple, kvd_key *keys)
-{
-    Py_ssize_t count = PyTuple_Size(tuple);
-    PyObject *kept = PyList_New(count);
-
-    for (Py_ssize_t i = 0; kept && i < count; i++) {
-        PyObject *key = key_bytes(PyTuple_GetItem(tuple, i));
-
-        if (key) {
-            keys[i] = key_view(key);
-            PyList_SetItem(kept, i, key);
-        } else {
-            Py_CLEAR(kept);
-        }
-    }
-    return kept;
-}
-
-METHOD(lookup_prefix)
-{
-    PyObject *tuple;
-    uint64_t lease_ms;
-    size_t present = 0;
-    kvd_status status = KVD_OK;
-
-    if (!PyArg_ParseTuple(args, "O!O&", &PyTuple_Type, &tuple, convert_u64, &lease_ms))
-        return NULL;
-
-    size_t count = (size_t)PyTuple_Size(tuple);
-    kvd_key *keys = PyMem_Malloc(count * sizeof *keys);
-    PyObject *kept = keys ? borrow_keys(tuple, keys) : PyErr_NoMemory();
-    if (kept)
-        EXCLUSIVELY(
-            self, status = kvd_lookup_prefix(self->client, keys, count, lease_ms, &present, NULL));
-    PyMem_Free(keys);
-    if (!kept)
-        return NULL;
-    PyObject *result = status == KVD_OK ? PyLong_FromSize_t(present) : raise_status(status);
-    Py_DECREF(kept);
-    return result;
-}
-
 METHOD(fileno_of)
 {
     (void)args;
@@ -325,7 +282,8 @@ static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("submit", submit),
                                 ROW("flush", flush),
                                 ROW("poll", poll_once),
-                                ROW("lookup_prefix", lookup_prefix),
+                                ROW("lookup_many", handle_lookup_many),
+                                ROW("lookup_prefix", handle_lookup_prefix),
                                 ROW("fileno", fileno_of),
                                 ROW("inherited", inherited),
                                 ROW("transport", transport),

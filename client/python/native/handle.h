@@ -29,6 +29,10 @@ struct handle {
 /* Whether this process is a forked child, which may only close what it inherited. */
 bool handle_is_inherited(const struct handle *handle);
 
+/* The methods that look up many keys. Each takes a tuple of keys, and a lease in milliseconds. */
+PyObject *handle_lookup_many(struct handle *self, PyObject *args);
+PyObject *handle_lookup_prefix(struct handle *self, PyObject *args);
+
 /* The methods that tell of nodes and counters. A node is given by its index. */
 PyObject *handle_node_count(struct handle *self, PyObject *args);
 PyObject *handle_describe(struct handle *self, PyObject *args);

@@ -37,8 +37,7 @@ PyObject *text_object(const char *text)
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
-/* Takes the reference to the message, which may be NULL after a failure. */
-static PyObject *error_with_text(kvd_status status, PyObject *message)
+PyObject *error_with_text(kvd_status status, PyObject *message)
 {
     PyObject *errors = message ? PyImport_ImportModule("kvd._errors") : NULL;
     PyObject *error =

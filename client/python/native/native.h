@@ -67,9 +67,10 @@ PyObject *text_object(const char *text);
 /* A new reference to the exception for a status, with this thread's last error as its text. */
 PyObject *error_object(kvd_status status);
 
-/* Raises the exception for a status, with this text, whose reference it takes. Returns NULL. */
-PyObject *raise_with_text(kvd_status status, PyObject *text);
+/* The same with this text, whose reference it takes. The text may be NULL after a failure. */
+PyObject *error_with_text(kvd_status status, PyObject *message);
 
-/* Raises the library's own exception, and returns NULL. */
+/* These raise those exceptions, and return NULL. */
+PyObject *raise_with_text(kvd_status status, PyObject *text);
 PyObject *raise_status(kvd_status status);
 PyObject *none_or_raise(kvd_status status);
