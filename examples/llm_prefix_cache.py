@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Caches attention state under prefix hashes, as an LLM server does.
+"""Caches attention state under prefix hashes, for an LLM server that kvd.engines does not cover.
 
     llm_prefix_cache.py [ADDRESS]
 
@@ -23,6 +23,7 @@ LAYERS, WIDTH = 8, 256
 CHUNK_TOKENS = 64
 PAGES = 32
 TTL_SECONDS = 3600
+LEASE_SECONDS = 5
 
 State = NDArray[np.float16]
 
@@ -47,25 +48,23 @@ class PrefixCache:
         # On a GPU: allocate the pool with torch, then client.register(pool).
         memory = client.allocate(2 * int(np.prod(shape)))
         self.pool: State = np.frombuffer(memory, np.float16).reshape(shape)  # type: ignore
-
-    def _pieces(self, page: int) -> list[State]:
-        return list(self.pool[:, page])
+        self.pages = kvd.Pages([self.pool], axis=1)
 
     def load(self, keys: Sequence[bytes], pages: Sequence[int]) -> int:
         """Fills the first pages from the cache, and returns how many."""
         try:
-            present = self.client.count_prefix(keys)
-            sizes = self.client.get_many_into(zip(keys[:present], map(self._pieces, pages)))
+            present = self.client.lookup_prefix(keys, lease=LEASE_SECONDS)
+            sizes = self.client.get_many_into(zip(keys[:present], (self.pages[n] for n in pages)))
         except kvd.BufferLent:
             raise  # These pages are not ours again until client.wait_for() says so.
         except (ConnectionError, TimeoutError):
             return 0  # Without the cache the server is slower, and still right.
-        # A chunk may have been evicted since it was counted.
+        # A lease is no promise, so a chunk may have gone since it was counted.
         return sizes.index(None) if None in sizes else present
 
     def save(self, keys: Sequence[bytes], pages: Sequence[int]) -> None:
         try:
-            self.client.put_many(zip(keys, map(self._pieces, pages)), ttl=TTL_SECONDS)
+            self.client.put_many(zip(keys, (self.pages[n] for n in pages)), ttl=TTL_SECONDS)
         except kvd.BufferLent:
             raise
         except (ConnectionError, TimeoutError, kvd.Full):

@@ -16,8 +16,9 @@ plain-python:
 
 python: $(PYTHON_PACKAGE) ## Build the Python package into build/python
 
+WHEEL_DIRECTORY ?= build/dist
 wheel: ## Build the Python wheel into build/dist
-	$(PYTHON) -m pip wheel --no-build-isolation --no-deps --no-index -w build/dist client/python/
+	$(PYTHON) -m pip wheel --no-build-isolation --no-deps --no-index -w $(WHEEL_DIRECTORY) client/python/
 
 $(PYTHON_OBJECTS): KVD_CPPFLAGS += -isystem $(python_include)
 
