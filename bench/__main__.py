@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import cache, cluster, growth, large, latency, network, shapes, sizes, small, storage
+from bench import (cache, cluster, growth, large, latency, llm, network, shapes, sizes, small,
+                   storage)
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -33,6 +34,9 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "curve": latency.curve,
     "large": large.blocks,
     "python": large.python,
+    "pools": llm.pools,
+    "mooncake": llm.mooncake,
+    "vllm": llm.first_token,
     "sweep": large.sweep,
     "twitter": network.twitter,
     "tcp": network.tcp,

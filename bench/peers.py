@@ -12,6 +12,7 @@ from pathlib import Path
 from bench.servers import PATIENCE_S, output_of
 
 PREFIX = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kvd" / "peers"
+MOONCAKE, MOONCAKE_VERSION = "mooncake-transfer-engine-non-cuda", "0.3.13.post1"
 
 
 class Missing(Exception):
@@ -51,6 +52,19 @@ def _find(package: str, system_names: dict[str, str]) -> Peer:
 @functools.cache
 def valkey() -> Peer:
     return _find("valkey-server", {"valkey-server": "Valkey", "redis-server": "Redis"})
+
+
+def mooncake() -> Peer:
+    """Its program is the folder that has its Python package."""
+    folder = PREFIX / f"mooncake-{MOONCAKE_VERSION}-{sys.implementation.cache_tag}"
+    if not folder.exists():
+        print(f"installing {MOONCAKE} into {folder}", file=sys.stderr)
+        result = subprocess.run([sys.executable, "-m", "pip", "install", "--no-deps", "--target",
+                                 str(folder), f"{MOONCAKE}=={MOONCAKE_VERSION}"],
+                                capture_output=True, timeout=PATIENCE_S)
+        if result.returncode != 0:
+            raise Missing(f"pip could not install {MOONCAKE} {MOONCAKE_VERSION}")
+    return Peer(folder, f"Mooncake {MOONCAKE_VERSION.partition('.post')[0]}")
 
 
 def etcd() -> Path:
