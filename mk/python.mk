@@ -34,7 +34,7 @@ python-link-flags:
 $(BUILD)/python/kvd/_native.so: $(PYTHON_OBJECTS) $(BUILD)/lib/libkvd.a
 	@mkdir -p $(@D)
 	$(call quiet,LINK)$(LINK) -shared $^ $(PYTHON_LINK_FLAGS) -o $@
-	@if nm -u $@ | grep -E ' _?(ibv|rdma|memcached)_' >&2; then \
+	@if nm -u $@ | grep ' U ' | grep -vE '@| U _?(Py|_[a-z]+san_)' >&2; then \
 	    echo 'Each of these needs a row in client/python/native/forwards.c.' >&2; exit 1; fi
 
 $(BUILD)/python/kvd/%: client/python/kvd/%
