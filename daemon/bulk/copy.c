@@ -96,6 +96,17 @@ static enum status launch(struct move *move, struct stretch next, const struct r
                : STATUS_TRANSFER_FAILED;
 }
 
+/* Where the piece after the current one lies here, if it is worth prefetching. Else NULL. */
+static const uint8_t *piece_after(const struct move *move, const struct region *current)
+{
+    const struct piece *piece = &move->pieces[move->piece];
+
+    if (move->size < STREAMED_SIZE || move->piece + 1 == move->piece_count ||
+        piece->size > SHORT_PIECE_SIZE || piece[1].key != piece->key)
+        return NULL;
+    return pointer_to(current->address + (piece[1].address - piece->address));
+}
+
 static enum status copy_stretch(struct move *move, uint32_t *budget)
 {
     struct holder *holder = move->holder;
@@ -110,8 +121,12 @@ static enum status copy_stretch(struct move *move, uint32_t *budget)
         return launch(move, next, &theirs, budget);
 
     uint32_t size = MIN(next.local.size, *budget);
+    const uint8_t *after = piece_after(move, &theirs);
     if (move->to_client)
         memcpy(pointer_to(theirs.address), pointer_to(next.local.address), size);
+    else if (after)
+        copy_piece_past_cache(pointer_to(next.local.address), pointer_to(theirs.address), size,
+                              after);
     else
         copy_to_store(pointer_to(next.local.address), bytes_of(pointer_to(theirs.address), size),
                       move->size);

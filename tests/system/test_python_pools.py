@@ -153,3 +153,12 @@ def test_the_clients_of_several_threads_share_a_buffer_that_outlives_its_maker(k
         for counters in threads.map(move, range(4)):
             assert (counters["bytes_direct"], counters["bytes_staged"]) == (2 * LARGE, 0)
     assert (pool.T == [1, 2, 3, 4] * 2).all()
+
+
+@pytest.mark.parametrize("piece", [100, 4099, 1 << 15])
+def test_a_large_value_of_short_pieces_goes_whole_from_kvds_own_buffer(kvd, piece):
+    with pykvd.Client(kvd.socket) as client:
+        pool = np.frombuffer(client.allocate(300 * 3 * piece), np.uint8).reshape(300, 3, piece)
+        pool.flat = np.frombuffer(os.urandom(pool.size), np.uint8)
+        client.put("key", pykvd.Pages([pool], axis=1)[2])
+        assert client.get("key") == pool[:, 2].tobytes()
