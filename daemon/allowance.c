@@ -6,6 +6,7 @@
 #include "daemon/base/process.h"
 #include "daemon/front/metrics/metrics.h"
 #include "daemon/link/listener.h"
+#include "daemon/tier/tier.h"
 
 /* The descriptors that each part may open while kvd runs. All are generous. */
 enum {
@@ -13,6 +14,7 @@ enum {
     BASE_DESCRIPTORS = 64,
     STORAGE_DESCRIPTORS = 16,       /* the directory, its manifest and its reserve */
     STORAGE_WORKER_DESCRIPTORS = 6, /* a writer's loop, two journals, a snapshot and a reader */
+    TIER_DESCRIPTORS = 2 * TIER_MOST_FILES, /* each file, with O_DIRECT and without */
     REGISTRY_SERVER_DESCRIPTORS = 4,
     ETCD_DESCRIPTORS = 16, /* connections, the resolver's, and the note */
     /* The agent and each worker have a session with each member. A front has as many again. */
@@ -42,6 +44,8 @@ struct allowance allowance_measure(const struct service_host *host, bool with_rd
 
     if (settings->storage_dir[0] != '\0')
         later += STORAGE_DESCRIPTORS + workers * STORAGE_WORKER_DESCRIPTORS;
+    if (settings->disk_dir[0] != '\0')
+        later += TIER_DESCRIPTORS;
     if (settings_are_managed(settings))
         later += ETCD_DESCRIPTORS + (workers + 1) * WIRE_MAX_MEMBERS * PEER_DESCRIPTORS;
     if (settings->memcached_listen.count > 0 && members > 1)

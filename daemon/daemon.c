@@ -20,6 +20,7 @@
 #include "daemon/persist/files/disk.h"
 #include "daemon/persist/service.h"
 #include "daemon/serve/service.h"
+#include "daemon/tier/service.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
 #include "proto/base/units.h"
@@ -27,12 +28,14 @@
 
 /*
  * Metrics is first, to answer probes throughout. Membership may refuse storage.dir, so it comes
- * before persistence, which fills the stores. The agent needs the links, through which other
- * members answer. The publisher is last, because it tells the world about the others.
+ * before persistence, which fills the stores. The disk tier gives its keys back first, and is saved
+ * after persistence. The agent needs the links, through which other members answer. The publisher
+ * is last, because it tells the world about the others.
  */
 static const struct service *const services[] = {
-    &metrics_service, &membership_service, &persist_service, &shm_service,       &tcp_service,
-    &verbs_service,   &memcached_service,  &agent_service,   &publisher_service, NULL,
+    &metrics_service, &membership_service, &tier_service,  &persist_service,
+    &shm_service,     &tcp_service,        &verbs_service, &memcached_service,
+    &agent_service,   &publisher_service,  NULL,
 };
 
 enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
@@ -85,6 +88,7 @@ static enum status open_server(struct service_host *host, struct error *err)
         .gpu_memory = settings->gpu_memory,
         .gpu_device = (int)settings->gpu_device,
         .gpu_min_value = (uint32_t)settings->gpu_min_value,
+        .disk_min_value = settings->disk_dir[0] ? (uint32_t)settings->disk_min_value : 0,
     };
 
     memcpy(config.cluster, settings->cluster_name, sizeof config.cluster);
@@ -141,7 +145,11 @@ static void log_start(const struct service_host *host)
     warn_of_limits(host);
     if (settings->storage_dir[0] == '\0' && settings->storage_sync != STORAGE_SYNC_SECOND)
         log_warning("storage.sync does nothing without storage.dir");
-    if (settings->storage_dir[0] == '\0')
+    if (settings->storage_dir[0] == '\0' && settings->disk_dir[0] &&
+        !settings_are_managed(settings))
+        log_info("only large values survive a restart, and only a clean one; set storage.dir to "
+                 "keep the rest");
+    else if (settings->storage_dir[0] == '\0')
         log_info("nothing survives a restart%s; set storage.dir to keep the data",
                  settings_are_managed(settings) ? " but for its copies on other nodes" : "");
 }
@@ -175,7 +183,7 @@ static enum status open_disk(struct service_host *host, struct error *err)
 {
     const char *path = host->settings->storage_dir;
 
-    return path[0] ? disk_open(path, &host->disk, err) : STATUS_OK;
+    return path[0] ? disk_open("storage.dir", path, &host->disk, err) : STATUS_OK;
 }
 
 static void close_host(struct service_host *host)
@@ -273,7 +281,13 @@ static enum status read_again(struct daemon *daemon, struct error *err)
     /* A pipe would hang, or seem to be an empty file. */
     if (file && stat(file, &info) == 0 && !S_ISREG(info.st_mode))
         return FAIL(err, STATUS_INVALID, "%s is not a regular file", ESCAPED(file));
-    return settings_load(&daemon->reloaded, daemon->source, err);
+    if (settings_load(&daemon->reloaded, daemon->source, err))
+        return err->status;
+    if (daemon->in_force.disk_dir[0] && daemon->reloaded.when_full != WHEN_FULL_EVICT)
+        return FAIL(
+            err, STATUS_INVALID,
+            "the disk tier that is running needs when_full = \"evict\"; restart kvd instead");
+    return STATUS_OK;
 }
 
 static void reload(struct daemon *daemon)

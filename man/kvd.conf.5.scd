@@ -192,6 +192,16 @@ Each is shown with its default, if it has one.
 	When changes reach the disk: before each reply, within a second, or at a
 	clean stop. Takes always, second, shutdown.
 
+*disk.dir*
+	The directory for the large values that a cache would otherwise evict.
+
+*disk.size* = 0
+	The most that disk.dir holds. It must be set with disk.dir, to 16M or
+	more. Takes 0 to 1024T.
+
+*disk.min_value* = 64K
+	The smallest value that goes to disk.dir. Takes 8K to 1G.
+
 *memcached.listen*
 	The addresses for clients of the memcached protocol, each as HOST:PORT. Takes
 	up to 8; the default port is 11211.

@@ -70,6 +70,16 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(storage_available,  GAUGE, "Bytes that the disk had free beside the reserve, at the last write.") \
     X(storage_full,       PEAK,  "1 while the disk is full.") \
     X(storage_hung,       PEAK,  "1 while the disk has not answered for 5 seconds.") \
+    X(disk_limit,         GAUGE, "The disk.size setting, in bytes.") \
+    X(disk_used,          GAUGE, "Bytes of disk.size in use, garbage included.") \
+    X(disk_keys,          GAUGE, "Keys whose values are only in the disk tier.") \
+    X(disk_hits,          TOTAL, "Gets that found their value in the disk tier.") \
+    X(disk_loads,         TOTAL, "Values read from the disk tier.") \
+    X(disk_bytes_read,    TOTAL, "Bytes read from the disk tier.") \
+    X(disk_bytes_written, TOTAL, "Bytes written to the disk tier.") \
+    X(disk_backlog_bytes, GAUGE, "Bytes of evicted values that are not written yet.") \
+    X(disk_drops,         TOTAL, "Evicted values dropped because the disk was behind, full or failing.") \
+    X(disk_errors,        TOTAL, "Reads and writes of the disk tier that failed or took too long.") \
     X(cluster_epoch,      PEAK,  "The epoch of a managed cluster's map, as this node has it.") \
     X(cluster_failovers,  TOTAL, "Times that this node took slots over from a primary that failed.") \
     X(cluster_peers_down, PEAK,  "Members that this node does not hear from.") \
@@ -93,6 +103,8 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(batch,  "From collecting a batch of operations to its replies, sampled.") \
     X(upkeep, "One step of cleaning, index growth, expiry or compaction.") \
     X(move,   "One move of up to 2 MiB of a large value.") \
+    X(disk_read,  "One load of a value from the disk tier, with its wait in the queue.") \
+    X(disk_write, "One write of a value to the disk tier, with its wait in the queue.") \
     X(sync,   "One sync of the journal.")
 /* clang-format on */
 

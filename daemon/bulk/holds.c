@@ -8,7 +8,10 @@
 enum { EXPIRED_A_TURN = 64 };
 
 struct hold {
-    struct extent *extent; /* pinned; NULL while the hold is empty */
+    struct extent *extent; /* pinned; NULL while the hold is empty, or its value is not in memory */
+    struct holder *holder; /* set for a value that was on disk, as are the next two */
+    enum status load;      /* STATUS_PENDING, and then how the load ended */
+    struct value_wait wait;
     uint32_t size;
     bool reserved;
     /* A reserved extent holds others' old bytes until every one of its own has arrived. */
@@ -25,8 +28,9 @@ struct holds {
     struct list listed; /* among the worker's holders */
     uint64_t checked_ns;
     uint32_t moves_out;  /* with the link */
-    uint32_t moves_owed; /* those, and the ones in `returned` */
+    uint32_t moves_owed; /* those, and the ones in `loading` and `returned` */
     uint32_t reads_owed; /* how many of those go to the client */
+    struct list loading; /* the moves that wait for their values */
     struct list returned;
     struct hold holds[WIRE_HOLDS];
 };
@@ -35,6 +39,8 @@ struct holds {
 struct held_move {
     struct move move;
     struct job return_job;
+    struct value_wait wait;
+    bool is_miss; /* its value was lost on the way from the disk */
     struct hold *hold;
     uint64_t id;
     uint64_t started_ns;
@@ -61,30 +67,70 @@ static enum status open_holds(struct holder *holder)
     }
     holder->holds->holder = holder;
     holder->holds->checked_ns = now_ns(holder);
+    list_init(&holder->holds->loading);
     list_init(&holder->holds->returned);
     list_append(&holder->bulk->holders, &holder->holds->listed);
     return STATUS_OK;
 }
 
-void holds_release(struct holder *holder, uint32_t hold)
+static bool has_value(const struct hold *hold)
 {
-    if (holder->holds)
-        line_leave(&holder->holds->holds[hold].waiter);
-    if (!holder->holds || !holder->holds->holds[hold].extent)
-        return;
-    partition_unpin(holder->bulk->config.partition, holder->holds->holds[hold].extent);
-    holder->holds->holds[hold].extent = NULL;
+    return hold->extent || hold->load != STATUS_OK;
 }
 
-enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item)
+void holds_release(struct holder *holder, uint32_t hold)
+{
+    if (!holder->holds)
+        return;
+
+    struct hold *released = &holder->holds->holds[hold];
+    line_leave(&released->waiter);
+    if (released->load == STATUS_PENDING)
+        list_remove(&released->wait.listed);
+    if (released->extent)
+        partition_unpin(holder->bulk->config.partition, released->extent);
+    released->load = STATUS_OK;
+    released->extent = NULL;
+}
+
+static void take_loaded(struct value_wait *wait, enum status status, struct extent *extent)
+{
+    struct hold *hold = CONTAINER_OF(wait, struct hold, wait);
+
+    hold->load = status;
+    if (status != STATUS_OK)
+        return;
+    partition_pin(hold->holder->bulk->config.partition, extent);
+    hold->extent = extent;
+}
+
+static enum status keep_from_disk(struct holder *holder, uint32_t index, struct bytes key,
+                                  const struct item *item)
+{
+    struct hold *hold = &holder->holds->holds[index];
+
+    holds_release(holder, index);
+    *hold = (struct hold){
+        .holder = holder, .wait.end = take_loaded, .size = item->size, .used_ns = now_ns(holder)};
+
+    enum status status = partition_load(holder->bulk->config.partition, key, item, &hold->wait);
+    if (status == STATUS_OK)
+        hold->load = STATUS_PENDING;
+    return status;
+}
+
+enum status holds_keep(struct holder *holder, uint32_t index, struct bytes key,
+                       const struct item *item)
 {
     enum status status = open_holds(holder);
     if (status != STATUS_OK)
         return status;
 
+    if (item->on_disk)
+        return keep_from_disk(holder, index, key, item);
     partition_pin(holder->bulk->config.partition, item->extent);
-    holds_release(holder, hold);
-    holder->holds->holds[hold] =
+    holds_release(holder, index);
+    holder->holds->holds[index] =
         (struct hold){.extent = item->extent, .size = item->size, .used_ns = now_ns(holder)};
     return STATUS_OK;
 }
@@ -260,6 +306,45 @@ static enum status make_move(struct holder *holder, struct hold *hold, const str
     return STATUS_OK;
 }
 
+static void give_to_link(struct move *move, struct extent *extent)
+{
+    struct holder *holder = move->holder;
+
+    move->extent = extent;
+    partition_pin(holder->bulk->config.partition, extent);
+    holder->holds->moves_out++;
+    holder->link->start_move(move);
+}
+
+static void end_loading(struct value_wait *wait, enum status status, struct extent *extent)
+{
+    struct held_move *held = CONTAINER_OF(wait, struct held_move, wait);
+    struct move *move = &held->move;
+    struct holder *holder = move->holder;
+
+    list_remove(&move->queued);
+    move->queued = (struct list){0};
+    if (status == STATUS_OK && !holder->ended) {
+        give_to_link(move, extent);
+        return;
+    }
+    move->status = status == STATUS_OK ? STATUS_TRANSFER_FAILED : status;
+    holder->saw_loss = held->is_miss = status == STATUS_NOT_FOUND;
+    list_append(&holder->holds->returned, &move->queued);
+    holder->move_returned(holder);
+}
+
+/* The move waits by itself, since the client may release the hold meanwhile. */
+static void await_value(struct held_move *held, struct hold *hold)
+{
+    list_append(&held->move.holder->holds->loading, &held->move.queued);
+    held->wait.end = end_loading;
+    if (hold->load == STATUS_PENDING)
+        value_wait_beside(&hold->wait, &held->wait);
+    else
+        end_loading(&held->wait, hold->load, NULL);
+}
+
 static enum status start_move(struct holder *holder, struct hold *hold, const struct wire_op *op)
 {
     struct move *move;
@@ -279,16 +364,17 @@ static enum status start_move(struct holder *holder, struct hold *hold, const st
 
     hold->requested += move->size;
     hold->used_ns = now_ns(holder);
-    partition_pin(holder->bulk->config.partition, hold->extent);
-    holder->holds->moves_out++;
-    holder->link->start_move(move);
+    if (hold->extent)
+        give_to_link(move, hold->extent);
+    else
+        await_value(CONTAINER_OF(move, struct held_move, move), hold);
     return STATUS_PENDING;
 }
 
 enum status holds_start_move(struct holder *holder, const struct wire_op *op)
 {
     struct hold *hold = holder->holds ? &holder->holds->holds[op->hold] : NULL;
-    if (!hold || !hold->extent)
+    if (!hold || !has_value(hold))
         return STATUS_NOT_FOUND;
 
     enum status status = start_move(holder, hold, op);
@@ -307,6 +393,7 @@ bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t 
                                    .size = held->move.size,
                                    .number = held->id};
 
+        reply.fields |= held->is_miss ? REPLY_LOST : 0;
         if (!packer_append_reply(replies, &reply, ack))
             return false;
         list_remove(node);
@@ -320,14 +407,15 @@ bool holds_are_being_read(const struct holder *holder)
     const struct holds *holds = holder->holds;
 
     for (uint32_t i = 0; holds && i < WIRE_HOLDS; i++)
-        if (holds->holds[i].extent && !holds->holds[i].reserved)
+        if (has_value(&holds->holds[i]) && !holds->holds[i].reserved)
             return true;
     return holds && holds->reads_owed > 0;
 }
 
 bool holds_are_moving(const struct holder *holder)
 {
-    return holder->holds && holder->holds->moves_out > 0;
+    return holder->holds &&
+           (holder->holds->moves_out > 0 || !list_is_empty(&holder->holds->loading));
 }
 
 bool holds_close(struct holder *holder)
@@ -338,6 +426,13 @@ bool holds_close(struct holder *holder)
         return true;
     for (uint32_t i = 0; i < WIRE_HOLDS; i++)
         holds_release(holder, i);
+    LIST_EACH (node, &holds->loading) {
+        struct held_move *held = CONTAINER_OF(node, struct held_move, move.queued);
+
+        list_remove(&held->wait.listed);
+        list_remove(node);
+        free_move(held);
+    }
     if (holds->moves_out > 0)
         return false;
     LIST_EACH (node, &holds->returned)
@@ -360,7 +455,7 @@ static bool expire_lane(struct holds *holds)
     for (uint32_t i = 0; i < WIRE_HOLDS; i++) {
         if (now_ns(holder) > MAX(holds->holds[i].used_ns, moved_ns) + HOLD_LIFE_S * NS_PER_S)
             holds_release(holds->holder, i);
-        in_use |= holds->holds[i].extent || holds->holds[i].waiter.bulk;
+        in_use |= has_value(&holds->holds[i]) || holds->holds[i].waiter.bulk;
     }
     return in_use;
 }

@@ -10,8 +10,9 @@
 /* How long a hold lasts while it is not used, and no move of its session advances. */
 enum { HOLD_LIFE_S = 60 };
 
-/* Pins a value for the client to read. */
-enum status holds_keep(struct holder *holder, uint32_t hold, const struct item *item);
+/* Pins a value for the client to read. One on disk is loaded, and only its moves wait for that. */
+enum status holds_keep(struct holder *holder, uint32_t index, struct bytes key,
+                       const struct item *item);
 
 /*
  * Makes room for the client to fill, from the start and in order. With may_wait it can return
@@ -34,7 +35,7 @@ bool holds_report_moves(struct holder *holder, struct packer *replies, uint32_t 
 /* Whether a get's value has yet to reach the client. */
 bool holds_are_being_read(const struct holder *holder);
 
-/* Whether the link has any move. */
+/* Whether the link has any move, or will get one once its value is loaded. */
 bool holds_are_moving(const struct holder *holder);
 
 /* Releases every hold. False if a move is still out: call again when it has returned. */

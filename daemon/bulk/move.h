@@ -37,6 +37,7 @@ struct holder {
     /* When any move of its session last advanced. NULL if unrelated clients share the session. */
     _Atomic uint64_t *moved_ns;
     struct holds *holds; /* NULL while it has none */
+    bool saw_loss; /* the move that returns tells a miss, which is news. The lane clears this */
 
     /* For carry.h. */
     _Atomic(struct attachments *) attachments; /* NULL until the first */

@@ -1,6 +1,7 @@
 /*
  * A walk over one store that yields each live key as a put, into a queue of its own. Together with
- * the changes that are made meanwhile, those puts give a reader the whole store.
+ * the changes that are made meanwhile, those puts give a reader the whole store. A value that has
+ * been to the disk tier is left out, since the tier keeps it from then on.
  *
  * Threads: the store's owner.
  */

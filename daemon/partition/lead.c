@@ -101,6 +101,18 @@ static enum status report_miss(struct partition *partition, const struct lookup 
     return STATUS_NOT_FOUND;
 }
 
+bool lead_confirms_loss(struct partition *partition, const struct lookup *lookup)
+{
+    struct lead *lead = partition->hot.lead;
+    uint32_t slot = lead_slot_of(lead, lookup->key);
+
+    if (admit_removal(partition, slot) != STATUS_OK)
+        return false;
+    if (lead->has_holes[slot] && !store_peek(partition->hot.store, lookup, &(struct item){0}))
+        send_removal(partition, slot, lookup);
+    return true;
+}
+
 enum status partition_peek_led(struct partition *partition, const struct lookup *lookup,
                                struct item *item)
 {

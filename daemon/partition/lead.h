@@ -86,7 +86,10 @@ static inline bool lead_is_open(const struct lead *lead, uint32_t slot)
 enum status partition_apply(struct partition *partition, uint32_t slot, enum change_kind kind,
                             const struct lookup *lookup, struct item *item);
 
-/* Sends the key as it is here, or its removal. There must be room, as may_remove() says. */
+/*
+ * Sends the key as it is here, or its removal. There must be room, as may_remove() says, and
+ * partition_fetch_key() must just have returned true.
+ */
 void partition_restate(struct partition *partition, uint32_t slot, const struct lookup *lookup);
 
 /*

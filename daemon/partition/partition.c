@@ -92,8 +92,9 @@ bool partition_evicts(const struct partition *partition)
 
 bool partition_step(struct partition *partition, uint64_t now_ns)
 {
-    bool more = store_step(partition->hot.store);
+    bool more = UNLIKELY(partition->disk) && partition->disk->step(partition->disk, now_ns);
 
+    more |= store_step(partition->hot.store);
     if (partition->readers)
         more |= readers_step(partition, now_ns);
     return more;
@@ -107,8 +108,10 @@ uint64_t partition_next_step_ns(const struct partition *partition, uint64_t now_
     uint64_t readers_ns = readers_next_step_ns(partition);
     const struct lead *lead = partition->hot.lead;
     uint64_t lead_ns = lead ? lead->ops->next_step_ns(lead) : NEVER;
+    uint64_t disk_ns = partition->disk ? partition->disk->next_step_ns(partition->disk) : NEVER;
 
-    return MIN(MIN(readers_ns, lead_ns), now_ns + MIN(wait_ms, LONGEST_WAIT_MS) * NS_PER_MS);
+    return MIN(MIN(MIN(readers_ns, lead_ns), disk_ns),
+               now_ns + MIN(wait_ms, LONGEST_WAIT_MS) * NS_PER_MS);
 }
 
 void partition_publish_stats(struct partition *partition)
@@ -125,6 +128,7 @@ void partition_publish_stats(struct partition *partition)
     counter_set(&counters->memory_log, stats.log_bytes);
     counter_set(&counters->memory_extents, stats.extent_bytes);
     counter_set(&counters->gpu_used, stats.device_bytes);
+    counter_set(&counters->disk_keys, stats.disk_keys);
     counter_set(&counters->evictions, stats.evictions);
     counter_set(&counters->expirations, stats.expirations + partition->expirations);
     counter_set(&counters->cleaned_bytes, stats.cleaned_bytes);

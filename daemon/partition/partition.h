@@ -12,6 +12,7 @@
 
 #include "daemon/base/counters.h"
 #include "daemon/changes/change.h"
+#include "daemon/partition/disk.h"
 #include "daemon/partition/lead.h"
 #include "proto/placement/map.h"
 

@@ -10,6 +10,7 @@ struct partition {
     uint64_t open_until; /* a small change that takes the head no further needs no reader's word */
     uint64_t admitted;   /* the bytes of the change that was let in, and is not in the queue yet */
     struct change_reader *readers;
+    struct partition_disk *disk;    /* or NULL */
     struct unsettled *unsettled;    /* there while replies wait */
     struct partition_config config; /* with the time and `evict` as they are now */
 
@@ -45,6 +46,9 @@ enum status lead_end(struct partition *partition, enum status status, enum chang
 
 /* Whether the store may drop a key by eviction or expiry. If so, that counts as done. */
 bool lead_lets_go(struct partition *partition, struct bytes key, bool evicts);
+
+/* Whether a get that has lost its value may be told a miss, which the other copies then follow. */
+bool lead_confirms_loss(struct partition *partition, const struct lookup *lookup);
 
 bool lead_scan(struct partition *partition, const struct slot_set *slots, uint64_t *cursor,
                uint32_t buckets, store_visitor *visit, void *context);

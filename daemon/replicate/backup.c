@@ -50,7 +50,8 @@ static enum status take_doubt(struct replicator *replicator, const struct stamp 
 
     if (holding->role != ROLE_PRIMARY || stamp->epoch < holding->term)
         return wait_or_refuse(replicator, stamp);
-    if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_ANSWER, 0))
+    if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_ANSWER, 0) ||
+        !partition_fetch_key(replicator->partition, lookup))
         return STATUS_AGAIN;
     doubts_answer(replicator, slot, lookup);
     return STATUS_OK;

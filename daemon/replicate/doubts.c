@@ -144,7 +144,7 @@ void doubts_answer(struct replicator *replicator, uint32_t slot, const struct lo
     replicator->outbox.is_answering = false;
 }
 
-/* Returns false if the outbox has no room yet. */
+/* Returns false if the outbox has no room yet, or the value has yet to come from the disk tier. */
 static bool raise_doubt(struct replicator *replicator, struct record *record)
 {
     const struct holding *holding = &replicator->holdings[record->slot];
@@ -157,10 +157,13 @@ static bool raise_doubt(struct replicator *replicator, struct record *record)
     if (!outbox_has_room(&replicator->outbox, OUTBOX_FOR_NODE, 0))
         return false;
 
+    store_prefetch_bucket(partition_store(replicator->partition), key_of(record), &lookup);
+    if (holding->role == ROLE_PRIMARY && !partition_fetch_key(replicator->partition, &lookup))
+        return false;
+
     record->raised_term = holding->term;
     if (holding->role == ROLE_PRIMARY) {
         record->is_done = true;
-        store_prefetch_bucket(partition_store(replicator->partition), key_of(record), &lookup);
         doubts_answer(replicator, record->slot, &lookup);
     } else {
         struct entry what = {.code = OP_DOUBT, .slot = record->slot, .key = key_of(record)};

@@ -66,7 +66,8 @@ static bool copy_key(void *context, struct bytes key, const struct item *item)
 
     if (holding->lesson != LESSON_COPYING)
         return true;
-    replicator->pass.is_blocked = !has_room(replicator, item->size);
+    replicator->pass.is_blocked =
+        !partition_fetch(replicator->partition, key, item) || !has_room(replicator, item->size);
     if (replicator->pass.is_blocked)
         return false;
     outbox_add(replicator, &what, &holding->learner, 1);

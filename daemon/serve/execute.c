@@ -66,7 +66,7 @@ static enum status carry_value(struct request *request, uint8_t *spare)
     const struct carry_limits *carries = &request->lane->carries;
     const struct item *item = &request->found;
 
-    if (!has(request, OP_CARRY) || has(request, OP_RANGE))
+    if (!has(request, OP_CARRY) || has(request, OP_RANGE) || item->on_disk)
         return STATUS_OK;
     if (item->size <= carries->attached) {
         enum status status = carry_open(&request->lane->base.holder);
@@ -98,16 +98,17 @@ static enum status get(struct request *request, uint8_t *spare)
 
     uint32_t offset = MIN(op->offset, item->size);
     uint32_t length = has(request, OP_RANGE) ? MIN(op->length, item->size - offset) : item->size;
-    if (item->extent && length > 0 && item->size <= op->number) {
+    bool is_large = item->extent || item->on_disk;
+    if (is_large && length > 0 && item->size <= op->number) {
         status = carry_value(request, spare);
         bool holds = status == STATUS_OK && has(request, OP_HOLD) && !carries_value(reply);
         if (holds)
-            status = holds_keep(&request->lane->base.holder, op->hold, item);
+            status = holds_keep(&request->lane->base.holder, op->hold, request->lookup->key, item);
         if (status != STATUS_OK)
             return status;
         reply->fields |= holds ? REPLY_HELD : 0;
     }
-    if (!item->extent)
+    if (!is_large)
         reply->payload = bytes_of(item->value + offset, length);
     if (reply->payload.size != item->size)
         reply->fields |= REPLY_SIZE;
@@ -265,6 +266,8 @@ static void count(const struct request *request)
     if (request->reply.status != STATUS_OK)
         return;
     partition_note_use(request->partition, &request->found);
+    if (request->found.on_disk && (request->reply.fields & REPLY_HELD))
+        counter_add(&counters->disk_hits, 1);
     if (request->found.extent && carries_value(&request->reply))
         counter_add(&counters->bulk_bytes_out, request->found.size);
 }

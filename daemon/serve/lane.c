@@ -52,6 +52,9 @@ static void move_returned(struct holder *holder)
 {
     struct lane_private *lane = lane_private(lane_of(holder));
 
+    if (UNLIKELY(holder->saw_loss) && !lane_never_waits(lane) && !lane->from_member)
+        lane->mark = MAX(lane->mark, partition_mark(lane->worker->base.partition));
+    holder->saw_loss = false;
     if (!lane->closing)
         lane_activate(lane);
     else if (holds_close(holder))

@@ -33,6 +33,7 @@ struct server_config {
     size_t gpu_memory;
     int gpu_device;
     uint32_t gpu_min_value;
+    uint32_t disk_min_value; /* 0 without a disk tier */
 
     /* The simulator's, or NULL for the real ones. */
     bool (*random)(void *out, size_t size);

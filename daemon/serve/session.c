@@ -171,13 +171,15 @@ static void refuse_lane(struct session *session, uint32_t worker, const struct e
                                             .lane = {.worker = worker, .refusal = *refusal}});
 }
 
-/* A value that may lie on the GPU is left to the bulk path. */
+/* A value that may lie on the GPU or on disk is left to the bulk path. */
 static struct carry_limits carry_limits_for(const struct session *session, const struct lane *lane)
 {
     const struct server_config *config = &session->server->config;
     uint32_t on_host = config->gpu_memory > 0 ? MAX(config->gpu_min_value, 1) - 1 : UINT32_MAX;
     bool roomy = ring_bytes(&lane->rings.replies) >= WIRE_ROOMY_REPLY_RING;
 
+    if (config->disk_min_value > 0)
+        on_host = MIN(on_host, config->disk_min_value - 1);
     if (!session->carries || on_host <= WIRE_MAX_INLINE)
         return (struct carry_limits){0};
     return (struct carry_limits){roomy ? MIN(on_host, WIRE_MAX_IN_FRAMES) : 0,

@@ -206,11 +206,30 @@ static enum status check_memory(struct settings *settings, struct error *err)
     return STATUS_OK;
 }
 
+static enum status check_disk(struct settings *settings, struct error *err)
+{
+    enum { LEAST_DISK_MIB = 16 };
+
+    if (settings->disk_dir[0] == '\0' && settings->disk_size > 0)
+        return REFUSE(settings, disk_size, err, "the disk tier has no directory; set disk.dir too");
+    if (settings->disk_dir[0] == '\0')
+        return STATUS_OK;
+    if (settings->when_full != WHEN_FULL_EVICT)
+        return REFUSE(settings, disk_dir, err,
+                      "the disk tier is for caches; set when_full = \"evict\"");
+    if (settings->disk_size >> 20 < LEAST_DISK_MIB)
+        return REFUSE(settings, disk_dir, err,
+                      "the disk tier needs a size; set disk.size to %dM or more", LEAST_DISK_MIB);
+    if (strcmp(settings->disk_dir, settings->storage_dir) == 0)
+        return REFUSE(settings, disk_dir, err, "this is storage.dir too; name another directory");
+    return STATUS_OK;
+}
+
 enum status settings_finish(struct settings *settings, struct error *err)
 {
     static enum status (*const steps[])(struct settings *, struct error *) = {
-        finish_socket,  check_cpus,     check_memory,   read_secret,     resolve_all,
-        check_exposure, finish_members, managed_finish, check_advertise, check_cluster,
+        finish_socket,  check_cpus,     check_memory,    read_secret,   resolve_all, check_exposure,
+        finish_members, managed_finish, check_advertise, check_cluster, check_disk,
     };
 
     for (size_t i = 0; i < COUNT_OF(steps); i++) {

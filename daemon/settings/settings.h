@@ -111,6 +111,12 @@
     X(storage_sync,         "storage.sync",         choice,    "second", \
       "always|second|shutdown",                                                          FIXED, \
       "When changes reach the disk: before each reply, within a second, or at a clean stop.") \
+    X(disk_dir,             "disk.dir",             text,      "",        "4000",        FIXED, \
+      "The directory for the large values that a cache would otherwise evict.") \
+    X(disk_size,            "disk.size",            size,      "0",       "0..1024T",    FIXED, \
+      "The most that disk.dir holds. It must be set with disk.dir, to 16M or more.") \
+    X(disk_min_value,       "disk.min_value",       size,      "64K",     "8K..1G",      FIXED, \
+      "The smallest value that goes to disk.dir.") \
     X(memcached_listen,     "memcached.listen",     endpoints, "",        "11211",       FIXED, \
       "The addresses for clients of the memcached protocol, each as HOST:PORT.") \
     X(memcached_max_value,  "memcached.max_value",  size,      "1M",      "1..1G",       FIXED, \

@@ -25,7 +25,7 @@ static uint64_t roomy_buckets(const struct store *store)
     uint64_t bytes = MIN(total_weight(store) / ROOMY_INDEX_SHARE,
                          config->size / config->partitions / GHOST_INDEX_SHARE);
 
-    return MIN(store->stats.keys, bytes / sizeof(struct index_bucket));
+    return MIN(store->stats.keys - store->stats.disk_keys, bytes / sizeof(struct index_bucket));
 }
 
 /* While small values knock at a store full of large ones, ghosts far outnumber keys. */
@@ -49,7 +49,7 @@ bool evict_is_resting(const struct store *store)
 
 uint64_t evict_offer(const struct store *store, enum tier tier)
 {
-    if (evict_is_resting(store) || store->stats.keys == 0)
+    if (evict_is_resting(store) || store->stats.keys == store->stats.disk_keys)
         return 0;
     uint64_t weight = tier_weight(store, tier);
 
@@ -57,17 +57,15 @@ uint64_t evict_offer(const struct store *store, enum tier tier)
     return weight / BLOCK_SIZE_BYTES + (weight > 0 || tier == TIER_HOST);
 }
 
-static void evict(struct store *store, uint32_t rank, uint64_t hash, uint8_t *record)
+/* A value that has gone to disk leaves a ghost too, so that its return teaches the same. */
+static void leave_ghost(struct store *store, uint32_t rank, uint64_t hash, uint32_t weight)
 {
     struct eviction *eviction = &store->eviction;
-    uint32_t weight = weight_of(account_of(record));
 
-    store->stats.evictions++;
     eviction->evicted_bytes[rank] += weight;
     if (rank == QUEUE_PROBATION)
         eviction->ghost_weight =
             ((GHOST_WEIGHT_SAMPLES - 1) * eviction->ghost_weight + weight) / GHOST_WEIGHT_SAMPLES;
-    segment_drop(store, hash, record);
     ghost_add(store, hash, rank);
 }
 
@@ -108,8 +106,32 @@ struct pass {
     bool breaks_leases;
 };
 
-/* Takes a record off the front of its queue, one way or another, unless that is refused. */
-static bool pass_front(struct store *store, struct pass pass, uint64_t hash, uint8_t *record)
+enum passage { PASSED, PASS_REFUSED, PASS_WAITS_FOR_DISK };
+
+static enum passage evict(struct store *store, uint32_t queue, uint64_t hash, uint8_t *record,
+                          bool leased)
+{
+    uint32_t weight = weight_of(account_of(record));
+    enum spill_result spilled = store->disk ? stub_spill(store, hash, record) : SPILL_REFUSED;
+
+    if (spilled == SPILL_LATER)
+        return PASS_WAITS_FOR_DISK;
+    if (spilled == SPILL_REFUSED) {
+        if (!is_allowed(store, record))
+            return PASS_REFUSED;
+        store->stats.evictions++;
+        store->stats.leases_broken += leased;
+        segment_drop(store, hash, record);
+    }
+    if (!leased)
+        store->eviction.spared[queue] = 0;
+    leave_ghost(store, queue % TIER_QUEUES, hash, weight);
+    return PASSED;
+}
+
+/* Takes a record off the front of its queue, one way or another, unless it has to stay for now. */
+static enum passage pass_front(struct store *store, struct pass pass, uint64_t hash,
+                               uint8_t *record)
 {
     uint64_t *spared = store->eviction.spared;
     uint32_t hits = record_hits(record);
@@ -119,7 +141,7 @@ static bool pass_front(struct store *store, struct pass pass, uint64_t hash, uin
         store->queues[pass.queue].passed_stamp = extent->stamp;
     if (has_expired(store, record_expiry_ms(record))) {
         expiry_drop(store, hash, record);
-        return true;
+        return PASSED;
     }
     bool leased = is_leased(store, hash, record);
     uint32_t next = hits ? pass.queue | QUEUE_MAIN : pass.queue;
@@ -132,16 +154,9 @@ static bool pass_front(struct store *store, struct pass pass, uint64_t hash, uin
             spared[next] = 0;
         else if (next == pass.queue)
             spared[next] += weight_of(account_of(kept));
-        return true;
+        return PASSED;
     }
-    if (!is_allowed(store, record))
-        return false;
-    if (leased)
-        store->stats.leases_broken++;
-    else
-        spared[pass.queue] = 0;
-    evict(store, pass.queue % TIER_QUEUES, hash, record);
-    return true;
+    return evict(store, pass.queue, hash, record, leased);
 }
 
 /* For when no partition has a key without a lease in this tier. */
@@ -168,10 +183,11 @@ uint32_t evict_step(struct store *store, enum tier tier, struct turn turn)
     for (uint32_t i = 0; i < batch.count; i++) {
         uint8_t *record = batch.records[i];
         bool last = front->live == record_size(record);
+        enum passage passage = pass_front(store, pass, batch.hashes[i], record);
 
-        if (!pass_front(store, pass, batch.hashes[i], record)) {
+        if (passage != PASSED) {
             segment_set_start(store, front, (uint16_t)(record - segment_data(store, front)));
-            return UINT16_MAX;
+            return passage == PASS_REFUSED ? UINT16_MAX : 0;
         }
         if (last) /* the segment may be gone */
             return batch.cost;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/store/shared.h"
+#include "daemon/store/stub.h"
 
 enum {
     TAIL_PAGE_SIZE = BLOCK_SIZE_BYTES / SPAN_UNITS,
@@ -45,7 +46,8 @@ struct extent {
     uint32_t pins;
     uint16_t reader_pins; /* among pins */
     uint8_t records;      /* 2 while its record moves */
-    bool leaving;         /* only readers of changes still want it */
+    bool has_place : 1;
+    bool leaving : 1; /* only readers of changes still want it */
     uint16_t run_count;
     uint8_t piece_count;
     uint8_t tier;
@@ -54,6 +56,8 @@ struct extent {
         struct run_list *many;
     } runs;
     struct tail_piece pieces[TAIL_PIECES];
+    /* Of its copy on disk, which may have gone since. Only a store with a disk tier has room. */
+    struct disk_place place[];
 };
 
 static inline uint32_t extent_body_blocks(const struct extent *extent)

@@ -17,6 +17,7 @@ struct item {
     uint32_t size;
     uint32_t flags;
     uint8_t marks;
+    bool on_disk; /* it then has no extent, and `value` is not its bytes: see stub.h */
     uint64_t version;
     uint64_t expires_at_ms; /* 0 for never */
     uint8_t *record;        /* where a read found it, for store_note_use() */
@@ -33,6 +34,7 @@ STORE_INLINE void item_copy(struct item *to, const struct item *from)
     to->size = from->size;
     to->flags = from->flags;
     to->marks = from->marks;
+    to->on_disk = from->on_disk;
     to->version = from->version;
     to->expires_at_ms = from->expires_at_ms;
     to->record = from->record;

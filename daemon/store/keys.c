@@ -55,25 +55,9 @@ static void keep_from(const uint8_t *record, struct store_rules rules, struct it
 
 static uint32_t queue_for(const struct item *item, uint32_t rank)
 {
+    if (UNLIKELY(item->on_disk))
+        return QUEUE_STUBS;
     return (item->extent ? item->extent->tier : (uint32_t)TIER_HOST) * TIER_QUEUES + rank;
-}
-
-/* Points the item at the value as stored. Until then its value may lie in the same record. */
-STORE_INLINE void write_record(uint8_t *record, struct record_form form, uint32_t hits,
-                               struct bytes key, struct item *item)
-{
-    uint8_t *value = record + form.key_at + form.key_size;
-
-    if (UNLIKELY(item->extent))
-        memcpy(value, (const void *)&item->extent, sizeof(void *));
-    else if (UNLIKELY((uintptr_t)item->value - (uintptr_t)record <= RECORD_MOST_BEFORE_VALUE))
-        memmove(value, item->value, item->size);
-    else
-        copy_small(value, item->value, item->size);
-    copy_small(record + form.key_at, key.data, key.size);
-    store_u16(record, (uint16_t)(form.head | hits * RECORD_HIT));
-    record_write_fields(record, form, item);
-    item->value = item->extent ? NULL : value;
 }
 
 static enum status insert(struct store *store, const struct lookup *lookup, struct item *item)
@@ -91,7 +75,7 @@ static enum status insert(struct store *store, const struct lookup *lookup, stru
     uint8_t *record = segment_append(store, queue, account.size, TAKER_WRITE);
     if (!record)
         return STATUS_AGAIN;
-    write_record(record, form, 0, lookup->key, item);
+    record_write(record, form, 0, lookup->key, item);
     segment_admit(store, segment_of(store, record), account);
     if (ghost.bucket)
         balance_learn_from(store, &ghost, weight_of(account));
@@ -129,7 +113,7 @@ STORE_INLINE enum status replace(struct store *store, const struct lookup *looku
                               : before.extent ? before.extent->stamp
                                               : 0;
     segment_disown(store, segment, before);
-    write_record(record, form, hits, lookup->key, item);
+    record_write(record, form, hits, lookup->key, item);
     segment_admit(store, segment_of(store, record), after);
     if (index_reference(store, record, after.size) != index_reference(store, old, before.size))
         index_replace(store, lookup->hash, old, index_reference(store, record, after.size));
@@ -174,7 +158,7 @@ enum status store_put_any(struct store *store, const struct lookup *lookup,
         return STATUS_INVALID;
     if (item->extent)
         item->size = item->extent->size;
-    else if (item->size > STORE_MAX_SMALL)
+    else if (item->size > STORE_MAX_SMALL && !item->on_disk)
         return STATUS_TOO_LARGE;
 
     uint8_t *record = find_live(store, lookup);
@@ -216,7 +200,7 @@ enum status store_touch(struct store *store, const struct lookup *lookup, struct
 
 static bool parse_decimal(const struct item *item, int64_t *number)
 {
-    if (item->extent || item->size == 0)
+    if (item->extent || item->on_disk || item->size == 0)
         return false;
     bool negative = item->value[0] == '-';
     int64_t sum = 0;

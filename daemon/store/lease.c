@@ -94,11 +94,18 @@ static bool share_has_room(const struct store *store, enum tier tier, uint32_t w
            arena_capacity(&store->pool->arenas[tier]) * BLOCK_SIZE_BYTES / LEASE_MEMORY_SHARE;
 }
 
+static enum tier tier_of(const struct store *store, const uint8_t *record)
+{
+    uint32_t queue = segment_of(store, record)->queue;
+
+    return queue == QUEUE_STUBS ? TIER_HOST : queue / TIER_QUEUES;
+}
+
 static bool grant(struct store *store, uint64_t hash, const uint8_t *record, uint64_t lease_ms)
 {
     struct leases *leases = &store->leases;
     struct lease *lease = place_for(leases, hash);
-    enum tier tier = segment_of(store, record)->queue / TIER_QUEUES;
+    enum tier tier = tier_of(store, record);
     uint32_t weight = weight_of(account_of(record));
     /* One more, since the current tick may be about to end. */
     uint32_t ticks = (uint32_t)(ROUND_UP(lease_ms, LEASE_TICK_MS) / LEASE_TICK_MS) + 1;
@@ -136,8 +143,15 @@ bool lease_covers(const struct store *store, uint64_t hash, const uint8_t *recor
 {
     const struct lease *lease = find(&store->leases, hash);
 
-    return lease && lease->tier == segment_of(store, record)->queue / TIER_QUEUES &&
+    return lease && lease->tier == tier_of(store, record) &&
            lease->weight >= weight_of(account_of(record));
+}
+
+/* A lease that was taken on a stub goes on to cover the value, if the bounds allow it. */
+void lease_follow(struct store *store, uint64_t hash, const uint8_t *record)
+{
+    if (find(&store->leases, hash))
+        grant(store, hash, record, 0);
 }
 
 void lease_end(struct store *store, uint64_t hash)

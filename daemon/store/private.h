@@ -62,6 +62,13 @@ struct expiry {
     uint64_t dropped;
 };
 
+/* A pass that evicts the stubs whose files are about to go. */
+struct clearing {
+    struct segment *segment; /* NULL while none is under way */
+    uint16_t cursor;
+    uint64_t floor;
+};
+
 struct tails {
     struct holes holes;
     uint64_t blocks;
@@ -142,7 +149,7 @@ struct store {
     uint64_t most_buckets;        /* that the index has ever had */
     uint64_t crowded_until_ms;    /* it grew for a full chain, and must not shrink before then */
 
-    struct segment_queue queues[QUEUES];
+    struct segment_queue queues[QUEUE_STUBS + 1];
     struct list grades[GARBAGE_GRADES];
     uint32_t grades_in_use;
     uint64_t garbage;
@@ -166,6 +173,8 @@ struct store {
     bool retires; /* the next extent that ends, since such a put is under way */
     struct tails tails[TIERS];
     struct leases leases;
+    struct store_disk *disk; /* or NULL */
+    struct clearing clearing;
 };
 
 /* Live records whose buckets are on their way into the cache. */
@@ -212,23 +221,25 @@ struct account {
     uint32_t payload; /* the bytes of its key and value */
     struct extent *extent;
     uint64_t expiry_ms;
+    bool on_disk;
 };
 
 STORE_INLINE struct account account_for(struct record_form form, const struct item *item)
 {
     return (struct account){record_form_size(form), form.key_size + item->size, item->extent,
-                            item->expires_at_ms};
+                            item->expires_at_ms, item->on_disk};
 }
 
 STORE_INLINE struct item record_read(const uint8_t *record, struct record_form form)
 {
     struct item item = record_read_small(record, form);
 
+    if (LIKELY(!record_head_has(form.head, RECORD_IS_LARGE)))
+        return item;
     item.extent = record_extent(record, form);
-    if (UNLIKELY(item.extent)) {
-        item.value = NULL;
-        item.size = item.extent->size;
-    }
+    item.on_disk = !item.extent;
+    item.size = item.extent ? item.extent->size : load_u32(item.value + STUB_VALUE_SIZE_AT);
+    item.value = item.extent ? NULL : item.value;
     return item;
 }
 
@@ -344,10 +355,17 @@ struct ghost ghost_find(const struct store *store, struct index_bucket *bucket, 
 uint32_t ghost_oldest_slot(const struct store *store, const struct index_bucket *bucket,
                            uint32_t slots);
 
-/* lease.c. The last two are for a store in which leases_exist(). */
+/* stub.c. stub_clear_after() moves the pass on to the segment after this link of their queue. */
+enum spill_result stub_spill(struct store *store, uint64_t hash, uint8_t *record);
+void stub_clear_after(struct store *store, const struct list *link);
+bool stub_has_work(const struct store *store);
+uint32_t stub_step(struct store *store);
+
+/* lease.c. The last three are for a store in which leases_exist(). */
 bool lease_open(struct store *store);
 void lease_pass_time(struct store *store);
 bool lease_covers(const struct store *store, uint64_t hash, const uint8_t *record);
+void lease_follow(struct store *store, uint64_t hash, const uint8_t *record);
 void lease_end(struct store *store, uint64_t hash);
 
 /* extent.c */

@@ -6,8 +6,9 @@
  *          key, value
  *   dead   head (its own size), then anything
  *
- * The value of a large record is a pointer to its extent. A record that has shrunk is followed by
- * its slack: a dead record that never had a key, and into which it may grow again.
+ * The value of a large record is a pointer to its extent, or in a stub the size, place and checksum
+ * of a value on disk. A record that has shrunk is followed by its slack: a dead record that never
+ * had a key, and into which it may grow again.
  */
 #pragma once
 
@@ -43,12 +44,14 @@ enum {
         RECORD_LONG_HEADER + RECORD_EXPIRY_SIZE + RECORD_FLAGS_SIZE + RECORD_MAX_KEY
 };
 
+enum { STUB_VALUE_SIZE_AT = 0, STUB_PLACE_AT = 4, STUB_CHECKSUM_AT = 12, STUB_SIZE = 20 };
+
 /* Where the parts of a live record lie. */
 struct record_form {
     uint32_t head; /* with no hits */
     uint32_t key_at;
     uint32_t key_size;
-    uint32_t value_size; /* for a large record, the size of the pointer */
+    uint32_t value_size; /* for a large record, the size of the pointer, or STUB_SIZE */
 };
 
 STORE_INLINE bool record_head_has(uint32_t head, uint32_t option)
@@ -89,13 +92,15 @@ STORE_INLINE struct record_form record_form_for(size_t key_size, const struct it
     uint32_t key_bits = (uint32_t)key_size - 1;
     uint32_t head = RECORD_LONG | (item->expires_at_ms ? RECORD_WITH_EXPIRY : 0U) |
                     (item->flags || item->marks ? RECORD_WITH_FLAGS : 0U) |
-                    (item->extent ? RECORD_IS_LARGE : 0U) | key_bits;
+                    (item->extent || item->on_disk ? RECORD_IS_LARGE : 0U) | key_bits;
 
     if (head <= (RECORD_LONG | RECORD_SHORT_KEY) && item->size <= RECORD_SHORT_MAX_VALUE)
         return (struct record_form){item->size << RECORD_SHORT_VALUE_SHIFT | key_bits,
                                     RECORD_SHORT_HEADER, key_bits + 1, item->size};
     return (struct record_form){head, record_long_header_size(head), key_bits + 1,
-                                item->extent ? (uint32_t)sizeof(void *) : item->size};
+                                item->extent    ? (uint32_t)sizeof(void *)
+                                : item->on_disk ? (uint32_t)STUB_SIZE
+                                                : item->size};
 }
 
 STORE_INLINE uint32_t record_form_size(struct record_form form)
@@ -152,12 +157,12 @@ STORE_INLINE uint64_t record_expiry_ms(const uint8_t *record)
                : 0;
 }
 
-/* NULL unless the record is large. */
+/* NULL unless the record is large, and is no stub. */
 STORE_INLINE struct extent *record_extent(const uint8_t *record, struct record_form form)
 {
     void *extent = NULL;
 
-    if (record_head_has(form.head, RECORD_IS_LARGE))
+    if (record_head_has(form.head, RECORD_IS_LARGE) && form.value_size != STUB_SIZE)
         memcpy((void *)&extent, record + form.key_at + form.key_size, sizeof extent);
     return extent;
 }
@@ -192,4 +197,22 @@ STORE_INLINE void record_write_fields(uint8_t *record, struct record_form form,
         store_u32(record + form.key_at - RECORD_FLAGS_SIZE, item->flags);
         record[form.key_at - 1] = item->marks;
     }
+}
+
+/* Points the item at the value as stored. Until then its value may lie in the same record. */
+STORE_INLINE void record_write(uint8_t *record, struct record_form form, uint32_t hits,
+                               struct bytes key, struct item *item)
+{
+    uint8_t *value = record + form.key_at + form.key_size;
+
+    if (UNLIKELY(item->extent))
+        memcpy(value, (const void *)&item->extent, sizeof(void *));
+    else if (UNLIKELY((uintptr_t)item->value - (uintptr_t)record <= RECORD_MOST_BEFORE_VALUE))
+        memmove(value, item->value, form.value_size);
+    else
+        copy_small(value, item->value, form.value_size);
+    copy_small(record + form.key_at, key.data, key.size);
+    store_u16(record, (uint16_t)(form.head | hits * RECORD_HIT));
+    record_write_fields(record, form, item);
+    item->value = item->extent ? NULL : value;
 }

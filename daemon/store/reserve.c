@@ -5,7 +5,8 @@
 
 enum {
     CLAIM_PATIENCE_MS = 250,
-    BESIDE_BODY = 2 /* the most blocks that a tail and a description take */
+    BESIDE_BODY = 2,          /* the most blocks that a tail and a description take */
+    BLOCKS_FOR_STUB_BLOCK = 2 /* with their part of the index; eviction frees neither */
 };
 
 /* Its blocks have been given back, or have become a value's. */
@@ -123,7 +124,8 @@ static uint32_t most_blocks(uint32_t size)
 static bool fits_beside(const struct store *store, enum tier tier, uint32_t size, uint64_t blocks)
 {
     if (tier == TIER_HOST)
-        blocks += (uint64_t)store->pool->config.partitions * PARTITION_FIXED_BLOCKS;
+        blocks += (uint64_t)store->pool->config.partitions * PARTITION_FIXED_BLOCKS +
+                  BLOCKS_FOR_STUB_BLOCK * atomic_load(&store->pool->stub_blocks);
     return most_blocks(size) + blocks <= arena_capacity(&store->pool->arenas[tier]);
 }
 
@@ -248,6 +250,7 @@ static bool reuse_retired(struct store *store, uint32_t size, struct extent **re
     }
     store->retired = NULL;
     extent->size = size;
+    extent->has_place = false;
     store_pin(store, extent);
     *result = extent;
     return true;

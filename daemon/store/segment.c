@@ -44,6 +44,8 @@ void segment_release(struct store *store, struct segment *segment)
         store->expiry.segment = NULL;
     if (store->victim == segment)
         store->victim = NULL;
+    if (store->clearing.segment == segment)
+        stub_clear_after(store, &segment->in_queue);
     store->hot.epoch += 2;
     store->offer_is_stale = true;
     if (store->queues[segment->queue].open == segment) {
@@ -52,6 +54,8 @@ void segment_release(struct store *store, struct segment *segment)
     }
     list_remove(&segment->in_queue);
     store->segments--;
+    if (segment->queue == QUEUE_STUBS)
+        atomic_fetch_sub(&store->pool->stub_blocks, 1);
     blocks_give(store, block_number(store, segment_data(store, segment)));
 }
 
@@ -69,6 +73,8 @@ struct segment *segment_open(struct store *store, uint32_t queue, enum taker tak
     list_append(&store->queues[queue].segments, &segment->in_queue);
     store->queues[queue].open = segment;
     store->segments++;
+    if (queue == QUEUE_STUBS)
+        atomic_fetch_add(&store->pool->stub_blocks, 1);
     store->offer_is_stale = true;
     if (taker == TAKER_WRITE)
         store->hungry = upkeep_pool_is_low(store);

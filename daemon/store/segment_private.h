@@ -78,6 +78,10 @@ STORE_INLINE void segment_admit(struct store *store, struct segment *segment,
     store->stats.live_bytes += account.payload;
     if (account.extent)
         account.extent->records++;
+    if (UNLIKELY(account.on_disk)) {
+        store->stats.disk_keys++;
+        store->stats.disk_bytes += account.payload;
+    }
     if (account.expiry_ms)
         segment_note_expiry(store, segment, account.expiry_ms);
 }
@@ -90,6 +94,10 @@ STORE_INLINE void segment_disown(struct store *store, const struct segment *segm
     store->stats.live_bytes -= account.payload;
     if (account.extent)
         account.extent->records--;
+    if (UNLIKELY(account.on_disk)) {
+        store->stats.disk_keys--;
+        store->stats.disk_bytes -= account.payload;
+    }
 }
 
 STORE_INLINE void segment_discard(struct store *store, struct segment *segment, uint8_t *record,

@@ -8,6 +8,9 @@ enum tier { TIER_HOST, TIER_DEVICE, TIERS };
 /* Each tier has two queues of segments. A key starts on probation, and a hit earns it main. */
 enum { QUEUE_PROBATION, QUEUE_MAIN, TIER_QUEUES, QUEUES = TIERS * TIER_QUEUES };
 
+/* The keys whose values are on disk lie in a further queue, which only their partition sees. */
+enum { QUEUE_STUBS = QUEUES };
+
 enum {
     /* What a partition with no keys may still hold: index, spares, open segments and slabs. */
     PARTITION_FIXED_BLOCKS = 10,
@@ -53,6 +56,7 @@ struct pool {
     _Atomic bool cold_told[POOL_MAX_NUMA_NODES];
 
     _Alignas(CACHE_LINE) _Atomic uint64_t leased_blocks[TIERS];
+    _Atomic uint64_t stub_blocks;
 
     /* A cache's clock counts the bytes that have joined the queues of all partitions. */
     _Alignas(CACHE_LINE) _Atomic uint64_t clock;

@@ -26,7 +26,7 @@ static void init(struct store *store, struct pool *pool, const struct store_conf
     list_init(&store->dead_run_lists);
     list_init(&store->expiry.waiting);
     list_init(&store->expiry.unswept);
-    for (size_t i = 0; i < QUEUES; i++)
+    for (size_t i = 0; i < COUNT_OF(store->queues); i++)
         list_init(&store->queues[i].segments);
     for (size_t i = 0; i < GARBAGE_GRADES; i++)
         list_init(&store->grades[i]);

@@ -208,6 +208,8 @@ struct store_stats {
     uint64_t leases_refused;
     uint64_t leases_broken;
     uint64_t leased_bytes;
+    uint64_t disk_keys;  /* among keys: those whose values are only on disk */
+    uint64_t disk_bytes; /* among live_bytes: those keys and their values */
 };
 
 void store_read_stats(const struct store *store, struct store_stats *stats);

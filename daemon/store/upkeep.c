@@ -180,7 +180,8 @@ static uint32_t do_favour(struct store *store, enum tier tier)
 
 static uint32_t do_most_urgent(struct store *store)
 {
-    uint32_t cost = 0;
+    /* The disk tier's room depends on this, and so in turn may all other room. */
+    uint32_t cost = UNLIKELY(store->disk) && stub_has_work(store) ? stub_step(store) : 0;
 
     for (enum tier tier = 0; tier < TIERS && cost == 0; tier++) {
         if (store->wanted & 1U << tier)
@@ -211,7 +212,7 @@ static uint64_t next_timer_ms(const struct store *store)
 {
     uint64_t next_ms = expiry_due_ms(store, URGE_IDLE);
 
-    if (store->retired)
+    if (store->retired || (store->disk && stub_has_work(store)))
         next_ms = MIN(next_ms, store->hot.now_ms + 1);
     if (leases_exist(&store->leases))
         next_ms = MIN(next_ms, store->leases.next_tick_ms);

@@ -112,6 +112,9 @@ enum reply_field {
     REPLY_HELD = 1 << 4,
     REPLY_MOVED = 1 << 5,
     REPLY_ATTACHED = 1 << 6, /* the value's SIZE bytes follow the reply's frame */
+    /* The same bit as VERSION, on a move that is NOT_FOUND: the value could not be read from the
+     * disk tier, so its get is a miss. Older clients report a failed transfer. */
+    REPLY_LOST = REPLY_VERSION,
     REPLY_KNOWN_FIELDS = (1 << 7) - 1
 };
 

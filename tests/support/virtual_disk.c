@@ -250,6 +250,20 @@ static int write_file(struct disk_file *file, uint64_t offset, const void *data,
     return result;
 }
 
+static int transfer(struct disk_file *file, enum disk_direction direction, uint64_t offset,
+                    struct iovec *parts, int count)
+{
+    int result = 0;
+
+    for (const struct iovec *part = parts; part < parts + count && result == 0; part++) {
+        assert((offset | (uintptr_t)part->iov_base | part->iov_len) % DISK_ALIGNMENT == 0);
+        result = direction == TO_DISK ? write_file(file, offset, part->iov_base, part->iov_len)
+                                      : read_file(file, offset, part->iov_base, part->iov_len);
+        offset += part->iov_len;
+    }
+    return result;
+}
+
 static int allocate(struct disk_file *file, uint64_t offset, uint64_t size)
 {
     uint64_t end = offset + size;
@@ -361,10 +375,10 @@ struct virtual_disk *virtual_disk_create(uint64_t seed)
     struct virtual_disk *disk = calloc(1, sizeof *disk);
 
     assert(disk);
-    disk->disk =
-        (struct disk){"data",      open_file,      close_file,    file_size, read_file, write_file,
-                      allocate,    file_footprint, truncate_file, sync_file, list,      rename_file,
-                      remove_file, set_aside,      sync_names,    free_bytes};
+    disk->disk = (struct disk){"data",     open_file,   close_file,     file_size,     read_file,
+                               write_file, allocate,    file_footprint, truncate_file, sync_file,
+                               list,       rename_file, remove_file,    set_aside,     sync_names,
+                               free_bytes, transfer};
     disk->capacity = UINT64_C(1) << 40;
     disk->reserves = true;
     disk->fail_errno = EIO;

@@ -40,6 +40,11 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
         if (reply->status == STATUS_UNAVAILABLE && motion->ride.name != 0) {
             transfer->gap = transfer->has_gap ? MIN(transfer->gap, motion->offset) : motion->offset;
             transfer->has_gap = true;
+        } else if (reply->status == STATUS_NOT_FOUND && (reply->fields & REPLY_LOST) &&
+                   !is_upload(transfer)) {
+            transfer->status = STATUS_NOT_FOUND;
+            transfer->op->value_size = 0;
+            transfer->op->version = 0;
         } else if (reply->status != STATUS_OK) {
             transfer->status =
                 reply->status == STATUS_LIMIT ? STATUS_LIMIT : STATUS_TRANSFER_FAILED;

@@ -220,7 +220,11 @@ void front_transaction_moved(struct front_worker *worker, const struct wire_repl
     struct front_transaction *transaction = first_in(&worker->transactions[reply->number]);
 
     ASSERT(transaction->phase == FETCHING || transaction->phase == FILLING);
-    if (reply->status != STATUS_OK) {
+    if (reply->status == STATUS_NOT_FOUND && (reply->fields & REPLY_LOST)) {
+        /* The key has gone with its value on disk, which the next read will find. */
+        transaction->must_release = !(transaction->op.options & OP_LAST);
+        prepare_attempt(transaction);
+    } else if (reply->status != STATUS_OK) {
         transaction->must_release = !(transaction->op.options & OP_LAST);
         end_with(transaction,
                  front_is_failure(reply->status) ? reply->status : STATUS_TRANSFER_FAILED);

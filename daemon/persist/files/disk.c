@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/file.h>
@@ -11,6 +12,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "daemon/base/log.h"
 #include "proto/base/text.h"
 
 enum { LEAST_DIRECT_WRITE = 128 << 10, PATH_TEXT_SIZE = 256 };
@@ -19,9 +21,11 @@ struct real_disk {
     struct disk disk;
     int fd;
     char path[PATH_TEXT_SIZE];
+    atomic_bool lacks_direct; /* a transfer has found that out */
 };
 
 struct disk_file {
+    struct real_disk *disk;
     int fd;
     int direct_fd; /* the same file with O_DIRECT, or -1 */
 };
@@ -63,13 +67,14 @@ static int open_file(struct disk *disk, const char *name, enum disk_mode mode,
         close(fd);
         return ENOMEM;
     }
-    *file = (struct disk_file){.fd = fd, .direct_fd = -1};
+    *file = (struct disk_file){
+        .disk = CONTAINER_OF(disk, struct real_disk, disk), .fd = fd, .direct_fd = -1};
     if (mode == DISK_CREATE)
         inherit_owner(disk, fd);
     if (mode == DISK_READ)
         posix_fadvise(fd, 0, 0, POSIX_FADV_SEQUENTIAL);
     else
-        file->direct_fd = openat(directory_fd(disk), name, O_WRONLY | O_DIRECT | O_CLOEXEC);
+        file->direct_fd = openat(directory_fd(disk), name, O_RDWR | O_DIRECT | O_CLOEXEC);
     *opened = file;
     return 0;
 }
@@ -139,6 +144,44 @@ static int write_file(struct disk_file *file, uint64_t offset, const void *data,
         return write_all(file->fd, offset, bytes, size);
     }
     return result != 0 ? result : write_all(file->fd, offset + end, bytes + end, size - end);
+}
+
+/* Moves *offset and empties the parts as it goes, so that another call can go on from there. */
+static int transfer_all(int fd, enum disk_direction direction, uint64_t *offset,
+                        struct iovec *parts, int count)
+{
+    for (size_t done = 0;;) {
+        for (; count > 0 && done >= parts->iov_len; count--) {
+            done -= parts->iov_len;
+            parts++->iov_len = 0;
+        }
+        if (count == 0)
+            return 0;
+        *parts = (struct iovec){(uint8_t *)parts->iov_base + done, parts->iov_len - done};
+
+        ssize_t n = (direction == TO_DISK ? pwritev : preadv)(fd, parts, count, (off_t)*offset);
+        if (n == 0 || (n < 0 && errno != EINTR))
+            return n == 0 ? EIO : errno;
+        done = (size_t)MAX(n, 0);
+        *offset += done;
+    }
+}
+
+static int transfer(struct disk_file *file, enum disk_direction direction, uint64_t offset,
+                    struct iovec *parts, int count)
+{
+    int result = file->direct_fd < 0
+                     ? EINVAL
+                     : transfer_all(file->direct_fd, direction, &offset, parts, count);
+
+    if (result != EINVAL)
+        return result;
+    result = transfer_all(file->fd, direction, &offset, parts, count);
+    if (result == 0 && !atomic_exchange(&file->disk->lacks_direct, true))
+        log_warning("the file system of %s does not allow O_DIRECT, so values go through the page "
+                    "cache, which costs memory and CPU time; ext4 and XFS allow it",
+                    file->disk->path);
+    return result;
 }
 
 static int allocate(struct disk_file *file, uint64_t offset, uint64_t size)
@@ -244,6 +287,7 @@ static const struct disk real_functions = {
     .set_aside = set_aside,
     .sync_names = sync_names,
     .free_bytes = free_bytes,
+    .transfer = transfer,
 };
 
 /* Makes one directory, and syncs its parent so that it is there after a power loss. */
@@ -280,7 +324,7 @@ static int open_directory(const char *path, int *fd)
     return result_of(*fd);
 }
 
-enum status disk_open(const char *path, struct disk **disk, struct error *err)
+enum status disk_open(const char *setting, const char *path, struct disk **disk, struct error *err)
 {
     struct real_disk real = {.disk = real_functions, .fd = -1};
     enum status status;
@@ -289,23 +333,23 @@ enum status disk_open(const char *path, struct disk **disk, struct error *err)
     errno = open_directory(path, &real.fd);
     if (errno != 0)
         return FAIL(err, STATUS_SYSTEM,
-                    "cannot open storage.dir %s: %m; name a directory that this user may write to",
+                    "cannot open %s %s: %m; name a directory that this user may write to", setting,
                     real.path);
 
     if (flock(real.fd, LOCK_EX | LOCK_NB) < 0) {
         status = errno == EWOULDBLOCK
                      ? FAIL(err, STATUS_UNAVAILABLE,
-                            "storage.dir %s is locked, in use by another kvd; stop that one, or "
+                            "%s %s is locked, in use by another kvd; stop that one, or "
                             "name another directory",
-                            real.path)
-                     : FAIL(err, STATUS_SYSTEM,
-                            "cannot lock storage.dir %s: %m; use a local file system", real.path);
+                            setting, real.path)
+                     : FAIL(err, STATUS_SYSTEM, "cannot lock %s %s: %m; use a local file system",
+                            setting, real.path);
         goto close_directory;
     }
 
     struct real_disk *opened = malloc(sizeof *opened);
     if (!opened) {
-        status = FAIL(err, STATUS_NO_MEMORY, "no memory to open storage.dir; free some");
+        status = FAIL(err, STATUS_NO_MEMORY, "no memory to open %s; free some", setting);
         goto close_directory;
     }
     *opened = real;
@@ -344,7 +388,7 @@ enum status disk_check(const struct disk *disk, int result, const char *verb, co
     if (is_full(result))
         remedy = "make room on that disk";
     else if (result == EACCES || result == EPERM || result == EROFS)
-        remedy = "let kvd's user read and write storage.dir and its files";
+        remedy = "let kvd's user read and write that directory and its files";
     else if (result == EMFILE || result == ENFILE)
         remedy = "raise ulimit -n or the unit's LimitNOFILE";
     else if (result == ENOMEM)

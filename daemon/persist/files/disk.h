@@ -1,10 +1,13 @@
 /*
- * One directory of files: all the I/O that persistence does. disk_open() gives the real one, and
- * tests bring their own.
+ * One directory of files: all the I/O that persistence and the disk tier do. disk_open() gives the
+ * real one, and tests bring their own.
  *
- * Each function returns 0 or an errno value. Threads: any, but one at a time for each file.
+ * Each function returns 0 or an errno value. Threads: any, but one at a time for each file, except
+ * in transfer().
  */
 #pragma once
+
+#include <sys/uio.h>
 
 #include "proto/base/bytes.h"
 #include "proto/base/error.h"
@@ -13,6 +16,8 @@
 enum { DISK_ALIGNMENT = 4096, DISK_SECTOR = 512, DISK_NAME_SIZE = 48 };
 
 enum disk_mode { DISK_READ, DISK_UPDATE, DISK_CREATE /* empty, over any file of that name */ };
+
+enum disk_direction { FROM_DISK, TO_DISK };
 
 struct disk_file;
 
@@ -40,10 +45,18 @@ struct disk {
     int (*set_aside)(struct disk *disk, const char *name, const char *folder);
     int (*sync_names)(struct disk *disk);
     int (*free_bytes)(struct disk *disk, uint64_t *size);
+
+    /*
+     * As read() or write(), past the page cache where the file system allows it. The offset and
+     * each part's address and size are multiples of DISK_ALIGNMENT. It may change the parts.
+     */
+    int (*transfer)(struct disk_file *file, enum disk_direction direction, uint64_t offset,
+                    struct iovec *parts, int count);
 };
 
-/* Makes the directory if it is missing, and locks it until disk_close(). */
-enum status disk_open(const char *path, struct disk **disk, struct error *err);
+/* Makes the directory if it is missing, and locks it until disk_close(). Messages name `setting`.
+ */
+enum status disk_open(const char *setting, const char *path, struct disk **disk, struct error *err);
 void disk_close(struct disk *disk);
 
 /* Whether a result means that something ran out for now: room, descriptors or memory. */

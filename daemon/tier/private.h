@@ -1,0 +1,181 @@
+/* The tier's state, and what its files offer each other. */
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/base/assert.h"
+#include "daemon/tier/tier.h"
+
+enum { JOB_BUCKETS = 256, DIRECTIONS = 2 };
+
+/* Below every floor: for a value in memory whose write has failed. */
+enum { PLACE_LOST = 1 };
+
+/* Results beside errno's. */
+enum { RESULT_DAMAGED = -1, RESULT_GPU_FAILED = -2 };
+
+/* The write or the load of one value. While in_io is set, an I/O thread may have it. */
+struct tier_job {
+    struct list queued; /* under the tier's lock: for an I/O thread, and then for its worker */
+    struct tier_worker *worker;
+    enum disk_direction direction;
+    struct extent *extent; /* pinned; NULL while a load has no room */
+    uint32_t size;
+    uint64_t at;
+    uint64_t checksum; /* the I/O thread sets a write's */
+    int result;        /* and this */
+
+    /* The worker's alone. */
+    struct list listed; /* in the list of its stage */
+    struct list hashed;
+    struct list waits;
+    bool in_io;
+    bool is_lost; /* a load that has failed, or was given up */
+    uint64_t since_ns;
+    uint32_t key_size;
+    uint8_t key[];
+};
+
+/* One partition's part. Threads: its worker, except where noted. */
+struct tier_worker {
+    _Alignas(CACHE_LINE) struct partition_disk hooks;
+    struct disk_tier *tier;
+    struct partition *partition;
+    struct store *store;
+    struct counters *counters;
+    uint64_t now_ns;
+    uint64_t floor; /* the last that its store was told */
+    uint64_t job_count;
+    uint64_t next_log_ns;
+
+    struct list writing;
+    uint64_t writing_bytes;
+    uint64_t blocked_since_ns; /* or 0 */
+    uint64_t asked_ns;
+    uint64_t waited_ns;     /* of late, by evictions for the disk */
+    uint64_t rewrite_bytes; /* that values which are on disk already may still be written */
+
+    struct list waiting; /* loads: for room, */
+    struct list reading; /* for the disk, */
+    struct list ending;  /* and for their waits and their keys to be told */
+    uint64_t reading_bytes;
+    uint64_t loaded_ns; /* when a load last went well */
+    bool has_new_load;
+
+    struct list jobs[JOB_BUCKETS]; /* all of them, by place */
+
+    /* Any thread. */
+    _Alignas(CACHE_LINE) struct list done; /* under the tier's lock */
+    atomic_bool has_done;
+    _Atomic uint64_t cleared; /* it has no stub and no job below this place */
+};
+
+/*
+ * A place is an offset in an endless log, of which file n holds the part from n * file_size on.
+ * The first file is number 1, so that no value has the place 0.
+ */
+struct disk_tier {
+    struct tier_config config;
+    uint64_t file_size;
+    uint64_t most_files;
+    struct tier_worker *workers;
+
+    /* Never held during I/O. The three numbers change under it, and only grow. */
+    pthread_mutex_t lock;
+    struct list queues[DIRECTIONS];
+    _Atomic uint64_t first_file; /* the oldest that may exist */
+    _Atomic uint64_t floor;      /* values below it are given up; the start of a file */
+    _Atomic uint64_t head;       /* the next value's place */
+
+    pthread_mutex_t files_lock; /* held to make or remove a file, so never by a worker */
+    _Atomic(struct disk_file *) files[TIER_MOST_FILES];
+};
+
+static inline uint64_t padded_size(uint32_t size)
+{
+    return ROUND_UP((uint64_t)size, DISK_ALIGNMENT);
+}
+
+static inline uint64_t tier_capacity(const struct disk_tier *tier)
+{
+    return tier->most_files * tier->file_size;
+}
+
+/* A larger value would push out too many others at once. */
+static inline bool tier_takes(const struct disk_tier *tier, uint32_t size)
+{
+    return size >= tier->config.min_value && size <= tier_capacity(tier) / 4;
+}
+
+static inline struct bytes job_key(const struct tier_job *job)
+{
+    return bytes_of(job->key, job->key_size);
+}
+
+/* space.c: places in the log. Any thread. */
+
+/* Sets the files' size, to `wanted` if that suits disk.size. Returns whether it did. */
+bool space_divide(struct disk_tier *tier, uint64_t wanted);
+void space_begin(struct disk_tier *tier, uint64_t floor, uint64_t head);
+
+/* Returns 0 if the oldest files have to go first, which it has then asked for. */
+uint64_t space_take(struct disk_tier *tier, uint32_t size);
+void space_raise_floor(struct disk_tier *tier, uint64_t floor);
+void space_note_removal(struct disk_tier *tier);
+
+/* files.c: the files of values. Any thread but a worker. */
+struct tier_file_name {
+    char text[DISK_NAME_SIZE];
+};
+struct tier_file_name files_name(uint64_t number);
+
+/* Opens the files between the floor and the head, and removes all others of the tier's own. */
+enum status files_open(struct disk_tier *tier, struct error *err);
+
+/* For a write, it makes the file if need be. Returns 0 or an errno value. */
+int files_get(struct disk_tier *tier, uint64_t number, enum disk_direction direction,
+              struct disk_file **file);
+
+/* Removes the oldest file if every worker is done with it. Returns whether it did. */
+bool files_remove_oldest(struct disk_tier *tier);
+enum status files_sync(struct disk_tier *tier, struct error *err);
+void files_close(struct disk_tier *tier);
+
+/* io.c. io_run() sets the job's result, and logs a failure. */
+void io_submit(struct tier_job *job);
+void io_run(struct disk_tier *tier, struct tier_job *job, uint8_t *buffer);
+
+/* worker.c */
+void tier_worker_open(struct disk_tier *tier, uint32_t index);
+void tier_worker_close(struct tier_worker *worker);
+bool tier_worker_take_done(struct tier_worker *worker);
+
+/* Whether a trouble that may last is due for another line in the log. */
+bool tier_worker_may_log(struct tier_worker *worker);
+
+/* Returns NULL if there is no memory. */
+struct tier_job *job_open(struct tier_worker *worker, enum disk_direction direction,
+                          struct bytes key, uint32_t size);
+void job_set_place(struct tier_job *job, uint64_t at);
+struct tier_job *job_find(struct tier_worker *worker, enum disk_direction direction, uint64_t at);
+void job_move(struct tier_job *job, struct list *stage);
+struct lookup job_lookup(const struct tier_job *job);
+void job_close(struct tier_job *job);
+
+/* spill.c */
+enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const struct item *item,
+                              struct disk_place *place);
+void spill_take_done(struct tier_job *job);
+
+/* load.c. wait may be NULL. */
+bool load_value(struct partition_disk *hooks, struct bytes key, const struct item *item,
+                struct value_wait *wait);
+void load_take_done(struct tier_job *job);
+bool load_step(struct tier_worker *worker);
+uint64_t load_next_step_ns(const struct tier_worker *worker);
+
+/* restore.c. It also removes the index for good, so that no later start can use it. */
+enum status restore_all(struct disk_tier *tier, struct error *err);
+
+/* bond.c: a number that any run on a storage.dir changes. 0 for none. */
+enum status bond_of(struct disk *storage, uint64_t *bond, struct error *err);

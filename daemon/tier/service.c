@@ -1,0 +1,190 @@
+#include "daemon/tier/service.h"
+
+#include <errno.h>
+#include <semaphore.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/supervisor.h"
+#include "daemon/tier/tier.h"
+#include "proto/base/clock.h"
+
+/* Each has one call under way, so these are the depths that the disk sees. */
+enum { READERS = 16, WRITERS = 8, THREADS = READERS + WRITERS };
+
+struct io_thread {
+    struct tier_host *own;
+    enum disk_direction direction;
+    uint8_t *buffer;
+    pthread_t thread;
+};
+
+struct tier_host {
+    struct service_host *host;
+    struct disk *disk;
+    struct disk_tier *tier;
+    sem_t work[2]; /* for each direction */
+    atomic_bool stopping;
+    uint8_t *buffers;
+    struct io_thread threads[THREADS];
+    uint32_t thread_count;
+    uint64_t told_ns;
+};
+
+static void wake_worker(void *context, uint32_t worker)
+{
+    loop_wake(&((struct tier_host *)context)->host->server->workers[worker]->loop);
+}
+
+static void wake_io(void *context, enum disk_direction direction)
+{
+    sem_t *work = &((struct tier_host *)context)->work[direction];
+    int unanswered = 0;
+
+    /* A thread that wakes does all that there is to do, so more than one call each adds nothing. */
+    sem_getvalue(work, &unanswered);
+    if (unanswered < THREADS)
+        sem_post(work);
+}
+
+static void show_progress(void *context, const char *doing)
+{
+    struct tier_host *own = context;
+    uint64_t now_ns = clock_now_ns();
+
+    if (now_ns - own->told_ns < NS_PER_S)
+        return;
+    own->told_ns = now_ns;
+    supervisor_progress("%s the disk tier", doing);
+}
+
+static void *run(void *argument)
+{
+    struct io_thread *thread = argument;
+    struct tier_host *own = thread->own;
+
+    pthread_setname_np(pthread_self(),
+                       thread->direction == TO_DISK ? "kvd-tier-write" : "kvd-tier-read");
+    while (!own->stopping)
+        if (!tier_io_step(own->tier, thread->direction, thread->buffer))
+            sem_wait(&own->work[thread->direction]);
+    return NULL;
+}
+
+static enum status start_threads(struct tier_host *own, struct error *err)
+{
+    own->buffers = aligned_alloc(DISK_ALIGNMENT, (size_t)THREADS * TIER_BUFFER_SIZE);
+    if (!own->buffers)
+        return FAIL(err, STATUS_NO_MEMORY, "no memory for the disk tier's buffers; free some");
+    for (uint32_t i = 0; i < THREADS; i++) {
+        struct io_thread *thread = &own->threads[i];
+
+        *thread = (struct io_thread){.own = own,
+                                     .direction = i < READERS ? FROM_DISK : TO_DISK,
+                                     .buffer = own->buffers + (size_t)i * TIER_BUFFER_SIZE};
+        errno = pthread_create(&thread->thread, NULL, run, thread);
+        if (errno != 0)
+            return FAIL(err, STATUS_SYSTEM,
+                        "cannot start the disk tier's threads: %m; raise ulimit -u or the unit's "
+                        "TasksMax");
+        own->thread_count++;
+    }
+    return STATUS_OK;
+}
+
+/* A call that hangs still has the store's memory, so nothing may be freed behind it. */
+static void stop_threads(struct tier_host *own)
+{
+    struct timespec until;
+
+    own->stopping = true;
+    for (uint32_t i = 0; i < own->thread_count; i++)
+        sem_post(&own->work[own->threads[i].direction]);
+    for (; own->thread_count > 0; own->thread_count--) {
+        clock_gettime(CLOCK_REALTIME, &until);
+        until.tv_sec += (time_t)(DISK_HUNG_NS / NS_PER_S);
+        if (pthread_timedjoin_np(own->threads[own->thread_count - 1].thread, NULL, &until) != 0) {
+            log_error("the disk of %s does not answer, so kvd stops without saving the disk tier; "
+                      "check the disk and the kernel's log",
+                      own->disk->path);
+            _exit(EXIT_FAILURE);
+        }
+    }
+}
+
+static void destroy(struct tier_host *own)
+{
+    stop_threads(own);
+    if (own->tier)
+        tier_close(own->tier);
+    if (own->disk)
+        disk_close(own->disk);
+    sem_destroy(&own->work[FROM_DISK]);
+    sem_destroy(&own->work[TO_DISK]);
+    free(own->buffers);
+    free(own);
+}
+
+static enum status open_tier(struct tier_host *own, struct error *err)
+{
+    const struct service_host *host = own->host;
+    struct server *server = host->server;
+    struct tier_partition partitions[WIRE_MAX_WORKERS];
+    struct tier_config config = {.disk = own->disk,
+                                 .size = host->settings->disk_size,
+                                 .min_value = server->config.disk_min_value,
+                                 .memory = server->config.memory,
+                                 .partitions = partitions,
+                                 .partition_count = server->config.workers,
+                                 .gpu = server->device_memory.gpu,
+                                 .counters = &server->counters,
+                                 .storage = host->disk,
+                                 /* Such a member keeps none of its slots over a restart. */
+                                 .starts_empty = server->config.managed && !host->disk,
+                                 .now_ns = clock_now_ns,
+                                 .wake_worker = wake_worker,
+                                 .wake_io = wake_io,
+                                 .progress = show_progress,
+                                 .context = own};
+
+    for (uint32_t i = 0; i < config.partition_count; i++)
+        partitions[i] =
+            (struct tier_partition){server->workers[i]->partition, &server->workers[i]->counters};
+    return tier_open(&config, &own->tier, err);
+}
+
+static enum status tier_service_open(struct service_host *host, void **state, struct error *err)
+{
+    if (host->settings->disk_dir[0] == '\0')
+        return STATUS_OK;
+
+    struct tier_host *own = calloc(1, sizeof *own);
+    if (!own)
+        return FAIL(err, STATUS_NO_MEMORY, "no memory to open disk.dir; free some");
+    own->host = host;
+    own->told_ns = clock_now_ns();
+    sem_init(&own->work[FROM_DISK], 0, 0);
+    sem_init(&own->work[TO_DISK], 0, 0);
+    if (disk_open("disk.dir", host->settings->disk_dir, &own->disk, err) || open_tier(own, err) ||
+        start_threads(own, err)) {
+        destroy(own);
+        return err->status;
+    }
+    *state = own;
+    return STATUS_OK;
+}
+
+/* It is a cache, so a stop that cannot save it has not failed. */
+static enum status tier_service_close(void *state, struct error *err)
+{
+    struct tier_host *own = state;
+
+    stop_threads(own);
+    if ((!own->host->disk || own->host->saved) && tier_save(own->tier, err) != STATUS_OK)
+        log_warning("the disk tier is not saved, and will start empty: %s", err->text);
+    destroy(own);
+    return STATUS_OK;
+}
+
+const struct service tier_service = {.open = tier_service_open, .close = tier_service_close};
