@@ -3,7 +3,7 @@
 SIMULATOR := $(BUILD)/tests/simulator
 TEST_PROGRAMS += $(SIMULATOR)
 WRAPPED := malloc calloc realloc aligned_alloc free
-REPLACED := mmap munmap madvise log_write readers_add_eviction
+REPLACED := mmap munmap madvise log_write readers_add_eviction partition_lose_value
 
 # The virtual disk's memory stands for a disk's, and must not fail like the product's.
 $(BUILD)/obj/tests/sim/disk.o: $(call objects,tests/support/virtual_disk.c)
@@ -12,7 +12,7 @@ $(BUILD)/obj/tests/sim/disk.o: $(call objects,tests/support/virtual_disk.c)
 
 # The simulator always has the daemon's slow assertions. Outside the sanitizers' builds, the files
 # that have any are compiled again with them.
-CHECKED_SOURCES := $(if $(VARIANT),,$(call sources,$(addprefix daemon/,bulk changes cluster partition persist replicate serve store)))
+CHECKED_SOURCES := $(if $(VARIANT),,$(call sources,$(addprefix daemon/,bulk changes cluster partition persist replicate serve store tier)))
 $(BUILD)/obj/checked/%.o: %.c
 	@mkdir -p $(@D)
 	$(call quiet,CC)$(CC) $(KVD_CPPFLAGS) -DKVD_CHECKED $(KVD_CFLAGS) $(WARNINGS) -MMD -MP -c $< -o $@

@@ -138,7 +138,10 @@ static void take_result(struct client *client, struct request *request)
     kvd_op *op = &request->op;
 
     SIM_CHECK(event && op->status != KVD_PENDING);
-    events_end(event, op->status);
+    /* A get that found a value which was then unreadable has no one moment at which it missed. */
+    bool lost_its_value =
+        op->status == KVD_NOT_FOUND && event->action == ACT_GET && sim_tier_lost_during(event);
+    events_end(event, lost_its_value ? KVD_TRANSFER_FAILED : op->status);
     event->version = op->version;
     if (op->status == KVD_OK && event->action == ACT_INCR)
         event->value = (uint32_t)op->number;
@@ -168,7 +171,7 @@ static void take_result(struct client *client, struct request *request)
 
 static uint32_t random_size(void)
 {
-    uint32_t kind = (uint32_t)sim_below(16);
+    uint32_t kind = (uint32_t)(sim.tier ? 11 + sim_below(5) : sim_below(16));
     uint32_t size = kind < 8    ? 8 + (uint32_t)sim_below(64)
                     : kind < 12 ? 8 + (uint32_t)sim_below(WIRE_MAX_INLINE)
                     : kind < 14 ? WIRE_MAX_INLINE - 4 + (uint32_t)sim_below(8000)
@@ -553,6 +556,7 @@ void clients_begin(void)
                                      12000, 40000,           BUFFER_SIZE - 8};
 
     largest = sizes[sim_below(COUNT_OF(sizes))];
+    largest = sim.tier ? MAX(largest, 24000U) : largest;
     keys_begin(SIM_COUNTERS + 1 +
                (uint32_t)sim_below(largest > 40000 ? 3 : SIM_KEYS - SIM_COUNTERS));
     for (uint32_t i = 0; i < SIM_CLIENTS; i++) {

@@ -42,6 +42,11 @@ const struct event *events_find(uint64_t id)
     return id >= 1 && id <= event_count ? &events[id - 1].event : NULL;
 }
 
+uint32_t events_count(void)
+{
+    return event_count;
+}
+
 void events_befall_keys(const struct sim_node *node, enum action action)
 {
     for (uint32_t key = 0; key < sim.key_count; key++)

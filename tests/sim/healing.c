@@ -95,7 +95,7 @@ static bool are_equal(const struct item *one, const struct item *other)
 {
     return one->version == other->version && one->size == other->size &&
            one->flags == other->flags && one->expires_at_ms == other->expires_at_ms &&
-           (one->extent || memcmp(one->value, other->value, one->size) == 0);
+           (one->size > STORE_MAX_SMALL || memcmp(one->value, other->value, one->size) == 0);
 }
 
 /* Returns a node whose copy of the key differs from the primary's, or NULL. */

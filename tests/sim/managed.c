@@ -181,6 +181,7 @@ static void play_faults(uint64_t steps)
         if (step == crowd_step)
             clients_crowd();
         clients_act();
+        sim_tier_act();
         sim_run(sim.now_ns + (sim_below(6) ? NS_PER_US << sim_below(sim_below(2) ? 7 : 12)
                                            : sim_below(sim.lease_ns / 2)),
                 NULL);

@@ -41,10 +41,14 @@ void node_begin(struct sim_node *node)
     clock_begin(&node->clock);
     if (sim.managed)
         host_begin(node);
+    if (sim.tier)
+        sim_tier_begin(node);
 }
 
 void node_end(struct sim_node *node)
 {
+    if (sim.tier)
+        virtual_disk_destroy(node->tier.disk);
     if (node->disk)
         virtual_disk_destroy(node->disk);
 }
@@ -111,6 +115,8 @@ static enum status open_all(struct sim_node *node, const struct server_config *c
 
     if (status == STATUS_OK)
         status = server_open(config, &node->server, err);
+    if (status == STATUS_OK && sim.tier)
+        status = sim_tier_start(node, err);
     if (status == STATUS_OK && node->disk)
         status = open_storage(node, err);
     if (status == STATUS_OK && sim.managed && (status = host_start(node, note, err)) != STATUS_OK &&
@@ -118,6 +124,7 @@ static enum status open_all(struct sim_node *node, const struct server_config *c
         storage_close(node->storage);
     free((void *)note.data);
     if (status != STATUS_OK && node->server) {
+        sim_tier_stop(node, false);
         server_close(node->server);
         node->server = NULL;
         node->storage = NULL;
@@ -135,6 +142,7 @@ static void start_with(struct sim_node *node, uint32_t workers)
                                    .cluster = "simulated",
                                    .members = sim.members,
                                    .node = node_index(node),
+                                   .disk_min_value = sim.tier ? 5000 : 0,
                                    .random = sim_fill,
                                    .now_ns = read_clock,
                                    .unix_ms = read_unix_ms,
@@ -154,7 +162,7 @@ static void start_with(struct sim_node *node, uint32_t workers)
         return;
     }
     if (status != STATUS_OK && sim.tallies.failed_allocations == failed_before &&
-        !node_disk_is_troubled(node))
+        !node_disk_is_troubled(node) && !node->tier.was_killed)
         sim_fail("a node does not start: %s", err.text);
     if (status != STATUS_OK) {
         node_mend_disk(node);
@@ -276,6 +284,8 @@ void node_settle(struct sim_node *node)
     if (node->server && node->disk && node->disk->failing)
         node_stop(node, false);
     node_mend_disk(node);
+    if (sim.tier)
+        sim_tier_mend(node);
     if (!node->server)
         node_start(node);
 }
@@ -322,7 +332,7 @@ static void record_losses(struct sim_node *node, bool cleanly)
         node->worst_standing = MAX(node->worst_standing, standing);
         sim.tallies.lossy_crashes += standing == COPY_PARTIAL;
     } else if (!node->disk) {
-        events_befall_keys(node, ACT_WIPE);
+        events_befall_keys(node, sim.tier && cleanly ? ACT_EVICT : ACT_WIPE);
     } else if (cleanly) {
         events_are_safe(node, node->started_ns, sim.now_ns);
     } else if (sim.mode != STORAGE_ALWAYS) {
@@ -357,15 +367,16 @@ void node_stop(struct sim_node *node, bool cleanly)
         disk->fail_after = 0;
     if (node->storage && cleanly && storage_stop(node->storage, &err) != STATUS_OK)
         sim_fail("a node does not stop cleanly: %s", err.text);
+    if (node->storage)
+        storage_close(node->storage);
+    node->storage = NULL;
+    sim_tier_stop(node, cleanly);
     if (cleanly && disk && note.size > 0 && note_store(&disk->disk, note, &err) != STATUS_OK) {
         SIM_CHECK(node_disk_is_troubled(node));
         cleanly = false;
     }
     free((void *)note.data);
     record_losses(node, cleanly);
-    if (node->storage)
-        storage_close(node->storage);
-    node->storage = NULL;
     check_nothing_is_held(node->server);
     server_close(node->server);
     node->server = NULL;

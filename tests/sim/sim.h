@@ -8,6 +8,7 @@
 #include "daemon/cluster/agent.h"
 #include "daemon/persist/storage.h"
 #include "daemon/serve/server.h"
+#include "daemon/tier/tier.h"
 #include "tests/support/history.h"
 #include "tests/support/virtual_disk.h"
 
@@ -40,7 +41,8 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
     X(duplicated) X(torn) X(retransmits) X(failed_moves) X(failed_allocations) X(failed_calls) \
     X(crashes) X(power_losses) X(clean_restarts) X(stalls) X(killed_clients) X(evictions) \
     X(cleaned_bytes) X(compactions) X(lossy_crashes) X(clock_steps) X(scans) X(clears) \
-    X(waits_in_line)
+    X(waits_in_line) X(tier_hits) X(tier_loads) X(tier_drops) X(tier_losses) X(tier_wraps) \
+    X(tier_restored)
 #define SIM_MANAGED_TALLIES(X) \
     X(wiped_disks) X(hung_disks) X(paused_workers) X(suspends) X(stale_clocks) X(partitions) \
     X(held_frames) X(etcd_outages) X(etcd_lost_answers) X(etcd_late_swaps) X(etcd_restores) \
@@ -109,6 +111,16 @@ struct sim_host {
     uint64_t failed_allocations; /* the tally at the start */
 };
 
+struct sim_tier {
+    struct virtual_disk *disk; /* or NULL */
+    struct disk_tier *running; /* NULL while the node is down */
+    uint64_t size;
+    uint64_t slowness_ns;
+    uint64_t io_ns[2]; /* for each direction */
+    uint64_t hung_until_ns;
+    bool was_killed; /* in its last start */
+};
+
 /* Its times are true ones, except in calls to its server. */
 struct sim_node {
     struct node_clock clock;
@@ -132,6 +144,7 @@ struct sim_node {
     uint64_t stale_unix_ms;
 
     struct sim_host host;
+    struct sim_tier tier;
     enum copy_state worst_standing; /* the least that any of its stops has left its copies worth */
 
     uint64_t started_ns;
@@ -149,6 +162,7 @@ struct sim {
 
     size_t memory;
     bool evict;
+    bool tier; /* every node has a disk tier */
     bool persistent;
     enum storage_mode mode;
     uint32_t frame_size;
@@ -250,6 +264,15 @@ void node_mend_disk(struct sim_node *node);
 void node_settle(struct sim_node *node); /* leaves it running on a sound disk */
 void node_check_idle(struct sim_node *node);
 
+/* tier.c */
+void sim_tier_begin(struct sim_node *node);
+enum status sim_tier_start(struct sim_node *node, struct error *err);
+void sim_tier_stop(struct sim_node *node, bool cleanly);
+void sim_tier_mend(struct sim_node *node);
+void sim_tier_run_io(struct sim_node *node, uint32_t direction);
+void sim_tier_act(void); /* once a step of any story: evictions, restarts and troubles */
+bool sim_tier_lost_during(const struct event *event);
+
 /* threads.c */
 void threads_start(struct sim_node *node);
 void threads_wake_writer(struct sim_node *node, uint32_t worker);
@@ -334,6 +357,7 @@ uint32_t key_slot(struct bytes key);     /* in a managed one */
 struct event *events_begin(uint32_t line, uint32_t key, enum action action);
 void events_end(struct event *event, kvd_status status);
 const struct event *events_find(uint64_t id);
+uint32_t events_count(void);
 void events_befall_keys(const struct sim_node *node, enum action action);
 void events_befall_slot(uint32_t slot, enum action action);
 

@@ -134,6 +134,9 @@ static void consider_node(struct thread *soonest, struct sim_node *node)
             consider(soonest, (struct thread){node, run_writer, i, node->write_ns[i]},
                      node->disk_hung_until_ns);
     }
+    for (uint32_t i = 0; i < COUNT_OF(node->tier.io_ns) && sim.tier; i++)
+        consider(soonest, (struct thread){node, sim_tier_run_io, i, node->tier.io_ns[i]},
+                 node->tier.hung_until_ns);
     if (sim.managed)
         consider_host(soonest, node);
 }

@@ -13,7 +13,8 @@ void world_choose(uint32_t nodes)
     for (uint32_t i = 0; i < nodes; i++)
         members_add(&sim.members, (char[]){(char)('a' + i), '\0'}, &err);
     sim.memory = SIM_MEMORY;
-    sim.evict = sim_below(4) == 0;
+    sim.tier = sim.seed % 7 == 3;
+    sim.evict = sim_below(4) == 0 || sim.tier;
     sim.persistent = sim_below(sim.managed ? 4 : 2);
     sim.mode = modes[sim_below(COUNT_OF(modes))];
     sim.frame_size = WIRE_MIN_FRAME << sim_below(5);
