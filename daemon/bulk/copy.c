@@ -96,13 +96,18 @@ static enum status launch(struct move *move, struct stretch next, const struct r
                : STATUS_TRANSFER_FAILED;
 }
 
+/* Whether it is a large move, and now at a short piece. Such pieces are the pages of a pool. */
+static bool is_scattered(const struct move *move)
+{
+    return move->size >= STREAMED_SIZE && move->pieces[move->piece].size <= SHORT_PIECE_SIZE;
+}
+
 /* Where the piece after the current one lies here, if it is worth prefetching. Else NULL. */
 static const uint8_t *piece_after(const struct move *move, const struct region *current)
 {
     const struct piece *piece = &move->pieces[move->piece];
 
-    if (move->size < STREAMED_SIZE || move->piece + 1 == move->piece_count ||
-        piece->size > SHORT_PIECE_SIZE || piece[1].key != piece->key)
+    if (!is_scattered(move) || move->piece + 1 == move->piece_count || piece[1].key != piece->key)
         return NULL;
     return pointer_to(current->address + (piece[1].address - piece->address));
 }
@@ -122,7 +127,9 @@ static enum status copy_stretch(struct move *move, uint32_t *budget)
 
     uint32_t size = MIN(next.local.size, *budget);
     const uint8_t *after = piece_after(move, &theirs);
-    if (move->to_client)
+    if (move->to_client && is_scattered(move))
+        copy_past_cache(pointer_to(theirs.address), pointer_to(next.local.address), size);
+    else if (move->to_client)
         memcpy(pointer_to(theirs.address), pointer_to(next.local.address), size);
     else if (after)
         copy_piece_past_cache(pointer_to(next.local.address), pointer_to(theirs.address), size,

@@ -156,9 +156,12 @@ def test_the_clients_of_several_threads_share_a_buffer_that_outlives_its_maker(k
 
 
 @pytest.mark.parametrize("piece", [100, 4099, 1 << 15])
-def test_a_large_value_of_short_pieces_goes_whole_from_kvds_own_buffer(kvd, piece):
+def test_a_large_value_of_short_pieces_moves_whole_in_kvds_own_buffer(kvd, piece):
     with pykvd.Client(kvd.socket) as client:
         pool = np.frombuffer(client.allocate(300 * 3 * piece), np.uint8).reshape(300, 3, piece)
         pool.flat = np.frombuffer(os.urandom(pool.size), np.uint8)
         client.put("key", pykvd.Pages([pool], axis=1)[2])
         assert client.get("key") == pool[:, 2].tobytes()
+        expected = pool[:, [0, 2, 2]]
+        client.get_into("key", pykvd.Pages([pool], axis=1)[1])
+        assert (pool == expected).all()
