@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Callable, Iterator
 
 from bench import (cache, cluster, growth, large, latency, llm, network, shapes, sizes, small,
-                   storage)
+                   storage, tier)
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -47,6 +47,8 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "trace": cache.trace,
     "prefixes": cache.prefixes,
     "scan": cache.scan,
+    "tier": tier.rates,
+    "tier-prefixes": tier.prefixes,
     "copies": cluster.copies,
     "failover": cluster.failover,
     "growth": growth.growth,

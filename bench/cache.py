@@ -31,14 +31,14 @@ def _numbered(prefix: bytes, count: int) -> bytes:
     return b"".join(b"%s%d\n" % (prefix, number) for number in range(count))
 
 
-def _unpacked(path: Path) -> bytes:
+def unpacked(path: Path) -> bytes:
     return lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
 
 
 def trace(rig: Rig) -> Iterator[Figure]:
     if not rig.trace:
         raise peers.Missing("give TRACE=FILE, with one key a line")
-    keys = _unpacked(rig.trace)
+    keys = unpacked(rig.trace)
     with _cache(rig) as kvd:
         ours = [_miss_percent(rig, kvd.socket, keys, TRACE_VALUE_SIZE)]
     # Each trace has a best possible figure of its own, so only this one has a fixed target.
@@ -68,7 +68,7 @@ def lru_leading_hits(requests: bytes, capacity: int) -> int:
 def prefixes(rig: Rig) -> Iterator[Figure]:
     if not rig.block_trace:
         raise peers.Missing("give BLOCK_TRACE=FILE, with one request a line, as block numbers")
-    requests = _unpacked(rig.block_trace)
+    requests = unpacked(rig.block_trace)
     for mib, workers in BLOCK_CACHES:
         settings = {"memory": f"{mib}M", "when_full": "evict", "workers": workers}
         with rig.kvd(settings, pin_worker=workers == 1) as kvd:
