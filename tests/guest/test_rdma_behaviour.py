@@ -24,6 +24,19 @@ def test_a_full_store(rig):
     rig.behave(rig.node({"memory": "32M" if LONG else "16M"}), "full", f"{SMALL} {only}")
 
 
+def test_values_come_back_from_the_disk_tier(rig):
+    """At full effort the directory takes 1.3 GiB of the host's disk."""
+    memory, size, keys = ("128M", "2G", 1280) if LONG else ("8M", "32M", 16)
+    values = f"--keys {keys} --value-size 1M --depth 2"
+    rig.use_jumbo_frames()
+    node = rig.node({"memory": memory, "when_full": "evict", "disk.size": size,
+                     "disk.dir": "/share/tier" if LONG else "/tmp/tier"})
+    report = rig.verify(node.address, f"{values} --reads 100 --dist sequential --ops {keys}")
+    stats = node.stats()
+    assert report["gets"] == keys and report["misses"] <= stats["disk_drops"] < keys // 4
+    assert stats["disk_hits"] >= keys // 2
+
+
 def test_sizes_up_to_the_devices_largest_message(rig):
     rig.use_jumbo_frames()
     rig.behave(rig.node(), "sizes", "--max-size 9M --only 'sizes_around*ALLOCATED*'")

@@ -42,6 +42,8 @@ def show(guest, name):
 def test_it_runs_as_its_own_user_and_serves_its_group(guest):
     owner = guest.run(f"stat -c %U /proc/{show(guest, 'MainPID')} /var/lib/kvd").stdout
     assert owner.split() == ["kvd", "kvd"]
+    guest.run(f"nsenter -m -t {show(guest, 'MainPID')} "
+              "setpriv --reuid=kvd --regid=kvd --clear-groups touch /var/cache/kvd/written")
 
     user = "setpriv --reuid=65534 --regid=65534"
     guest.run(f"{user} --groups=kvd {KVCTL} put shared memory")
