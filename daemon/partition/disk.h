@@ -15,6 +15,7 @@ struct partition;
 /* One who waits for a value. To give up, list_remove(&wait->listed). */
 struct value_wait {
     struct list listed;
+    bool is_urgent; /* else it would only keep the value pinned until a client asks for the bytes */
     /*
      * Called from partition_step(), after the wait has left its list. With STATUS_OK, the callee
      * pins the extent if it keeps it. STATUS_NOT_FOUND means that the value is lost, and that this
@@ -23,9 +24,10 @@ struct value_wait {
     void (*end)(struct value_wait *wait, enum status status, struct extent *extent);
 };
 
-/* Has `wait` end with `other`, which has not ended yet, and just before it. */
+/* The bytes that `other` waits for are wanted now. `wait` will end just before it. */
 static inline void value_wait_beside(struct value_wait *other, struct value_wait *wait)
 {
+    wait->is_urgent = true;
     list_append(&other->listed, &wait->listed);
 }
 

@@ -29,6 +29,13 @@ void store_set_place(struct extent *extent, struct disk_place place)
     extent->place[0] = place;
 }
 
+bool store_may_load_ahead(const struct store *store, uint32_t size)
+{
+    const struct arena *host = &store->pool->arenas[TIER_HOST];
+
+    return atomic_load(&host->pinned) + size / BLOCK_SIZE_BYTES < arena_capacity(host) / 2;
+}
+
 static void make_stub(struct item *item, uint8_t stub[STUB_SIZE], struct disk_place place)
 {
     store_u32(stub + STUB_VALUE_SIZE_AT, item->size);

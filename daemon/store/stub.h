@@ -39,6 +39,9 @@ void store_set_disk(struct store *store, struct store_disk *disk);
 struct disk_place store_place_of(const struct item *item);
 void store_set_place(struct extent *extent, struct disk_place place);
 
+/* Whether half of the host's memory would stay free of pins with this much more pinned. */
+bool store_may_load_ahead(const struct store *store, uint32_t size);
+
 /* Adds a key whose value lies on disk, with item's version. As store_put() otherwise. */
 enum status store_restore_stub(struct store *store, const struct lookup *lookup, struct item item,
                                struct disk_place place);

@@ -84,43 +84,63 @@ static uint64_t deadline_ns(const struct tier_job *job)
     return since_ns + PATIENCE_NS + (uint64_t)job->size * SLOWEST_NS_PER_BYTE;
 }
 
-static bool give_up_overdue(struct tier_worker *worker, const struct list *stage)
+static bool give_up_if_overdue(struct tier_job *job)
 {
-    bool any = false;
+    struct tier_worker *worker = job->worker;
 
-    for (struct tier_job *job; (job = first_in(stage)) && worker->now_ns >= deadline_ns(job);) {
-        counter_add(&worker->counters->disk_errors, 1);
-        if (tier_worker_may_log(worker))
-            log_warning("a value in %s was not loaded within %d s, and is now a miss; %s",
-                        worker->tier->config.disk->path, (int)(PATIENCE_NS / NS_PER_S),
-                        worker->reading_bytes > 0 ? "check the disk and the kernel's log"
-                                                  : "there was no room for it, so raise memory");
-        lose(job);
-        any = true;
-    }
-    return any;
+    if (worker->now_ns < deadline_ns(job))
+        return false;
+    counter_add(&worker->counters->disk_errors, 1);
+    if (tier_worker_may_log(worker))
+        log_warning("a value in %s was not loaded within %d s, and is now a miss; %s",
+                    worker->tier->config.disk->path, (int)(PATIENCE_NS / NS_PER_S),
+                    worker->reading_bytes > 0 ? "check the disk and the kernel's log"
+                                              : "there was no room for it, so raise memory");
+    lose(job);
+    return true;
+}
+
+/* A client may ask for one value's bytes only once it has another's, which then needs the room. */
+static bool is_too_early(const struct tier_job *job)
+{
+    LIST_EACH (node, &job->waits)
+        if (CONTAINER_OF(node, struct value_wait, listed)->is_urgent)
+            return false;
+    return !list_is_empty(&job->waits) && !store_may_load_ahead(job->worker->store, job->size);
+}
+
+static bool start_read(struct tier_job *job)
+{
+    struct tier_worker *worker = job->worker;
+    const struct tier_config *config = &worker->tier->config;
+    struct extent *extent;
+
+    if (worker->reading_bytes >=
+            MIN(config->memory / READING_MEMORY_SHARE / config->partition_count, MOST_READING) ||
+        partition_reserve(worker->partition, job->size, &extent) != STATUS_OK)
+        return false;
+    job->extent = extent;
+    worker->reading_bytes += job->size;
+    job_move(job, &worker->reading);
+    io_submit(job);
+    return true;
 }
 
 static bool start_reads(struct tier_worker *worker)
 {
-    const struct tier_config *config = &worker->tier->config;
-    uint64_t most =
-        MIN(config->memory / READING_MEMORY_SHARE / config->partition_count, MOST_READING);
-    bool any = false;
+    bool worked = false;
 
-    for (struct tier_job *job;
-         (job = first_in(&worker->waiting)) && worker->reading_bytes < most;) {
-        struct extent *extent;
+    LIST_EACH (node, &worker->waiting) {
+        struct tier_job *job = CONTAINER_OF(node, struct tier_job, listed);
 
-        if (partition_reserve(worker->partition, job->size, &extent) != STATUS_OK)
+        if (is_too_early(job))
+            job->since_ns = worker->now_ns;
+        else if (start_read(job) || give_up_if_overdue(job))
+            worked = true;
+        else
             break;
-        job->extent = extent;
-        worker->reading_bytes += job->size;
-        job_move(job, &worker->reading);
-        io_submit(job);
-        any = true;
     }
-    return any;
+    return worked;
 }
 
 /* Returns whether it got anywhere. Only the key's record may have to wait for room. */
@@ -153,8 +173,8 @@ bool load_step(struct tier_worker *worker)
     bool worked = start_reads(worker);
 
     worker->has_new_load = false;
-    worked |= give_up_overdue(worker, &worker->waiting);
-    worked |= give_up_overdue(worker, &worker->reading);
+    for (struct tier_job *job; (job = first_in(&worker->reading)) && give_up_if_overdue(job);)
+        worked = true;
     LIST_EACH (node, &worker->ending)
         worked |= end_load(CONTAINER_OF(node, struct tier_job, listed));
     return worked;

@@ -118,6 +118,9 @@ enum reply_field {
     REPLY_KNOWN_FIELDS = (1 << 7) - 1
 };
 
+/* The NUMBER of a get's answer with HELD, if its moves will wait for the disk tier. */
+enum { HELD_ON_DISK = 1 };
+
 /* The NUMBER of a cache's last answer FULL to a reserve that may wait. */
 enum full_reason { FULL_CACHE_TOO_SMALL = 1, FULL_CACHE_HELD_UP = 2 };
 

@@ -112,11 +112,14 @@ def test_ten_times_the_memory_reads_back_and_survives_a_restart(make_cache):
 
 
 @pytest.mark.parametrize("size", [65_536, 70_000, 3 * MIB + 513])
-def test_values_of_any_size_come_back(make_cache, size):
+def test_values_of_any_size_come_back_in_one_batch(make_cache, size):
     keys = [f"key{number}" for number in range(32 * MIB // size)]
     with pykvd.Client(make_cache().tcp) as client:
         fill(client, keys, size)
-        assert client.get_many(keys) == [value_of(key, size) for key in keys]
+        # All at once, so that the values under way would more than fill the memory.
+        for _ in range(3):
+            assert [key for key, value in zip(keys, client.get_many(keys))
+                    if value != value_of(key, size)] == []
 
 
 def test_calls_that_need_no_bytes_do_not_read_the_disk(cache, client):

@@ -61,6 +61,7 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
     if (motion->slot != DIRECT)
         session->staging.used &= ~(1U << motion->slot);
     motion->transfer = NULL;
+    transfer->awaits_disk = false;
     transfer->moves--;
     lane->transfers->moves--;
     if (transfer->has_gap && transfer->moves == 0)
@@ -102,12 +103,15 @@ static enum status plan_direct(struct client_session *session, struct motion *mo
     return STATUS_OK;
 }
 
+enum { SLOTS_NOT_FOR_DISK = 2 };
+
 static enum status plan_staged(struct client_session *session, struct motion *motion,
                                struct move_plan *plan, struct error *err)
 {
     motion->slot = __builtin_ctz(~session->staging.used);
     motion->size = MIN(motion->size, (uint32_t)STAGING_SLOT_SIZE);
-    if (motion->slot >= STAGING_SLOTS)
+    /* A load may need the memory that other transfers hold, so those must be able to go on. */
+    if (motion->slot >= STAGING_SLOTS - (motion->transfer->awaits_disk ? SLOTS_NOT_FOR_DISK : 0))
         return STATUS_AGAIN;
     plan->list.size = 0;
     return staging_slot_reach(session, motion->slot, motion->size, plan, err);
@@ -197,7 +201,7 @@ static bool may_move(const struct client_lane *lane, const struct transfer *tran
         transfer->has_gap)
         return false;
     return transfer->status == STATUS_OK && transfer->asked < transfer->size &&
-           transfer->moves < (size_is_known ? MOVES_A_TRANSFER : 1) &&
+           transfer->moves < (size_is_known && !transfer->awaits_disk ? MOVES_A_TRANSFER : 1) &&
            lane->transfers->moves < WIRE_MOVES;
 }
 

@@ -26,7 +26,8 @@ struct transfer {
     uint32_t size;  /* to move; until a get is answered, the most that it could be */
     uint32_t asked;
     uint32_t moves;
-    bool has_gap; /* a move was lost with its rail. When all are back, it goes on from `gap` */
+    bool has_gap;     /* a move was lost with its rail. When all are back, it goes on from `gap` */
+    bool awaits_disk; /* its value is being loaded, so a move may take long to return */
     uint32_t gap;
     uint32_t rewinds;
     uint32_t pause_ms;     /* its last wait in line between two questions */

@@ -199,6 +199,8 @@ void transfers_take_reply(struct client_lane *lane, uint32_t hold, const struct 
     transfer->phase = PHASE_MOVING;
     transfer->status = transfer->status == STATUS_OK ? status : transfer->status;
     transfer->held = is_upload(transfer) ? status == STATUS_OK : (reply->fields & REPLY_HELD) != 0;
+    transfer->awaits_disk =
+        transfer->held && (reply->fields & REPLY_NUMBER) && reply->number == HELD_ON_DISK;
     if (!transfer->held)
         transfer->size = 0;
     else if (!is_upload(transfer))
