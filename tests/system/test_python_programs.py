@@ -96,3 +96,24 @@ def test_the_code_in_the_docs_runs(kvd):
                         re.DOTALL)
     assert blocks
     python("-c", "\n".join(block for block in blocks if "torch" not in block), server=kvd.socket)
+
+
+@pytest.mark.parametrize("kind, counter", [("GET", "hits"), ("PUT", "puts")])
+def test_the_benchmarks_pool_moves_what_it_counts(kvd, kind, counter):
+    kvd.bench("--keys", 4, "--value-size", "1M", "--duration", 0)
+    before = kvd.stats()[counter]
+    report = json.loads(python(harness.ROOT / "bench" / "python_pool.py", kvd.socket, kind,
+                               "registered", 4, 64, 2, 0.05))
+    warming_up = 3 if kind == "GET" else 0
+    assert 0 < report["ops"] == kvd.stats()[counter] - before - warming_up
+
+
+def test_the_recipes_name_classes_that_exist():
+    page = (harness.ROOT / "docs" / "llm-caching.md").read_text()
+    recipes = [json.dumps(json.loads(text)) for text in re.findall(r"'(\{.*?\})'", page, re.DOTALL)]
+    assert len(recipes) == 4
+    for recipe in recipes:
+        module = re.search(r'"kvd\.engines\.(\w+)"', recipe)[1]
+        name = re.search(r'"Kvd\w+"', recipe)[0]
+        source = (python_package.PATH / "kvd" / "engines" / f"{module}.py").read_text()
+        assert name in re.search("__all__ = .*", source)[0]

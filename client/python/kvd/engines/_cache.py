@@ -31,7 +31,7 @@ class Cache:
         self._lender: Optional[Client] = None
 
     def add_pool(self, address: int, size: int, owner: object, on_device: bool = False) -> None:
-        """Has blocks in this memory move with no copy. A pool may be given again."""
+        """Registers this memory, in which blocks lie. A pool may be given again."""
         if size and all(known._memories()[0].address != address for known in self._pools):
             self._pools.append(Pieces([address], [size], owner=owner, on_device=on_device))
 
