@@ -11,6 +11,7 @@
  *   FAKE_CUDA_DENY        what the devices lack, of dmabuf, peer, ipc, ordering and flush
  *   FAKE_CUDA_FAIL        SYMBOL[:SKIP[:TIMES[:ERROR]]] fails a call after SKIP good ones
  *   FAKE_CUDA_FAIL_WHILE  a path: calls fail only while it exists
+ *   FAKE_CUDA_APPLICATION  set: the caller is not kvd, and may copy on a stream that blocks
  */
 #pragma once
 

@@ -84,8 +84,11 @@ static CUresult enqueue(CUstream stream, CUdeviceptr to, CUdeviceptr from, size_
     if (stage)
         copy->from = address_of(memcpy(copy->staged, source.bytes, size));
 
-    if (stream->blocking)
+    /* A test that plays the application sets this around its own copies, which may wait. */
+    if (stream->blocking && !getenv("FAKE_CUDA_APPLICATION"))
         misuse("a copy would wait for the kernels on the default stream");
+    if (stream->blocking)
+        finish_default_stream();
     pthread_mutex_lock(&stream->lock);
     *(stream->first ? &stream->last->next : &stream->first) = copy;
     stream->last = copy;

@@ -81,13 +81,20 @@ def use_gpu_arrays(socket):
         # The stand-in makes this copy only once something waits for its stream.
         for stream in (own_stream, 1, 2):
             data = os.urandom(size)
+            os.environ["FAKE_CUDA_APPLICATION"] = "1"
             driver.call("cuMemcpyAsync", address, data, size, stream)
+            del os.environ["FAKE_CUDA_APPLICATION"]
             client.put("key", GpuArray(address, size, stream=stream))
             assert client.get("key") == data
         client.put("key", data[::-1])
         assert client.get_into("key", GpuArray(address, size, strides=(size // 2, 2))) == size
         assert driver.read(address, size) == data[::-1]
     assert client.client_stats()["bytes_direct"] == 4 * size
+
+    pages = pykvd.Pages([GpuArray(address, size)])
+    client.put("page", pages[0])
+    assert pages[1].on_device and client.get_into("page", pages[1]) == size // 2
+    assert driver.read(address, size) == data[::-1][:size // 2] * 2
 
     buffer = client.allocate(size, device=0)
     client.get_into("key", buffer)
