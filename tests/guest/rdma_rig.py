@@ -157,9 +157,9 @@ class Conversation:
 class Handle(Conversation):
     """tests/guest/handle.c."""
 
-    def __init__(self, guest, address, timeout_ms=60000, env=None):
+    def __init__(self, guest, address, timeout_ms=60000, env=None, plain=False):
         super().__init__(guest, command(f"{BUILD}/tests/handle {timeout_ms}",
-                                        {"KVD_SERVER": address, **(env or {})}))
+                                        {"KVD_SERVER": address, **(env or {})}, plain))
 
     def answer(self):
         line = self.hear()

@@ -50,7 +50,7 @@ def test_a_flush_to_many_workers_rings_one_doorbell(rig):
     before = handle.ask("put 32")
     for _ in range(200):
         after = handle.ask("get 32")
-        more = {name: after[name] - before[name] for name in after}
+        more = {name: after[name] - before[name] for name in after if name != "transport"}
         before = after
         # Emulated guests are slow enough for a resend to be the rule.
         if not more["retransmits"]:

@@ -88,14 +88,21 @@ def test_no_write_is_lost_or_doubled_when_an_idle_sessions_network_fails(rig):
     assert rig.ctl(node.address, "get sum").stdout == "400"
 
 
+def use_both_networks(handle):
+    """A handle moves on only in its calls, and its spare way may come a little after its rails."""
+    wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
+    for _ in range(15):
+        assert handle.served("put 1")
+        time.sleep(0.1)
+
+
 def test_a_plain_users_staged_values_survive_either_network(rig):
     handle = rig.handle(wildcard(rig).address, plain=True)
-    wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
     for dead in (0, 1):
+        use_both_networks(handle)
         with rig.network_dropping_everything(dead):
             answer = handle.ask("large 600000")
         assert (answer["ok"], answer["reconnects"]) == (1, 0)
-        wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
 
 
 def test_a_rail_from_before_the_second_port_came_up_can_be_lost_too(rig):
@@ -103,7 +110,7 @@ def test_a_rail_from_before_the_second_port_came_up_can_be_lost_too(rig):
     handle = rig.handle(wildcard(rig).address)
     assert handle.ask("large 100000")["rails"] == 1
     rig.server.run("ip link set eth1 up")
-    wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
+    use_both_networks(handle)
     with rig.network_dropping_everything(0):
         answer = handle.ask("large 600000")
     assert (answer["ok"], answer["reconnects"]) == (1, 0)

@@ -51,7 +51,9 @@ static void follow_ports(struct server_link *server_link)
     LIST_EACH (node, &server_link->connections) {
         struct connection *connection = CONTAINER_OF(node, struct connection, listed);
 
-        if (connection->state == CONNECTION_OPEN && connection->started)
+        /* A message on a port that is down could end a session that would have outlasted that. */
+        if (connection->state == CONNECTION_OPEN && connection->started &&
+            connection->way->nic->port->offered)
             connection_offer_ports(connection);
     }
 }
