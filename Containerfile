@@ -15,7 +15,7 @@ FROM debian:12-slim
 RUN apt-get update && \
     DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
         ca-certificates ibverbs-providers libconfig9 libcurl4 libibverbs1 libjansson4 \
-        libmemcached11 libmicrohttpd12 libnuma1 librdmacm1 libsodium23 libsystemd0 && \
+        libmemcached11 libmicrohttpd12 libnuma1 librdmacm1 libsodium23 libssl3 libsystemd0 && \
     rm -rf /var/lib/apt/lists/*
 RUN groupadd --gid 7611 kvd && \
     useradd --uid 7611 --gid kvd --home-dir /nonexistent --shell /usr/sbin/nologin kvd && \

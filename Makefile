@@ -17,7 +17,7 @@ flags_asan := -O1 -DKVD_CHECKED -fsanitize=address,undefined -fno-sanitize-recov
 flags_tsan := -O1 -DKVD_CHECKED -fsanitize=thread -Wno-tsan
 flags_coverage := -O1 -fno-inline --coverage -fprofile-update=atomic
 
-LIBRARY_PACKAGES := libibverbs librdmacm libmemcached libsodium
+LIBRARY_PACKAGES := libibverbs librdmacm libmemcached libsodium libssl libcrypto
 DAEMON_PACKAGES := $(LIBRARY_PACKAGES) libconfig libsystemd numa libmicrohttpd libcurl jansson
 TOOL_PACKAGES := $(LIBRARY_PACKAGES) jansson
 libs = $(shell pkg-config --libs $(1)) -pthread -ldl -lm

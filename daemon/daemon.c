@@ -20,6 +20,7 @@
 #include "daemon/persist/files/disk.h"
 #include "daemon/persist/service.h"
 #include "daemon/serve/service.h"
+#include "daemon/serve/users.h"
 #include "daemon/tier/service.h"
 #include "proto/base/clock.h"
 #include "proto/base/text.h"
@@ -52,6 +53,7 @@ struct daemon {
     void *states[COUNT_OF(services)];
     struct settings in_force; /* as at the start, but for what reloads have changed */
     struct settings reloaded;
+    struct settings next; /* what would be in force after the reload */
     struct allowance allowance;
     uint64_t progress_ns;
 };
@@ -80,7 +82,8 @@ static enum status open_server(struct service_host *host, struct error *err)
         .millicpus = host->limits.millicpus,
         .max_sessions = settings->sessions_max,
         .sessions_memory = settings->sessions_memory,
-        .secret = settings->secret,
+        .secrets = settings->secrets,
+        .tls_required = settings->tls_required,
         .allow_anonymous = settings->auth_allow_anonymous,
         .members = settings->cluster_members,
         .node = (uint32_t)members_find(&settings->cluster_members, settings->cluster_node),
@@ -93,7 +96,12 @@ static enum status open_server(struct service_host *host, struct error *err)
 
     memcpy(config.cluster, settings->cluster_name, sizeof config.cluster);
     list_registries(config.registry, &settings->registry_servers);
-    return server_open(&config, &host->server, err);
+    if (server_open(&config, &host->server, err) != STATUS_OK)
+        return err->status;
+    if (users_set(host->server, &settings->users, err) == STATUS_OK)
+        return STATUS_OK;
+    server_close(host->server);
+    return err->status;
 }
 
 static bool file_sets_nothing(const struct settings *settings)
@@ -290,19 +298,40 @@ static enum status read_again(struct daemon *daemon, struct error *err)
     return STATUS_OK;
 }
 
+static enum status prepare_reload(struct daemon *daemon, struct error *err)
+{
+    if (read_again(daemon, err))
+        return err->status;
+    daemon->next = daemon->in_force;
+    settings_take_live(&daemon->next, &daemon->reloaded);
+    return settings_check_reloaded(&daemon->next, daemon->in_force.secrets.first.present, err);
+}
+
+static void change_access(struct server *server, const struct settings *old,
+                          const struct settings *fresh)
+{
+    struct error err;
+
+    keyring_replace(&server->keyring, fresh->secrets);
+    if (memcmp(&old->secrets, &fresh->secrets, sizeof old->secrets) != 0)
+        log_info("the secrets have changed, and new sessions need %s",
+                 fresh->secrets.second.present ? "one of the two" : "that of auth.secret_file");
+    if (users_set(server, &fresh->users, &err) != STATUS_OK)
+        log_error("%s; reload again", err.text);
+}
+
 static void reload(struct daemon *daemon)
 {
     struct settings *settings = &daemon->in_force;
     struct error err;
 
-    if (read_again(daemon, &err)) {
+    if (prepare_reload(daemon, &err)) {
         log_error("not reloaded, so the old settings stay: %s", err.text);
         return;
     }
     settings_compare(settings, &daemon->reloaded, log_change);
-    if (memcmp(&settings->secret, &daemon->reloaded.secret, sizeof settings->secret) != 0)
-        log_warning("the secret cannot be reloaded; restart kvd to use the new one");
-    settings_take_live(settings, &daemon->reloaded);
+    change_access(daemon->host.server, settings, &daemon->next);
+    *settings = daemon->next;
 
     server_set_evict(daemon->host.server, settings->when_full == WHEN_FULL_EVICT);
     server_set_session_limits(daemon->host.server, settings->sessions_max,
@@ -313,6 +342,7 @@ static void reload(struct daemon *daemon)
             services[i]->reload(daemon->states[i], settings);
     }
     log_set_level(settings->log_level);
+    log_set_format(settings->log_format);
     log_info("reloaded the settings");
 }
 
@@ -406,6 +436,7 @@ static enum status open_host(struct service_host *host, const struct settings *s
         .presence = {.lock = PTHREAD_MUTEX_INITIALIZER, .members = settings->cluster_members}};
     process_prepare();
     log_set_level(settings->log_level);
+    log_set_format(settings->log_format);
     enum status status = open_server(host, &err);
     if (status != STATUS_OK)
         log_error("%s", err.text);

@@ -75,6 +75,10 @@ Each is shown with its default, if it has one.
 	The least serious messages that are logged. Takes error, warning, info,
 	debug. Follows a reload.
 
+*log.format* = text
+	Whether each line of the log is text or a JSON object. Takes text, json.
+	Follows a reload.
+
 *sessions.max* = 4096
 	The most clients at a time. Takes 1 to 1M. Follows a reload.
 
@@ -113,11 +117,24 @@ Each is shown with its default, if it has one.
 	that. Takes auto, uc, rc.
 
 *auth.secret_file*
-	The file that holds the shared secret: any 16 or more bytes.
+	The file that holds the shared secret: any 16 or more bytes. Follows a
+	reload.
+
+*auth.second_secret_file*
+	A secret that is accepted too, while the shared one is being changed.
+	Follows a reload.
+
+*auth.users_file*
+	The file that lists the users, each with its secret and what it may do.
+	Follows a reload.
 
 *auth.allow_anonymous* = false
 	Whether clients on the network are served without a secret. Takes true,
 	false.
+
+*tls.required* = false
+	Whether to refuse TCP in the clear, and to reach other nodes only through
+	TLS. Takes true, false.
 
 *registry.servers*
 	The memcached servers to publish this node in, each as HOST[:PORT]. Takes up
@@ -213,6 +230,10 @@ Each is shown with its default, if it has one.
 	Whether the memcached protocol may listen beyond loopback. It opens no other
 	link. Takes true, false.
 
+*memcached.user*
+	The user whose rules the memcached protocol follows. It is needed where
+	there are users.
+
 *metrics.listen*
 	The addresses for /metrics, /healthz and /readyz, each as HOST:PORT. Takes up to 8.
 
@@ -233,6 +254,12 @@ than a tenth of the cgroup's limit, or less than 64 MiB.
 - *memcached.listen* beyond loopback needs *memcached.allow_anonymous* or
   *auth.allow_anonymous*. On a member of a cluster, it serves all the cluster's
   keys.
+- *auth.second_secret_file*, *auth.users_file* and *tls.required* need
+  *auth.secret_file*.
+- *auth.users_file* holds _users = ( { ... }, ... );_ where each group has a
+  _name_ and a _secret_file_, and may have a _prefix_, _read_only_ and a
+  _second_secret_file_. It does not go with *auth.allow_anonymous*. With it,
+  *memcached.listen* needs *memcached.user*.
 - *cluster.members* must include *cluster.node*. Several members need
   *registry.servers*, and each needs *listen* or an RDMA device.
 - *cluster.etcd* needs *listen*, and does not go with *cluster.members*. The

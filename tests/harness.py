@@ -35,7 +35,7 @@ def program(name):
 
 def environment(extra=None):
     """This process's environment, less all that would lead a program to someone else's kvd."""
-    foreign = ("KVD_SERVER", "KVD_SECRET_FILE", "KVD_RDMA_DEVICE", "NOTIFY_SOCKET",
+    foreign = ("KVD_SERVER", "KVD_SECRET_FILE", "KVD_USER", "KVD_RDMA_DEVICE", "NOTIFY_SOCKET",
                "WATCHDOG_USEC", "WATCHDOG_PID", "JOURNAL_STREAM")
     env = {name: value for name, value in os.environ.items() if name not in foreign}
     env.setdefault("UBSAN_OPTIONS", "print_stacktrace=1")
@@ -149,6 +149,10 @@ class Kvd:
         return "tcp://" + _setting_text(self.settings["listen"]).split(",")[0]
 
     @property
+    def tls(self):
+        return self.tcp.replace("tcp://", "tls://")
+
+    @property
     def pid(self):
         return self.process.pid
 
@@ -182,6 +186,13 @@ class Kvd:
 
     def signal(self, number):
         self.process.send_signal(number)
+
+    def reload(self):
+        """Sends SIGHUP, and returns what the daemon has logged by the time that it is done."""
+        before = len(self.log())
+        self.signal(signal.SIGHUP)
+        wait_until(lambda: re.search("reloaded the settings|not reloaded", self.log()[before:]))
+        return self.log()[before:]
 
     def wait(self):
         """Waits for the daemon to end, and returns its exit status."""

@@ -56,7 +56,10 @@ class Managed:
 
     @property
     def tcp(self):
-        return "tcp://" + ",".join(node.settings["listen"] for node in self.nodes.values())
+        """All the nodes' addresses, with TLS if any of them requires it."""
+        tls = any(node.settings.get("tls.required") for node in self.nodes.values())
+        hosts = ",".join(node.settings["listen"] for node in self.nodes.values())
+        return f"{'tls' if tls else 'tcp'}://{hosts}"
 
     def ctl(self, *args, **options):
         return harness.kvctl(self.tcp, "--secret-file", self.secret, *args, **options)

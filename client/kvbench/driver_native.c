@@ -10,7 +10,8 @@ static enum status native_connect(const struct options *options, void **handle, 
 {
     kvd_options settings = {.size = sizeof settings,
                             .timeout_ms = options->timeout_ms,
-                            .secret_file = options->secret_file};
+                            .secret_file = options->secret_file,
+                            .user = options->user};
     kvd_client *client = NULL;
     kvd_status status = kvd_connect(options->address, &settings, &client);
 

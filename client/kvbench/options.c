@@ -40,6 +40,7 @@ enum {
 /* clang-format off */
 #define OPTIONS(X) \
     X(SERVER, "server", 1)       X(SECRET_FILE, "secret-file", 1) X(TIMEOUT, "timeout", 1) \
+    X(USER, "user", 1) \
     X(KEYS, "keys", 1)           X(KEY_SIZE, "key-size", 1)       X(VALUE_SIZE, "value-size", 1) \
     X(TTL, "ttl", 1)             X(NO_LOAD, "no-load", 0)         X(BUFFERS, "buffers", 1) \
     X(READS, "reads", 1)         X(DIST, "dist", 1)               X(WORKLOAD, "workload", 1) \
@@ -284,6 +285,7 @@ static struct options defaults(const char **given)
                    : from_environment && *from_environment ? from_environment
                                                            : NULL,
         .secret_file = given[OPTION_SECRET_FILE],
+        .user = given[OPTION_USER],
         .timeout_ms = KVD_DEFAULT_TIMEOUT_MS,
         .meta = given[OPTION_META],
         .key_size = 16,

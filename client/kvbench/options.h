@@ -18,6 +18,7 @@ struct options {
     enum action action;
     const char *address; /* NULL: the library's default */
     const char *secret_file;
+    const char *user;
     uint64_t timeout_ms;
     bool meta; /* memcached: read with mg */
 

@@ -17,6 +17,7 @@ enum exit_status {
 #define OPTIONS(X) \
     X(SERVER,      "server",      's', "ADDRESS", "where kvd is; else $KVD_SERVER, else the kvd on this host") \
     X(SECRET_FILE, "secret-file", 0,   "FILE",    "the shared secret; else $KVD_SECRET_FILE") \
+    X(USER,        "user",        0,   "NAME",    "whose secret that is; else $KVD_USER, else the administrator's") \
     X(TIMEOUT,     "timeout",     0,   "TIME",    "give up after this long without progress (10s)") \
     X(QUIET,       "quiet",       'q', NULL,      "say nothing of progress, misses or failed conditions") \
     X(HELP,        "help",        'h', NULL,      "show help, for one command if it is named") \
@@ -32,7 +33,8 @@ enum exit_status {
     X(NODE,        "node",        0,   "NAME",    "only this member of the cluster") \
     X(WATCH,       "watch",       'w', NULL,      "print live rates until interrupted") \
     X(INTERVAL,    "interval",    0,   "TIME",    "with --watch, the time between lines (1s)") \
-    X(COUNT,       "count",       0,   "N",       "with --watch, stop after this many lines") \
+    X(COUNT,       "count",       0,   "N",       "show this many keys (10); with --watch, stop after this many lines") \
+    X(DURATION,    "duration",    0,   "TIME",    "sample for this long (3s)") \
     X(CHECK,       "check",       0,   NULL,      "only verify the dump; needs no kvd")
 /* clang-format on */
 
@@ -73,6 +75,9 @@ int command_stat(struct request *request);
 int command_keys(struct request *request);
 int command_clear(struct request *request);
 int command_stats(struct request *request);
+int command_clients(struct request *request);
+int command_hot(struct request *request);
+int command_big(struct request *request);
 int command_dump(struct request *request);
 int command_load(struct request *request);
 int command_ping(struct request *request);

@@ -8,8 +8,8 @@
 
 #define TAKES(id) (1U << OPTION_##id)
 #define COMMON_OPTIONS                                                                             \
-    (TAKES(SERVER) | TAKES(SECRET_FILE) | TAKES(TIMEOUT) | TAKES(QUIET) | TAKES(HELP) |            \
-     TAKES(VERSION))
+    (TAKES(SERVER) | TAKES(SECRET_FILE) | TAKES(USER) | TAKES(TIMEOUT) | TAKES(QUIET) |            \
+     TAKES(HELP) | TAKES(VERSION))
 
 static const struct option_row {
     const char *name;
@@ -53,6 +53,16 @@ static const struct command command_table[] = {
      "show the counters, summed over a cluster",
      "  kvctl stats --json\n"
      "  kvctl stats --watch --interval 5s\n"},
+    {"clients", command_clients, 0, 0, TAKES(JSON) | TAKES(NODE), "",
+     "show who is connected, and how much each has done", "  kvctl clients\n"},
+    {"hot", command_hot, 0, 1,
+     TAKES(JSON) | TAKES(NODE) | TAKES(COUNT) | TAKES(DURATION) | TAKES(ESCAPED), "[PREFIX]",
+     "sample the operations, and show the most used keys",
+     "  kvctl hot\n"
+     "  kvctl hot session: --duration 10s --count 20\n"},
+    {"big", command_big, 0, 1, TAKES(JSON) | TAKES(NODE) | TAKES(COUNT) | TAKES(ESCAPED),
+     "[PREFIX]", "go through the keys, and show those with the largest values",
+     "  kvctl big --count 3\n"},
     {"dump", command_dump, 0, 0, TAKES(NODE), "", "write the whole store to standard output",
      "  kvctl dump >backup.kvd\n"
      "  kvctl dump --node node2 >node2.kvd\n"
@@ -117,8 +127,9 @@ static void print_overview(FILE *out)
           "  /path/to/kvd.sock               shared memory\n"
           "  rdma://HOST[:PORT]              RDMA; the default port is 7611\n"
           "  tcp://HOST[:PORT]               TCP\n"
+          "  tls://HOST[:PORT]               TCP inside TLS; needs a secret\n"
           "  HOST[:PORT]                     RDMA where both ends have it, else TCP\n"
-          "  tcp://HOST,HOST,...             any of these nodes; also with rdma://, or bare\n"
+          "  tcp://HOST,HOST,...             any of these nodes; also rdma://, tls:// or bare\n"
           "  registry://HOST[:PORT]/CLUSTER  a cluster, found through memcached\n"
           "\nTimes take ms, s, m, h and d; a bare number is seconds.\n"
           "\nExamples:\n"

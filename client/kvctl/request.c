@@ -134,11 +134,16 @@ bool request_library_options(const struct request *request, kvd_options *options
     const char *timeout = request->options[OPTION_TIMEOUT];
     const char *server = request->options[OPTION_SERVER];
 
-    *options =
-        (kvd_options){.size = sizeof *options, .secret_file = request->options[OPTION_SECRET_FILE]};
+    *options = (kvd_options){.size = sizeof *options,
+                             .secret_file = request->options[OPTION_SECRET_FILE],
+                             .user = request->options[OPTION_USER]};
     /* An unset shell variable must not send a command to the default server. */
     if (server && server[0] == '\0') {
         report("the address after -s is empty; give one, or leave -s out for the default");
+        return false;
+    }
+    if (options->user && options->user[0] == '\0') {
+        report("the name after --user is empty; give one, or leave --user out");
         return false;
     }
     if (timeout && !request_parse_time("--timeout", timeout, &options->timeout_ms))

@@ -28,6 +28,9 @@ void counters_accumulate(struct counters *sum, const struct counters *more)
 #define AS_STEP(name, kind, help) accumulate(&sum->name, &more->name, COUNTER_##kind);
     COUNTERS(AS_STEP)
 #undef AS_STEP
+#define AS_STEP(kind) accumulate(&sum->requests.kind, &more->requests.kind, COUNTER_TOTAL);
+    REQUEST_KINDS(AS_STEP)
+#undef AS_STEP
 #define AS_STEP(name, help) accumulate_histogram(&sum->name##_time, &more->name##_time);
     HISTOGRAMS(AS_STEP)
 #undef AS_STEP

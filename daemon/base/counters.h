@@ -13,6 +13,7 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
 #define COUNTERS(X) \
     X(keys,               GAUGE, "Keys stored.") \
     X(ops,                TOTAL, "Operations on keys.") \
+    X(ops_denied,         TOTAL, "Operations that a user's rule has denied.") \
     X(gets,               TOTAL, "Gets.") \
     X(hits,               TOTAL, "Gets that found their key.") \
     X(misses,             TOTAL, "Gets that did not.") \
@@ -48,11 +49,15 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(sessions,           GAUGE, "Open sessions.") \
     X(sessions_shm,       GAUGE, "Open sessions over shared memory.") \
     X(sessions_rdma,      GAUGE, "Open sessions over RDMA.") \
-    X(sessions_tcp,       GAUGE, "Open sessions over TCP.") \
+    X(sessions_tcp,       GAUGE, "Open sessions over TCP, with or without TLS.") \
+    X(sessions_tls,       GAUGE, "Open sessions over TLS.") \
     X(sessions_memcached, GAUGE, "Open connections of the memcached protocol.") \
     X(sessions_refused,   TOTAL, "Clients refused for their secret, their version or a limit.") \
+    X(sessions_denied,    TOTAL, "Of those, the ones refused for a name, a secret or lack of TLS.") \
     X(sessions_memory,    GAUGE, "Bytes of sessions.memory in use.") \
     X(lanes,              GAUGE, "Pairs of rings that sessions have at workers.") \
+    X(network_bytes_in,   TOTAL, "Bytes of requests and values received over a network.") \
+    X(network_bytes_out,  TOTAL, "Bytes of replies and values sent over a network.") \
     X(frames_in,          TOTAL, "Request frames run.") \
     X(frames_out,         TOTAL, "Reply frames made.") \
     X(resends,            TOTAL, "Reply frames sent again.") \
@@ -96,8 +101,13 @@ enum counter_kind { COUNTER_TOTAL = 0, COUNTER_GAUGE = 1, COUNTER_PEAK = 2 };
     X(replication_keys_to_copy, GAUGE, "Keys that this node has yet to send to learners.") \
     X(etcd_down,          PEAK,  "1 while etcd does not answer, or holds no usable map.") \
     X(etcd_failures,      TOTAL, "Calls to etcd that failed.") \
+    X(registry_down,      PEAK,  "The registry's servers that do not answer.") \
+    X(registry_failures,  TOTAL, "Times that this node's record reached none of them.") \
     X(workers,            GAUGE, "Workers.") \
     X(uptime_seconds,     PEAK,  "Seconds since the start.")
+
+/* Only /metrics has these. `gets` counts the one kind that is missing. */
+#define REQUEST_KINDS(X) X(put) X(delete) X(stat) X(touch) X(incr) X(scan) X(clear)
 
 #define HISTOGRAMS(X) \
     X(batch,  "From collecting a batch of operations to its replies, sampled.") \
@@ -121,6 +131,11 @@ struct counters {
 #define AS_FIELD(name, ...) _Atomic uint64_t name;
     COUNTERS(AS_FIELD)
 #undef AS_FIELD
+    struct {
+#define AS_FIELD(kind) _Atomic uint64_t kind;
+        REQUEST_KINDS(AS_FIELD)
+#undef AS_FIELD
+    } requests;
 #define AS_FIELD(name, ...) struct histogram name##_time;
     HISTOGRAMS(AS_FIELD)
 #undef AS_FIELD

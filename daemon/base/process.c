@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -136,6 +137,25 @@ enum status process_out_of_descriptors(struct error *err)
                 "kvd's clients have all they may of its limit of %" PRIu64 " open files; close "
                 "idle clients, or " PROCESS_DESCRIPTOR_REMEDY,
                 process_descriptor_limit());
+}
+
+struct process_usage process_measure(void)
+{
+    uint64_t page = (uint64_t)sysconf(_SC_PAGESIZE);
+    FILE *file = fopen("/proc/self/statm", "re");
+    char line[128] = "";
+    struct timespec cpu = {0};
+    char *rest;
+
+    if (file && !fgets(line, sizeof line, file))
+        line[0] = '\0';
+    if (file)
+        fclose(file);
+    clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &cpu);
+    uint64_t virtual_pages = strtoull(line, &rest, 10);
+    return (struct process_usage){.cpu_ns = (uint64_t)cpu.tv_sec * NS_PER_S + (uint64_t)cpu.tv_nsec,
+                                  .resident_bytes = strtoull(rest, NULL, 10) * page,
+                                  .virtual_bytes = virtual_pages * page};
 }
 
 int process_wait_signal(uint64_t deadline_ns)

@@ -39,5 +39,14 @@ bool process_may_keep_buffer(int fd);
 /* Any thread. Says that clients have all the descriptors they may, and returns STATUS_LIMIT. */
 enum status process_out_of_descriptors(struct error *err);
 
+struct process_usage {
+    uint64_t cpu_ns;
+    uint64_t resident_bytes; /* these two are 0 if /proc cannot be read */
+    uint64_t virtual_bytes;
+};
+
+/* Any thread. */
+struct process_usage process_measure(void);
+
 /* SIGTERM, SIGINT or SIGHUP; or 0 once the deadline, which may be NEVER, has passed. */
 int process_wait_signal(uint64_t deadline_ns);

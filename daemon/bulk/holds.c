@@ -232,11 +232,13 @@ static void take_back(struct job *job)
         held->hold->used_ns = now_ns(holder);
         note_outcome(held->hold, move);
     }
-    if (move->status == STATUS_OK)
+    if (move->status == STATUS_OK) {
         counter_add(move->to_client ? &counters->bulk_bytes_out : &counters->bulk_bytes_in,
                     move->size);
-    else
+        (move->to_client ? meter_out : meter_in)(&holder->meter, move->size);
+    } else {
         counter_add(&counters->bulk_failures, 1);
+    }
     move_note_progress(move, now_ns(holder));
     histogram_add(&counters->move_time, now_ns(holder) - held->started_ns);
     held->on_gpu = move->rail != 0 && extent_run(move->extent, move->offset).on_device;

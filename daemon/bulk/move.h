@@ -5,6 +5,7 @@
 #pragma once
 
 #include "daemon/base/loop.h"
+#include "daemon/base/meter.h"
 #include "daemon/store/store.h"
 #include "proto/memory/region.h"
 #include "proto/wire/op.h"
@@ -37,6 +38,7 @@ struct holder {
     /* When any move of its session last advanced. NULL if unrelated clients share the session. */
     _Atomic uint64_t *moved_ns;
     struct holds *holds; /* NULL while it has none */
+    struct meter meter;  /* of its lane, frames included */
     bool saw_loss; /* the move that returns tells a miss, which is news. The lane clears this */
 
     /* For carry.h. */

@@ -102,6 +102,18 @@ const struct slot_map *agent_map(const struct agent *agent)
     return agent->map;
 }
 
+bool agent_hears(const struct agent *agent, uint32_t member)
+{
+    return member == agent->self || (agent->contacts[member] && !agent->contacts[member]->is_down);
+}
+
+struct bytes agent_seal(struct agent *agent, const struct slot_map *map)
+{
+    struct secret_pair secrets = keyring_read(&agent->server->keyring);
+
+    return seal_map(&secrets.first, map);
+}
+
 void agent_set_disk_hangs(struct agent *agent, bool hangs)
 {
     if (atomic_exchange(&agent->disk_hangs, hangs) != hangs)
@@ -110,7 +122,7 @@ void agent_set_disk_hangs(struct agent *agent, bool hangs)
 
 bool agent_adopt(struct agent *agent, struct slot_map *map)
 {
-    struct bytes sealed = seal_map(&agent->config.credentials.secret, map);
+    struct bytes sealed = agent_seal(agent, map);
     struct bytes old_sealed = agent->sealed;
     struct slot_map *old = agent->map;
 
@@ -118,8 +130,8 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
         free(map);
         return false;
     }
-    bool is_own =
-        agent->proposal.stage != PROPOSAL_NONE && bytes_equal(sealed, agent->proposal.sealed);
+    bool is_own = agent->proposal.stage != PROPOSAL_NONE &&
+                  bytes_equal(seal_content(sealed), seal_content(agent->proposal.sealed));
     if (is_own)
         proposals_announce(agent);
     if (agent->is_member)

@@ -51,7 +51,7 @@ struct agent_config {
     struct agent_host *host;
     struct server *server; /* opened with `managed` */
     struct loop *loop;
-    struct credentials credentials; /* the cluster's secret, and the device for RDMA */
+    struct credentials credentials; /* for other members; with the server's keyring */
 
     const char *zone;     /* or "" */
     const char *address;  /* where others reach this node, as for kvd_connect() */
@@ -114,6 +114,9 @@ enum agent_phase agent_phase(const struct agent *agent, uint32_t *lacking);
 /* The newest map that it has, or NULL. It lasts until the next call that changes the agent. */
 const struct slot_map *agent_map(const struct agent *agent);
 
+/* Whether that map's member answers this node's heartbeats, or is this node. */
+bool agent_hears(const struct agent *agent, uint32_t member);
+
 /*
  * The note that says that this run ended cleanly, for note_store() once storage_stop() has
  * succeeded. The caller frees its data. It is empty if there is nothing to store.
@@ -126,6 +129,6 @@ struct bytes agent_last_note(const struct agent *agent);
  * says that the directory's files hold changes, and not just the headers that a start leaves. The
  * agent makes the same checks again.
  */
-enum status agent_check_start(const struct secret *secret, const char *map_name, const char *node,
-                              struct bytes note, bool has_files, struct bytes value,
-                              struct error *err);
+enum status agent_check_start(const struct secret_pair *secrets, const char *map_name,
+                              const char *node, struct bytes note, bool has_files,
+                              struct bytes value, struct error *err);

@@ -67,7 +67,7 @@ struct proposal {
     uint64_t made_ns;
 };
 
-enum purpose { PURPOSE_NONE, PURPOSE_READ, PURPOSE_PROPOSE, PURPOSE_WRITE_BACK };
+enum purpose { PURPOSE_NONE, PURPOSE_READ, PURPOSE_PROPOSE, PURPOSE_WRITE_BACK, PURPOSE_RESEAL };
 
 struct agent {
     struct agent_config config;
@@ -85,9 +85,9 @@ struct agent {
     struct error end;     /* why it is over, if that is not STATUS_OK */
 
     struct slot_map *map;
-    struct bytes sealed;
-    uint32_t self;  /* or HEARTBEAT_NO_MEMBER until the map has this incarnation */
-    bool is_member; /* and the note says so, and the workers have been told */
+    struct bytes sealed; /* with the seal that etcd has, once that has been seen */
+    uint32_t self;       /* or HEARTBEAT_NO_MEMBER until the map has this incarnation */
+    bool is_member;      /* and the note says so, and the workers have been told */
 
     struct {
         uint64_t cluster_id;
@@ -108,6 +108,8 @@ struct agent {
         struct etcd_call call; /* its bytes are its own */
         struct bytes stale;    /* what it holds in place of the map, if is_behind */
         bool is_behind;
+        struct secret first_secret; /* as of the last look at the seal */
+        uint64_t reseal_ns;         /* of the next */
         bool is_current; /* it answered the last call, and had no newer map than this node's */
         uint32_t called_epoch; /* of the map when the call began */
         uint64_t read_ns;
@@ -226,6 +228,9 @@ void proposals_announce(struct agent *agent);
 
 /* Only with a map that etcd has too, and than which no member is known to have a newer one. */
 bool proposals_may_go(struct agent *agent);
+
+/* As seal_map(), with the node's first secret. */
+struct bytes agent_seal(struct agent *agent, const struct slot_map *map);
 
 /* amendments.c. Answers the operator, and returns a map to propose if it may and has one. */
 struct slot_map *amendments_step(struct agent *agent, const struct sight *sight, bool may_propose);

@@ -7,6 +7,8 @@
 
 /* Heartbeats bring news of the map. Reading it is only to notice what has happened to etcd. */
 #define READ_INTERVAL_NS NS_PER_S
+/* Members whose first secrets differ take turns, so this is rare unless ours has just changed. */
+#define RESEAL_INTERVAL_NS (10 * NS_PER_S)
 #define LEAST_PAUSE_NS (20 * NS_PER_MS)
 #define MOST_PAUSE_NS (500 * NS_PER_MS)
 
@@ -63,6 +65,25 @@ static void start(struct agent *agent, enum purpose purpose, struct bytes expect
     agent->config.host->call_etcd(agent->config.host, call);
 }
 
+/* The map in etcd follows the cluster's first secret, so that the second can be dropped. */
+static bool start_reseal(struct agent *agent)
+{
+    struct secret first = keyring_read(&agent->server->keyring).first;
+
+    if (!agent->is_member || !agent->etcd.is_current ||
+        (secret_equal(&first, &agent->etcd.first_secret) && agent->now_ns < agent->etcd.reseal_ns))
+        return false;
+    agent->etcd.first_secret = first;
+    agent->etcd.reseal_ns = agent->now_ns + RESEAL_INTERVAL_NS;
+
+    struct bytes fresh = seal_map(&first, agent->map);
+    bool differs = fresh.data && !bytes_equal(fresh, agent->sealed);
+    if (differs)
+        start(agent, PURPOSE_RESEAL, agent->sealed, fresh);
+    free_bytes(&fresh);
+    return differs;
+}
+
 void calls_step(struct agent *agent)
 {
     struct bytes none = bytes_of(NULL, 0);
@@ -76,7 +97,7 @@ void calls_step(struct agent *agent)
         start(agent, PURPOSE_WRITE_BACK, agent->etcd.stale, agent->sealed);
     else if (has_work)
         start(agent, PURPOSE_PROPOSE, agent->sealed, agent->proposal.sealed);
-    else
+    else if (!start_reseal(agent))
         start(agent, PURPOSE_READ, none, none);
 }
 
@@ -121,16 +142,32 @@ static void note_behind(struct agent *agent, struct bytes value)
     agent->etcd.quiet_ns = agent->now_ns + 2 * agent_lease_ns(agent);
 }
 
+/*
+ * A swap must expect the very bytes that etcd has. A map that this node has already needs no proof,
+ * so it takes any seal there, and replaces one that is not its own later.
+ */
+static bool take_seal(struct agent *agent, struct bytes value)
+{
+    struct bytes content = seal_content(agent->sealed);
+    bool is_ours = agent->map && bytes_equal(seal_content(value), content);
+
+    if (is_ours)
+        memcpy((uint8_t *)content.data + content.size, value.data + content.size, SECRET_MAC_SIZE);
+    return is_ours;
+}
+
 static void take_value(struct agent *agent, struct bytes value)
 {
+    struct secret_pair secrets = keyring_read(&agent->server->keyring);
     struct slot_map *map = NULL;
     struct error err;
     enum status status = STATUS_OK;
 
     agent->etcd.is_behind = false;
-    if (value.size > 0 && !bytes_equal(value, agent->sealed))
+    if (value.size > 0 && !bytes_equal(value, agent->sealed) &&
+        !(agent->is_member && take_seal(agent, value)))
         status =
-            seal_open(&agent->config.credentials.secret, agent->config.map_name,
+            seal_open(&secrets, agent->config.map_name,
                       agent->note.is_tentative ? 0 : agent->note.cluster_id, value, &map, &err);
     if (status == STATUS_OK && map && agent->map && map->epoch >= agent->map->epoch &&
         (map->slot_count != agent->map->slot_count ||
@@ -152,6 +189,8 @@ static void take_value(struct agent *agent, struct bytes value)
     bool is_adopted = !map || is_behind || agent_adopt(agent, map);
     if (is_behind)
         free(map);
+    else
+        take_seal(agent, value);
     note_answer(agent);
     agent->etcd.is_current = is_adopted;
     if (is_behind)
@@ -170,6 +209,8 @@ void agent_take_etcd(struct agent *agent, enum etcd_outcome outcome, struct byte
     if (outcome == ETCD_SWAPPED && agent->etcd.purpose == PURPOSE_WRITE_BACK)
         log_warning("%s was gone or out of date, as after a restore; wrote this node's map back",
                     agent->config.map_name);
+    if (outcome == ETCD_SWAPPED && agent->etcd.purpose == PURPOSE_RESEAL)
+        log_info("%s is now signed with this node's auth.secret_file", agent->config.map_name);
     /* One that has certainly never landed binds this node no longer. */
     if (is_about_proposal && outcome != ETCD_SWAPPED) {
         proposal->was_in_doubt |= outcome == ETCD_UNKNOWN;

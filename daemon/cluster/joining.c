@@ -38,9 +38,9 @@ static enum status check_owner(const struct slot_map *map, uint32_t joined, cons
                 "a new member, empty it");
 }
 
-enum status agent_check_start(const struct secret *secret, const char *map_name, const char *node,
-                              struct bytes note, bool has_files, struct bytes value,
-                              struct error *err)
+enum status agent_check_start(const struct secret_pair *secrets, const char *map_name,
+                              const char *node, struct bytes note, bool has_files,
+                              struct bytes value, struct error *err)
 {
     struct note noted = {0};
     struct slot_map *map;
@@ -49,7 +49,7 @@ enum status agent_check_start(const struct secret *secret, const char *map_name,
         return err->status;
     if (value.size == 0)
         return STATUS_OK;
-    if (seal_open(secret, map_name, noted.tentative ? 0 : noted.cluster_id, value, &map, err))
+    if (seal_open(secrets, map_name, noted.tentative ? 0 : noted.cluster_id, value, &map, err))
         return err->status;
 
     enum status status = has_files && map->cluster_id != noted.cluster_id

@@ -99,7 +99,7 @@ static enum status check_start(struct membership *membership, struct error *err)
     enum status status = read_map(membership->etcd, &value, err);
     if (status != STATUS_OK)
         return status;
-    return agent_check_start(&membership->host->settings->secret, etcd_map_name(membership->etcd),
+    return agent_check_start(&membership->host->settings->secrets, etcd_map_name(membership->etcd),
                              membership->host->settings->cluster_node, membership->note,
                              search.found, value, err);
 }

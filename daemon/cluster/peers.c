@@ -42,6 +42,11 @@ static bool check_member(struct peers *peers, struct registry *registry,
     struct error err;
     enum status verdict = registry_read_node(registry, name, &found, &err);
 
+    bool is_missing = strcmp(name, self->name) != 0 &&
+                      (verdict != STATUS_OK || !members_equal(&found.members, &self->members));
+    if (verdict != STATUS_UNAVAILABLE)
+        peers->missing = (peers->missing & ~(UINT64_C(1) << member)) | (uint64_t)is_missing
+                                                                           << member;
     if (verdict == STATUS_UNAVAILABLE || verdict == STATUS_NOT_FOUND)
         return verdict == STATUS_NOT_FOUND;
     if (strcmp(name, self->name) == 0) {

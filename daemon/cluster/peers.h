@@ -5,8 +5,9 @@
 
 /* Zero it. For the publisher's thread. */
 struct peers {
-    bool published; /* set by the caller once our record has been in the registry */
-    uint32_t next;  /* the member to look at next */
+    bool published;   /* set by the caller once our record has been in the registry */
+    uint32_t next;    /* the member to look at next */
+    uint64_t missing; /* a bit for each other member that has no record which agrees with ours */
     enum status verdicts[WIRE_MAX_MEMBERS];
     uint64_t namesake; /* the instance of the last one that was logged */
     uint32_t stranger_count;

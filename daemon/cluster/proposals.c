@@ -3,7 +3,6 @@
 
 #include "daemon/base/log.h"
 #include "daemon/cluster/agent_private.h"
-#include "daemon/cluster/seal.h"
 
 #define RETRY_NS (10 * NS_PER_MS)
 #define LEAST_SHUN_NS NS_PER_S
@@ -77,7 +76,7 @@ void proposals_announce(struct agent *agent)
 /* Takes over the map. */
 static void begin(struct agent *agent, struct slot_map *map, const struct plan *plan)
 {
-    struct bytes sealed = seal_map(&agent->config.credentials.secret, map);
+    struct bytes sealed = agent_seal(agent, map);
     uint64_t granted_by_ns = agent->lease_now_ns - MIN(agent->lease_now_ns, agent_wait_ns(agent));
 
     /* A lease may have been granted since the planner looked. */

@@ -72,10 +72,29 @@ static void log_server_changes(struct publisher *publisher)
     }
 }
 
+/* A fixed cluster's members know of each other only through the registry. */
+static void count_health(struct publisher *publisher)
+{
+    struct service_host *host = publisher->host;
+    uint32_t down = 0;
+
+    for (uint32_t i = 0; i < host->settings->registry_servers.count; i++)
+        down += publisher->servers[i] == SERVER_DOWN;
+    counter_set(&host->server->counters.registry_down, down);
+    if (!settings_are_managed(host->settings)) {
+        host->presence.silent = publisher->peers.missing;
+        counter_set(&host->server->counters.cluster_peers_down,
+                    (uint64_t)__builtin_popcountll(publisher->peers.missing));
+    }
+}
+
 static void publish_once(struct publisher *publisher)
 {
     struct error ignored; /* each server's own state says more */
 
+    struct secret_pair secrets = keyring_read(&publisher->host->server->keyring);
+
+    registry_set_secrets(publisher->registry, &secrets);
     refresh_record(publisher);
     /*
      * Looking comes first, because publishing overwrites what a namesake or a stranger wrote. A
@@ -85,7 +104,10 @@ static void publish_once(struct publisher *publisher)
         peers_check(&publisher->peers, publisher->registry, &publisher->record);
     if (registry_publish_node(publisher->registry, &publisher->record, &ignored) == STATUS_OK)
         publisher->peers.published = true;
+    else
+        counter_add_shared(&publisher->host->server->counters.registry_failures, 1);
     log_server_changes(publisher);
+    count_health(publisher);
 }
 
 /* With the lock held. Waits until the flag is set or the time is up. */
@@ -137,8 +159,8 @@ static enum status publisher_open(struct service_host *host, void **state, struc
                                     .changed = PTHREAD_COND_INITIALIZER,
                                     .record = {.instance = instance}};
     memcpy(publisher->record.name, settings->cluster_node, sizeof publisher->record.name);
-    enum status status = registry_open(servers->items, servers->count, settings->cluster_name,
-                                       &settings->secret, &publisher->registry, err);
+    enum status status = registry_open(servers->items, servers->count, settings->cluster_name, NULL,
+                                       &publisher->registry, err);
     if (status != STATUS_OK) {
         free(publisher);
         return status;

@@ -17,12 +17,20 @@ struct bytes seal_map(const struct secret *secret, const struct slot_map *map)
     return bytes_of(data, size + SECRET_MAC_SIZE);
 }
 
-enum status seal_open(const struct secret *secret, const char *name, uint64_t cluster_id,
+/* A cluster without a secret seals with a key of zeros. */
+static bool is_sealed_by(const struct secret_pair *secrets, struct bytes content)
+{
+    const uint8_t *mac = content.data + content.size;
+
+    return secret_verify(&secrets->first, PURPOSE, content, mac) ||
+           (secrets->second.present && secret_verify(&secrets->second, PURPOSE, content, mac));
+}
+
+enum status seal_open(const struct secret_pair *secrets, const char *name, uint64_t cluster_id,
                       struct bytes sealed, struct slot_map **map, struct error *err)
 {
     struct bytes content = seal_content(sealed);
     struct slot_map *opened;
-    uint8_t mac[SECRET_MAC_SIZE];
     enum status status = slot_map_decode(content, &opened, err);
 
     if (status == STATUS_INVALID)
@@ -33,15 +41,13 @@ enum status seal_open(const struct secret *secret, const char *name, uint64_t cl
     if (status != STATUS_OK)
         return FAIL(err, status, "cannot use %s: %s", name, err->text);
 
-    /* Whoever could time this can read the seal in etcd anyway. */
-    secret_sign(secret, PURPOSE, content, mac);
     if (cluster_id != 0 && opened->cluster_id != cluster_id)
         status = FAIL(err, STATUS_WRONG_OWNER,
                       "%s is the map of another cluster (%016" PRIx64 ") than the one that this "
                       "node's data belongs to (%016" PRIx64 "); check cluster.name, cluster.etcd "
                       "and storage.dir, or join that cluster with an empty storage.dir",
                       name, opened->cluster_id, cluster_id);
-    else if (memcmp(mac, content.data + content.size, sizeof mac) != 0)
+    else if (!is_sealed_by(secrets, content))
         status = FAIL(err, STATUS_DENIED,
                       "%s was made with another secret; give this node an exact copy of the other "
                       "nodes' auth.secret_file",

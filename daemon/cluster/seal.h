@@ -15,7 +15,7 @@ static inline struct bytes seal_content(struct bytes sealed)
 
 /*
  * Reads what etcd holds under the key that `name` describes. Fails, with the remedy, unless it is a
- * whole map with this secret's seal, and of this cluster if cluster_id is not 0.
+ * whole map with the seal of one of these secrets, and of this cluster if cluster_id is not 0.
  */
-enum status seal_open(const struct secret *secret, const char *name, uint64_t cluster_id,
+enum status seal_open(const struct secret_pair *secrets, const char *name, uint64_t cluster_id,
                       struct bytes sealed, struct slot_map **map, struct error *err);

@@ -125,6 +125,18 @@ static void publish_members(struct hosting *own)
     pthread_mutex_unlock(&presence->lock);
 }
 
+static void publish_silent_members(struct hosting *own)
+{
+    const struct slot_map *map = agent_map(own->agent);
+    struct presence *presence = &own->host->presence;
+    uint64_t silent = 0;
+
+    for (uint32_t i = 0, listed = 0; map && i < map->member_count && listed < WIRE_MAX_MEMBERS; i++)
+        if (map->members[i].status <= MEMBER_LEAVING)
+            silent |= (uint64_t)!agent_hears(own->agent, i) << listed++;
+    presence->silent = silent;
+}
+
 static void publish_phase(struct hosting *own)
 {
     char reason[SUPERVISOR_TEXT_SIZE];
@@ -155,6 +167,7 @@ static void *run_agent(void *argument)
 
         uint64_t until_ns = agent_step(own->agent);
         publish_members(own);
+        publish_silent_members(own);
         publish_phase(own);
         pthread_mutex_lock(&own->lock);
         own->status.status = agent_status(own->agent, &own->status);
@@ -188,7 +201,9 @@ static enum status find_address(struct hosting *own, struct error *err)
                     "one in listen or advertise");
 
     size_t used = (size_t)snprintf(own->address, sizeof own->address, "%s",
-                                   settings->rdma_enable == RDMA_ENABLE_FALSE ? "tcp://" : "");
+                                   settings->rdma_enable != RDMA_ENABLE_FALSE ? ""
+                                   : settings->tls_required                   ? "tls://"
+                                                                              : "tcp://");
     for (uint32_t i = 0; i < record.address_count; i++) {
         if (used + 1 + strlen(endpoint_format(text, &record.addresses[i])) < sizeof own->address)
             used += (size_t)snprintf(own->address + used, sizeof own->address - used, "%s%s",
@@ -203,6 +218,8 @@ static enum transport transport_of(const struct settings *settings)
 {
     const struct socket_addresses *listen = &settings->listen.resolved;
 
+    if (settings->tls_required)
+        return TRANSPORT_TLS;
     for (uint32_t i = 0; i < listen->count && settings->rdma_enable == RDMA_ENABLE_TRUE; i++) {
         if (!sockaddr_is_loopback(&listen->items[i]))
             return TRANSPORT_RDMA;
@@ -218,7 +235,7 @@ static enum status open_agent(struct hosting *own, struct error *err)
         .host = &own->agent_host,
         .server = host->server,
         .loop = &own->loops[LOOP_AGENT],
-        .credentials = {.secret = settings->secret, .transport = transport_of(settings)},
+        .credentials = {.keyring = &host->server->keyring, .transport = transport_of(settings)},
         .zone = settings->cluster_zone,
         .address = own->address,
         .map_name = etcd_map_name(host->membership->etcd),

@@ -80,8 +80,8 @@ static void abandon(struct local *local)
     loop_run_jobs(local->session.owner);
 }
 
-enum status local_open(struct server *server, struct worker *home, struct job *on_replies,
-                       struct local **result, struct error *err)
+enum status local_open(struct server *server, struct worker *home, const char *user,
+                       struct job *on_replies, struct local **result, struct error *err)
 {
     uint32_t workers = server->config.workers;
     size_t size = sizeof(struct local) + workers * sizeof(struct end);
@@ -96,7 +96,8 @@ enum status local_open(struct server *server, struct worker *home, struct job *o
                                     .frame_size = WIRE_MAX_FRAME,
                                     .link_bytes = size,
                                     .trusted = true,
-                                    .peer = "a front"};
+                                    .peer = "a front",
+                                    .user = user};
     enum status status = session_start(&local->session, server, &config, err);
     if (status == STATUS_OK) {
         status = session_open_internal(&local->session, REPLY_BYTES_A_HOME / workers, err);

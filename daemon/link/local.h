@@ -33,8 +33,8 @@ struct local;
  * session, after which nothing is sent or received; local_close() frees it after server_stop().
  * Before server_start(), local_close() may be called at once, and ends the session itself.
  */
-enum status local_open(struct server *server, struct worker *home, struct job *on_replies,
-                       struct local **result, struct error *err);
+enum status local_open(struct server *server, struct worker *home, const char *user,
+                       struct job *on_replies, struct local **result, struct error *err);
 void local_close(struct local *local);
 
 /* What is sent from now on belongs to a new run: call it before each connection's operations. */

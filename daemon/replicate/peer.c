@@ -79,7 +79,8 @@ void peer_dial(struct peer *peer, const struct slot_member *member)
     memcpy(peer->name, member->name, sizeof peer->name);
     memcpy(target.name, member->name, sizeof target.name);
     peer->ended = address_parse(member->address, &target.address, &peer->cause) != STATUS_OK;
-    if (target.address.transport == TRANSPORT_ANY)
+    if (target.address.transport == TRANSPORT_ANY ||
+        peer->group->credentials.transport == TRANSPORT_TLS)
         target.address.transport = peer->group->credentials.transport;
     peer->ended = peer->ended || client_session_open(peer->group, &peer->sink, &target,
                                                      &peer->session, &peer->cause) != STATUS_OK;

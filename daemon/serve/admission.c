@@ -77,7 +77,7 @@ void admission_return_place(struct server *server, enum transport transport)
 
 bool admission_take_member_place(const struct session *session)
 {
-    return session->own->may_be_member && (session->own->hello.features & FEATURE_MEMBER) &&
+    return session->own->is_member &&
            budget_take(&server_private(session->server)->member_places, 1);
 }
 
@@ -190,6 +190,8 @@ void admission_settle(struct session *session)
 {
     pthread_mutex_lock(&server_private(session->server)->sessions_lock);
     unlist(session);
+    session->own->serial = ++server_private(session->server)->last_serial;
+    session->own->opened_ns = session->server->config.now_ns();
     list_append(&server_private(session->server)->sessions, &session->own->listed);
     pthread_mutex_unlock(&server_private(session->server)->sessions_lock);
 }
@@ -210,11 +212,12 @@ void admission_close(struct server *server)
     pthread_mutex_unlock(&server_private(server)->sessions_lock);
 }
 
-void admission_visit(struct server *server, void (*visit)(struct session *session))
+void admission_visit(struct server *server, void (*visit)(struct session *session, void *context),
+                     void *context)
 {
     pthread_mutex_lock(&server_private(server)->sessions_lock);
     LIST_EACH (node, &server_private(server)->sessions)
-        visit(CONTAINER_OF(node, struct session_private, listed)->session);
+        visit(CONTAINER_OF(node, struct session_private, listed)->session, context);
     pthread_mutex_unlock(&server_private(server)->sessions_lock);
 }
 

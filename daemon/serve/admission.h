@@ -31,8 +31,10 @@ void admission_leave(struct session *session);
 /* Refuses new sessions from now on, and ends the unfinished handshakes. */
 void admission_close(struct server *server);
 
-/* Visits the sessions that have shaken hands. A lock is held, so `visit` may only post jobs. */
-void admission_visit(struct server *server, void (*visit)(struct session *session));
+/* Visits the open sessions, oldest first. A lock is held, so `visit` may only read, or post jobs.
+ */
+void admission_visit(struct server *server, void (*visit)(struct session *session, void *context),
+                     void *context);
 
 /*
  * Chooses the shapes of a new lane's rings, and charges for them. Lanes get smaller as

@@ -3,9 +3,12 @@
 #include "client/lib/include/kvd.h"
 #include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
+#include "daemon/serve/attendance.h"
 #include "daemon/serve/deferral.h"
 #include "daemon/serve/listing.h"
 #include "daemon/serve/managed.h"
+#include "daemon/serve/rules.h"
+#include "daemon/serve/sampling.h"
 #include "proto/base/clock.h"
 
 _Static_assert((int)STORE_MAX_SMALL == (int)WIRE_MAX_INLINE, "a value is inline or in an extent");
@@ -234,6 +237,10 @@ static enum status run_on_key(struct request *request, struct encoder *payload)
         return STATUS_OK;
     case OP_RESERVE:
         return reserve(request);
+    case OP_SAMPLE:
+        return sampling_answer(request->lane, request->op, payload, &request->reply);
+    case OP_DENIED:
+        return rule_deny(request->lane, request->op);
     default:
         return managed_run(request->lane, request->op, request->lookup, payload, &request->reply);
     }
@@ -251,12 +258,38 @@ static void count_lookup(const struct request *request)
     partition_lease(request->partition, request->lookup, &request->found, request->op->ttl_ms);
 }
 
+static void count_kind(struct counters *counters, uint8_t code)
+{
+    _Atomic uint64_t *const kinds[] = {
+        [OP_PUT] = &counters->requests.put,    [OP_DELETE] = &counters->requests.delete,
+        [OP_STAT] = &counters->requests.stat,  [OP_TOUCH] = &counters->requests.touch,
+        [OP_INCR] = &counters->requests.incr,  [OP_SCAN] = &counters->requests.scan,
+        [OP_CLEAR] = &counters->requests.clear};
+
+    if (code >= OP_PUT && code <= OP_CLEAR)
+        counter_add(kinds[code], 1);
+}
+
+/* The bytes of these values lie outside the frames. */
+static void count_attached(const struct request *request)
+{
+    struct meter *meter = &request->lane->base.holder.meter;
+
+    if (request->reply.fields & REPLY_ATTACHED)
+        meter_out(meter, request->found.size);
+    else if (request->op->code == OP_PUT && request->reply.status == STATUS_OK)
+        meter_in(meter, request->op->length);
+}
+
 static void count(const struct request *request)
 {
     struct counters *counters = &request->worker->base.counters;
     uint8_t code = request->op->code;
 
     counter_add(&counters->ops, code >= OP_GET && code <= OP_INCR);
+    count_kind(counters, code);
+    if (has(request, OP_CARRY))
+        count_attached(request);
     if (code == OP_STAT && has(request, OP_LOOKUP))
         count_lookup(request);
     if (code != OP_GET)
@@ -281,14 +314,15 @@ static enum status run_listing(struct request *request, struct encoder *payload)
     if (lane->listed)
         return STATUS_AGAIN;
     lane->listed = true;
-    return (code == OP_SCAN    ? listing_scan
-            : code == OP_CLEAR ? listing_clear
-                               : listing_stats)(lane, request->op, payload, &request->reply);
+    return (code == OP_SCAN       ? listing_scan
+            : code == OP_CLEAR    ? listing_clear
+            : code == OP_SESSIONS ? attendance_answer
+                                  : listing_stats)(lane, request->op, payload, &request->reply);
 }
 
 static bool is_listing(uint8_t code)
 {
-    return code == OP_SCAN || code == OP_CLEAR || code == OP_STATS;
+    return code == OP_SCAN || code == OP_CLEAR || code == OP_STATS || code == OP_SESSIONS;
 }
 
 /*

@@ -107,19 +107,27 @@ static void take_leave_now(struct job *job)
 
 static bool understands_farewell(const struct session *session)
 {
-    return (session->own->hello.features & FEATURE_FAREWELL) != 0;
+    return (session->own->transcript.hello.features & FEATURE_FAREWELL) != 0;
 }
 
-static void end_unless_it_understands(struct session *session)
+static void end_soon(struct session *session, void *unused)
 {
+    (void)unused;
+    session_end_soon(session);
+}
+
+static void end_unless_it_understands(struct session *session, void *unused)
+{
+    (void)unused;
     if (!understands_farewell(session))
         session_end_soon(session);
 }
 
-static void take_leave_soon(struct session *session)
+static void take_leave_soon(struct session *session, void *unused)
 {
     struct job *job = &session->own->farewell_job;
 
+    (void)unused;
     if (!understands_farewell(session))
         return;
     if (!job->run)
@@ -152,7 +160,7 @@ static bool has_sessions(const struct server *server)
 void server_end_sessions(struct server *server)
 {
     admission_close(server);
-    admission_visit(server, end_unless_it_understands);
+    admission_visit(server, end_unless_it_understands, NULL);
 
     uint64_t deadline_ns = clock_now_ns() + READ_PATIENCE_NS;
     while (is_being_read(server) && wait_a_moment(server, deadline_ns))
@@ -162,10 +170,10 @@ void server_end_sessions(struct server *server)
     do {
         for (uint32_t i = 0; i < server->config.workers; i++)
             loop_call(&server->workers[i]->loop, halt_lanes, worker_private(server->workers[i]));
-        admission_visit(server, take_leave_soon);
+        admission_visit(server, take_leave_soon, NULL);
     } while (has_sessions(server) && wait_a_moment(server, deadline_ns));
 
-    admission_visit(server, session_end_soon);
+    admission_visit(server, end_soon, NULL);
     while (has_sessions(server))
         if (!wait_a_moment(server, NEVER))
             run_loops_here(server);

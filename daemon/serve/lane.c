@@ -3,6 +3,8 @@
 #include "daemon/base/log.h"
 #include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
+#include "daemon/serve/sampling.h"
+#include "daemon/serve/session_private.h"
 #include "daemon/serve/worker_private.h"
 
 #define LONGEST_WAKE_NS (8 * NS_PER_MS)
@@ -71,12 +73,16 @@ static void close_now(struct job *job)
     *at = lane->same_bucket;
     list_remove(&lane->polled);
     lane->halted = lane->broken = lane->closing = lane->base.holder.ended = true;
+    sampling_end(lane);
     carry_close(&lane->base.holder);
     move_returned(&lane->base.holder);
 }
 
 void lane_attach(struct lane_private *lane)
 {
+    struct session_private *session = lane->base.session->own;
+    enum transport transport = lane->base.session->link->transport;
+
     lane->ready = true;
     lane->worker = worker_private(lane->base.worker);
     lane->link = lane->base.session->link;
@@ -85,6 +91,12 @@ void lane_attach(struct lane_private *lane)
         .bulk = lane->worker->bulk, .link = &lane->link->bulk, .move_returned = move_returned};
     if (!lane_never_waits(lane))
         lane->base.holder.moved_ns = &lane->base.session->moved_ns;
+    if (transport == TRANSPORT_TCP || transport == TRANSPORT_RDMA)
+        lane->base.holder.meter.network = &lane->worker->base.counters;
+    lane->user = session->user;
+    lane->tally = &session->user->tallies[lane->base.index];
+    lane->ready_before = session->last_ready;
+    session->last_ready = lane;
     lane->parked = true;
     list_init(&lane->polled);
     packer_init(&lane->replies, &lane->base.rings.replies, lane->session_id, lane->base.index,
@@ -165,6 +177,8 @@ void lane_show_progress(struct lane *base)
 static void publish_through(struct lane_private *lane, uint32_t seq)
 {
     counter_add(&lane->worker->base.counters.frames_out, seq - lane->published);
+    meter_out(&lane->base.holder.meter, lane->replies.sealed_bytes - lane->metered_bytes);
+    lane->metered_bytes = lane->replies.sealed_bytes;
     while (lane->published != seq) {
         if (lane->link->send_reply)
             lane->link->send_reply(&lane->base, packer_publish(&lane->replies, ++lane->published));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/serve/lane.h"
+#include "daemon/serve/users.h"
 #include "daemon/serve/worker_private.h"
 #include "proto/link/packer.h"
 
@@ -40,6 +41,12 @@ struct lane_private {
 
     struct carry_limits carries; /* as granted; the session's owner sets them */
 
+    const struct user *user;
+    struct user_tally *tally; /* the user's, at this worker */
+    _Atomic uint64_t ops;     /* any thread may read this, and the holder's meter */
+    uint64_t denials;
+    uint64_t metered_bytes; /* of its replies' */
+
     struct packer replies;
     uint32_t published;
     uint32_t waiting_seq;  /* reply frames up to this leave once waiting_mark has settled */
@@ -69,6 +76,7 @@ struct lane_private {
     /* The session's owner sets or posts these. */
     bool ready;
     size_t charge;
+    struct lane_private *ready_before; /* another of the session's, or NULL */
     struct job attach_job;
     struct job wake_job;
     struct job close_job;

@@ -1,5 +1,6 @@
 #include "daemon/serve/listing.h"
 
+#include "daemon/serve/rules.h"
 #include "daemon/serve/server.h"
 
 /* Tens of microseconds of cache misses. */
@@ -15,7 +16,20 @@ struct matches {
     size_t first; /* where they start in there */
     bool any_expired;
     bool any_key; /* matching or not */
+    int most_stretches;
 };
+
+static struct matches matches_for(const struct lane_private *lane, const struct wire_op *op,
+                                  struct encoder *payload)
+{
+    const struct rule *rule = lane->user->rule;
+
+    /* How far the cursor goes must not tell a user where others have keys. */
+    return (struct matches){.partition = lane->worker->base.partition,
+                            .prefix = rule_narrow(rule, op->key),
+                            .keys = payload,
+                            .most_stretches = rule_hides_keys(rule) ? 1 : MOST_STRETCHES};
+}
 
 static bool add_match(void *context, struct bytes key, const struct item *item)
 {
@@ -74,7 +88,7 @@ static enum status find_matches(struct partition *partition, const struct wire_o
     matches->first = matches->keys->size;
     if (status != STATUS_OK)
         return status;
-    for (int i = 0; i < MOST_STRETCHES && more && !matches->any_key; i++)
+    for (int i = 0; i < matches->most_stretches && more && !matches->any_key; i++)
         more =
             partition_scan(partition, &head.slots, &cursor, BUCKETS_A_STRETCH, add_match, matches);
     reply->fields = REPLY_NUMBER;
@@ -86,7 +100,7 @@ enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
                          struct encoder *payload, struct wire_reply *reply)
 {
     struct partition *partition = lane->worker->base.partition;
-    struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
+    struct matches matches = matches_for(lane, op, payload);
     enum status status = find_matches(partition, op, &matches, reply);
     struct lookup lookup;
 
@@ -108,7 +122,7 @@ enum status listing_clear(struct lane_private *lane, const struct wire_op *op,
                           struct encoder *payload, struct wire_reply *reply)
 {
     struct partition *partition = lane->worker->base.partition;
-    struct matches matches = {.partition = partition, .prefix = op->key, .keys = payload};
+    struct matches matches = matches_for(lane, op, payload);
     enum status status = find_matches(partition, op, &matches, reply);
     struct lookup lookup;
 
@@ -141,6 +155,8 @@ enum status listing_stats(struct lane_private *lane, const struct wire_op *op,
     server_read_counters(worker->base.server, &sum);
     reply->fields = REPLY_NUMBER;
     for (uint64_t i = op->number; i < counter_count && reply->number == 0; i++) {
+        if (!rule_shows_counter(lane->user->rule, &counter_table[i]))
+            continue;
         reply->payload = encoded(payload);
         encode_u8(payload, (uint8_t)counter_table[i].kind);
         encode_u64(payload, counter_of(&sum, &counter_table[i]));

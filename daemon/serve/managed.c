@@ -10,7 +10,8 @@ static void end_older_session(struct lane_private *lane)
     for (size_t i = 0; i < WORKER_LANE_BUCKETS; i++) {
         for (struct lane_private *other = lane->worker->lanes[i]; other;
              other = other->same_bucket) {
-            if (other->handle == lane->handle && other->handle_serial != lane->handle_serial)
+            if (other->handle == lane->handle && other->user == lane->user &&
+                other->handle_serial != lane->handle_serial)
                 lane_end_session(other->handle_serial < lane->handle_serial ? other : lane);
         }
     }

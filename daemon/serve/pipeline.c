@@ -3,6 +3,8 @@
 #include <stdlib.h>
 
 #include "daemon/serve/execute.h"
+#include "daemon/serve/rules.h"
+#include "daemon/serve/sampling.h"
 #include "daemon/serve/server.h"
 #include "proto/wire/op_fields.h"
 
@@ -48,7 +50,8 @@ struct pipeline {
     struct entry *staged; /* the first that has not had stage two */
     struct span spans[BATCH_OPS];
     struct entry entries[MOST_OPS + REST_DISTANCE];
-    _Alignas(CACHE_LINE) uint8_t copies[BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE];
+    _Alignas(
+        CACHE_LINE) uint8_t copies[BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE + sizeof(uint64_t)];
 };
 
 struct pipeline *pipeline_open(void)
@@ -84,6 +87,18 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
         store_hash_key(store, key, &entry->lookup);
     }
     return entry;
+}
+
+/* An operation that is denied loses its key too, so that nothing about it depends on the store. */
+static void screen(const struct rule *rule, const struct store *store, struct entry *entry,
+                   const struct entry *end)
+{
+    for (; entry < end; entry++) {
+        if (LIKELY(rule_allows(rule, entry->op[0] & OP_CODE_MASK, entry->lookup.key)))
+            continue;
+        *(uint8_t *)entry->op = (uint8_t)((entry->op[0] & ~OP_CODE_MASK) | OP_DENIED);
+        store_hash_key(store, bytes_of(entry->op, 0), &entry->lookup);
+    }
 }
 
 static void stage_one(struct pipeline *restrict pipeline, const struct store *restrict store)
@@ -123,6 +138,9 @@ static bool collect_group(struct pipeline *pipeline, struct lane_private *lane, 
         lane_break(lane, "it sent a malformed frame");
         return false;
     }
+    const struct rule *rule = atomic_load_explicit(&lane->user->rule, memory_order_acquire);
+    if (rule)
+        screen(rule, partition_store(lane->worker->base.partition), pipeline->end, span->end);
     lane_take_ack(lane, span->group.ack);
     span->lane = lane;
     pipeline->end = span->end;
@@ -330,7 +348,9 @@ execute_under(struct worker_private *worker, const struct lead *lead, const stru
                 stop = end = entry + 1;
         }
     }
-    counter_add(&worker->base.counters.ops, (uint64_t)(entry - first) - others);
+    uint64_t plain = (uint64_t)(entry - first) - others;
+    counter_add(&worker->base.counters.ops, plain);
+    counter_add(&worker->base.counters.requests.put, plain - tally.hits - tally.misses);
     counter_add(&worker->base.counters.gets, tally.hits + tally.misses);
     counter_add(&worker->base.counters.hits, tally.hits);
     counter_add(&worker->base.counters.misses, tally.misses);
@@ -437,6 +457,31 @@ static struct entry *execute_span(struct worker_private *worker, const struct sp
                : execute_one_by_one(worker, span, entry);
 }
 
+__attribute__((noinline)) static void sample(struct worker_private *worker,
+                                             const struct entry *entry, const struct entry *end)
+{
+    for (bool is_wanted = sampling_tend(worker); is_wanted && entry < end; entry++) {
+        uint32_t code = entry->op[0] & OP_CODE_MASK;
+
+        if (code >= OP_GET && code <= OP_INCR)
+            sampling_note(worker, entry->lookup.key);
+    }
+}
+
+static struct entry *execute_and_count(struct worker_private *worker, const struct span *span,
+                                       struct entry *entry)
+{
+    uint64_t ops_before = counter_read(&worker->base.counters.ops);
+    struct entry *stop = execute_span(worker, span, entry);
+    uint64_t ops = counter_read(&worker->base.counters.ops) - ops_before;
+
+    counter_add(&span->lane->ops, ops);
+    counter_add(&span->lane->tally->ops, ops);
+    if (UNLIKELY(!list_is_empty(&worker->samplers)))
+        sample(worker, entry, stop);
+    return stop;
+}
+
 static bool execute_batch(struct worker_private *worker, struct pipeline *pipeline)
 {
     struct entry *entry = pipeline->entries;
@@ -449,10 +494,14 @@ static bool execute_batch(struct worker_private *worker, struct pipeline *pipeli
     for (const struct span *span = pipeline->spans; span <= last; entry = span++->end) {
         struct lane_private *lane = span->lane;
         bool runs = lane->stall == STALL_NONE && !lane->broken;
-        struct entry *stop = runs ? execute_span(worker, span, entry) : entry;
+        struct entry *stop = runs ? execute_and_count(worker, span, entry) : entry;
 
         if (LIKELY(runs && stop == span->end)) {
-            counter_add(&worker->base.counters.frames_in, span->group.last_seq - lane->executed);
+            uint64_t frames = span->group.last_seq - lane->executed;
+
+            counter_add(&worker->base.counters.frames_in, frames);
+            meter_in(&lane->base.holder.meter,
+                     frames * FRAME_HEADER_SIZE + span->group.payload.size);
             lane->executed = span->group.last_seq;
             lane->resume_at = 0;
         } else if (runs) {

@@ -7,6 +7,7 @@
 #include "daemon/serve/admission.h"
 #include "daemon/serve/server_private.h"
 #include "daemon/serve/topology.h"
+#include "daemon/serve/users.h"
 #include "daemon/serve/worker_private.h"
 #include "proto/base/clock.h"
 
@@ -139,6 +140,9 @@ enum status server_open(const struct server_config *config, struct server **resu
     pthread_mutex_init(&own->sessions_lock, NULL);
     list_init(&own->handshakes);
     list_init(&own->sessions);
+    pthread_mutex_init(&own->users_lock, NULL);
+    list_init(&own->users);
+    server->keyring = keyring_of(config->secrets);
 
     enum status status = loop_open(&server->control, err);
     if (loop_open(&server->slow, err) != STATUS_OK)
@@ -151,6 +155,8 @@ enum status server_open(const struct server_config *config, struct server **resu
         status = map_device_memory(server, err);
     if (status == STATUS_OK)
         status = open_workers(server, err);
+    if (status == STATUS_OK)
+        status = users_open(server, err);
     if (status != STATUS_OK) {
         server_close(server);
         return status;
@@ -207,6 +213,7 @@ void server_close(struct server *server)
     gpu_close(server->device_memory.gpu);
     region_unmap(&server->memory);
     placement_map_free(server_private(server)->map);
+    users_close(server);
     pthread_mutex_destroy(&server_private(server)->sessions_lock);
     free(server_private(server));
 }

@@ -7,7 +7,7 @@
 #include <sched.h>
 
 #include "daemon/serve/worker.h"
-#include "proto/auth/secret.h"
+#include "proto/auth/keyring.h"
 #include "proto/memory/region.h"
 #include "proto/placement/placement.h"
 #include "proto/wire/cluster.h"
@@ -21,7 +21,8 @@ struct server_config {
     uint32_t max_sessions;
     size_t sessions_memory;
 
-    struct secret secret;
+    struct secret_pair secrets; /* at the start */
+    bool tls_required;
     bool allow_anonymous; /* clients without a secret get in even where there is one */
 
     char cluster[WIRE_NAME_SIZE];
@@ -53,6 +54,7 @@ struct server_desk {
 struct server {
     struct server_config config; /* with workers and the functions filled in */
     struct worker *workers[WIRE_MAX_WORKERS];
+    struct keyring keyring; /* the cluster's secrets, as they are now */
     struct pool *pool;
     struct region memory;        /* the store's, in one range */
     struct region device_memory; /* its gpu is NULL without gpu.memory */

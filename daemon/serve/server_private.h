@@ -34,7 +34,12 @@ struct server_private {
     struct list handshakes;
     struct list sessions;
     uint32_t handshake_count;
+    uint64_t last_serial;
     bool refusing;
+
+    /* users.c keeps these. */
+    pthread_mutex_t users_lock;
+    struct list users;
 
     atomic_uint undestroyed; /* sessions */
     struct warmer warmers[WIRE_MAX_WORKERS];

@@ -27,6 +27,7 @@ struct presence {
     struct socket_addresses tcp; /* as bound, so perhaps wildcards */
     struct qp_bytes rdma;        /* not empty if an RDMA device is to be published */
     struct members members;      /* of the cluster; in a managed one they follow the map */
+    _Atomic uint64_t silent;     /* a bit for each of those that this node does not hear from */
 };
 
 /* No step asks the disk for more than a sound one does in this time. */

@@ -11,6 +11,7 @@
 #include "daemon/serve/server_private.h"
 #include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
+#include "proto/base/text.h"
 
 enum { HANDSHAKE_LIMIT_S = 10 };
 
@@ -19,6 +20,8 @@ static void count_session(struct session *session, int64_t change)
     struct counters *counters = &session->server->counters;
     enum transport transport = session->link->transport;
 
+    if (session->own->transcript.is_bound)
+        counter_add_shared(&counters->sessions_tls, change);
     counter_add_shared(transport == TRANSPORT_SHM    ? &counters->sessions_shm
                        : transport == TRANSPORT_RDMA ? &counters->sessions_rdma
                                                      : &counters->sessions_tcp,
@@ -46,6 +49,7 @@ static void destroy(struct job *job)
         if (own->lanes[i])
             free_lane(server, own->lanes[i]);
     server_refund(server, own->charge);
+    user_release(own->user);
     free(own);
     atomic_fetch_sub(&server_private(server)->undestroyed, 1);
 }
@@ -159,6 +163,7 @@ enum status session_start(struct session *session, struct server *server,
         free(session->own);
         return FAIL(err, STATUS_UNAVAILABLE, "kvd is stopping");
     }
+    session->own->user = users_find(server, config->user ? config->user : "", NULL);
     loop_set_timer(session->owner, &session->own->deadline,
                    server->config.now_ns() + HANDSHAKE_LIMIT_S * NS_PER_S);
     return STATUS_OK;
@@ -244,6 +249,9 @@ static enum status settle(struct session *session, struct error *err)
     session->state = SESSION_OPEN;
     loop_cancel_timer(&session->own->deadline);
     admission_settle(session);
+    /* The reload that has removed its user may have gone through the sessions just before this. */
+    if (session->own->user->is_removed)
+        session_end_soon(session);
     return STATUS_OK;
 }
 
@@ -285,7 +293,7 @@ static enum status shake_hands(struct session *session, struct bytes bytes, stru
         session->state = SESSION_CHALLENGED;
         session->carries = message.hello.features & FEATURE_CARRY;
     } else {
-        status = greeting_welcome(session, &message.proof, &answer, err);
+        status = greeting_welcome(session, &message, &answer, err);
         if (status == STATUS_OK)
             status = admit(session, err);
     }
@@ -342,8 +350,10 @@ void session_receive(struct session *session, struct bytes message)
                                                         : shake_hands(session, message, &err);
     if (status == STATUS_OK)
         return;
-    log_warning("refused a client on %s from %s: %s", transport_name(session->link->transport),
-                session->peer, err.text);
+    const char *user = session->own->transcript.user;
+    log_warning("refused a client on %s from %s%s%s%s: %s",
+                transport_name(session_transport(session)), session->peer,
+                user[0] ? ", as the user \"" : "", ESCAPED(user), user[0] ? "\"" : "", err.text);
     counter_add_shared(&session->server->counters.sessions_refused, 1);
     session_send(session, &(struct control){.type = CONTROL_REFUSAL, .refusal = err});
     session_end(session, "it was refused");

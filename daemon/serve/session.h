@@ -96,6 +96,8 @@ struct session_config {
     size_t link_bytes;   /* what the link keeps for it, lanes aside; counts in sessions.memory */
     bool trusted;        /* needs no secret, because file permissions guard it */
     const char *peer;
+    const char
+        *user; /* as whom a session inside the daemon acts; NULL or "" for the administrator */
 };
 
 /*

@@ -57,6 +57,7 @@ enum status worker_open(struct server *server, uint32_t index, int cpu, uint32_t
     memset(own, 0, sizeof *own);
     list_init(&own->polled);
     list_init(&own->pollers);
+    list_init(&own->samplers);
 
     struct worker *worker = *result = &own->base;
     worker->server = server;

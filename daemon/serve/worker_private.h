@@ -14,6 +14,7 @@ struct worker_private {
     struct pipeline *pipeline;
     struct list polled;
     struct list pollers;
+    struct list samplers;
     bool polling;     /* some lane is within its park time */
     bool upkeep_left; /* the last step said that more is waiting */
     bool halted;      /* the server is stopping, and no lane runs anything more */

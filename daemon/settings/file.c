@@ -1,31 +1,7 @@
-#include <errno.h>
-#include <libconfig.h>
 #include <stdlib.h>
 
-#include "daemon/settings/prepare.h"
+#include "daemon/settings/syntax.h"
 #include "daemon/settings/table.h"
-#include "proto/base/text.h"
-
-enum { MAX_FILE_SIZE = 1 << 20, NAME_SIZE = 128 };
-
-static enum status at_line(const struct settings *settings, int line, struct error *err)
-{
-    error_prefix(err, "%s:%d", ESCAPED(settings->file), line);
-    return err->status;
-}
-
-static void restore_dots(char *text)
-{
-    while ((text = strchr(text, PREPARED_DOT)))
-        *text = '.';
-}
-
-/* "rdma.port" for the node port in the group rdma. group is "" at the top. */
-static void name_node(char name[NAME_SIZE], const char *group, const config_setting_t *node)
-{
-    snprintf(name, NAME_SIZE, "%s%s%s", group, *group ? "." : "", config_setting_name(node));
-    restore_dots(name);
-}
 
 /* Gives a list the form that -o takes. What does not fit is long enough to be refused. */
 static const char *join_list(const config_setting_t *list, char out[SETTING_TEXT_SIZE + 1])
@@ -47,7 +23,7 @@ static enum status read_value(struct settings *settings, const char *name,
     char joined[SETTING_TEXT_SIZE + 1];
 
     if (!setting)
-        return at_line(settings, line, err);
+        return syntax_blame(settings->file, line, err);
     int earlier = settings->origins[setting - setting_table];
     if (earlier > 0)
         error_set(err, STATUS_INVALID, "%s is already set on line %d; keep one", name, earlier);
@@ -59,17 +35,17 @@ static enum status read_value(struct settings *settings, const char *name,
         return setting_assign(settings, setting, join_list(node, joined), line, err);
     else
         error_set(err, STATUS_INVALID, "%s takes one value, not a list", name);
-    return at_line(settings, line, err);
+    return syntax_blame(settings->file, line, err);
 }
 
 static enum status read_group(struct settings *settings, const char *group,
                               const config_setting_t *parent, struct error *err)
 {
-    char name[NAME_SIZE];
+    char name[SYNTAX_NAME_SIZE];
 
     for (int i = 0; i < config_setting_length(parent); i++) {
         const config_setting_t *node = config_setting_get_elem(parent, (unsigned)i);
-        name_node(name, group, node);
+        syntax_name(name, group, node);
         if (read_value(settings, name, node, err))
             return err->status;
     }
@@ -80,24 +56,24 @@ static enum status read_group(struct settings *settings, const char *group,
 static enum status refuse_group(struct settings *settings, const char *group,
                                 const config_setting_t *node, struct error *err)
 {
-    char name[NAME_SIZE];
+    char name[SYNTAX_NAME_SIZE];
 
     if (config_setting_length(node) == 0 || setting_find(group, err))
         return read_value(settings, group, node, err);
-    name_node(name, group, config_setting_get_elem(node, 0));
+    syntax_name(name, group, config_setting_get_elem(node, 0));
     setting_find(name, err);
-    return at_line(settings, (int)config_setting_source_line(node), err);
+    return syntax_blame(settings->file, (int)config_setting_source_line(node), err);
 }
 
 static enum status read_root(struct settings *settings, const config_setting_t *root,
                              struct error *err)
 {
     enum status status = STATUS_OK;
-    char name[NAME_SIZE];
+    char name[SYNTAX_NAME_SIZE];
 
     for (int i = 0; status == STATUS_OK && i < config_setting_length(root); i++) {
         const config_setting_t *node = config_setting_get_elem(root, (unsigned)i);
-        name_node(name, "", node);
+        syntax_name(name, "", node);
         if (!config_setting_is_group(node))
             status = read_value(settings, name, node, err);
         else if (setting_in_group(name))
@@ -108,59 +84,27 @@ static enum status read_root(struct settings *settings, const config_setting_t *
     return status;
 }
 
-/* Prepared text has the right shape, so libconfig's complaint is about the name on that line. */
-static enum status refuse_syntax(const struct settings *settings, const config_t *config,
-                                 const char *prepared, struct error *err)
-{
-    const char *name = prepared;
-    const char *cause = config_error_text(config);
-
-    for (int line = 1; line < config_error_line(config) && strchr(name, '\n'); line++)
-        name = strchr(name, '\n') + 1;
-    char shown[NAME_SIZE];
-    text_escape(shown, sizeof shown, name, strcspn(name, "\n"));
-    restore_dots(shown);
-    error_set(err, STATUS_INVALID, "%s in '%s'%s", cause, shown,
-              strstr(cause, "duplicate") ? "; give each setting and each group once" : "");
-    return at_line(settings, config_error_line(config), err);
-}
-
 enum status settings_parse(struct settings *settings, const char *file, struct bytes text,
                            struct error *err)
 {
-    char *prepared = NULL;
-    int line = 1;
     config_t config;
 
     settings->file = file;
-    if (settings_prepare(text, &prepared, &line, err))
-        return at_line(settings, line, err);
-    config_init(&config);
-    enum status status = config_read_string(&config, prepared)
-                             ? read_root(settings, config_root_setting(&config), err)
-                             : refuse_syntax(settings, &config, prepared, err);
+    if (syntax_parse(&config, file, text, SYNTAX_PLAIN_LISTS, err))
+        return err->status;
+    enum status status = read_root(settings, config_root_setting(&config), err);
     config_destroy(&config);
-    free(prepared);
     return status;
 }
 
 static enum status read_file(struct settings *settings, const char *path, struct error *err)
 {
-    uint8_t *text = malloc(MAX_FILE_SIZE + 1);
-    FILE *file = text ? fopen(path, "re") : NULL;
-    size_t size = file ? fread(text, 1, MAX_FILE_SIZE + 1, file) : 0;
-    enum status status;
+    struct bytes text;
 
-    if (!file || ferror(file))
-        status = FAIL(err, STATUS_INVALID, "%s: cannot read the settings: %m", ESCAPED(path));
-    else if (size > MAX_FILE_SIZE)
-        status = FAIL(err, STATUS_INVALID, "%s: over 1 MiB, so this is not a settings file",
-                      ESCAPED(path));
-    else
-        status = settings_parse(settings, path, bytes_of(text, size), err);
-    if (file)
-        fclose(file);
-    free(text);
+    if (syntax_read_file(path, "settings", &text, err))
+        return err->status;
+    enum status status = settings_parse(settings, path, text, err);
+    free((void *)text.data);
     return status;
 }
 

@@ -4,6 +4,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "daemon/settings/access.h"
 #include "daemon/settings/managed.h"
 #include "daemon/settings/table.h"
 #include "daemon/store/pool.h"
@@ -62,14 +63,6 @@ static enum status check_cpus(struct settings *settings, struct error *err)
             return REFUSE(settings, cpus, err, "there is no CPU %zu; this machine has 0-%zu", cpu,
                           present - 1);
     }
-    return STATUS_OK;
-}
-
-static enum status read_secret(struct settings *settings, struct error *err)
-{
-    if (settings->auth_secret_file[0] &&
-        secret_from_file(&settings->secret, settings->auth_secret_file, err))
-        return setting_blame(settings, SETTING_auth_secret_file, err);
     return STATUS_OK;
 }
 
@@ -228,7 +221,7 @@ static enum status check_disk(struct settings *settings, struct error *err)
 enum status settings_finish(struct settings *settings, struct error *err)
 {
     static enum status (*const steps[])(struct settings *, struct error *) = {
-        finish_socket,  check_cpus,     check_memory,    read_secret,   resolve_all, check_exposure,
+        finish_socket,  check_cpus,     check_memory,    access_finish, resolve_all, check_exposure,
         finish_members, managed_finish, check_advertise, check_cluster, check_disk,
     };
 

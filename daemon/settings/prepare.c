@@ -14,11 +14,19 @@
 /* No input grows more than a bare value of one backslash does, to "\\". */
 enum { MAX_GROWTH = 4, MAX_DEPTH = 8 };
 
+/* A group, or a list of groups, that is open. */
+struct opening {
+    int line;
+    char closer;
+    bool has_items;
+};
+
 struct scanner {
+    enum syntax syntax;
     const char *at;
     char *out;
     int line;
-    int opened_lines[MAX_DEPTH]; /* of the groups that are open */
+    struct opening open[MAX_DEPTH];
     int depth;
     struct error *err;
 };
@@ -185,11 +193,8 @@ static enum status scan_scalar(struct scanner *s, bool in_list, int name_line)
     return STATUS_OK;
 }
 
-static enum status scan_list(struct scanner *s)
+static enum status scan_plain_list(struct scanner *s, char close)
 {
-    char close = *s->at++ == '[' ? ']' : ')';
-
-    *s->out++ = '[';
     for (bool first = true;; first = false) {
         if (skip_space(s))
             return STATUS_INVALID;
@@ -248,21 +253,74 @@ static enum status scan_name(struct scanner *s)
     return STATUS_OK;
 }
 
+static enum status go_deeper(struct scanner *s, int line, char closer)
+{
+    if (s->depth == MAX_DEPTH)
+        return REFUSE(s, "groups nest too deeply; a closing } is missing above");
+    s->open[s->depth++] = (struct opening){.line = line, .closer = closer};
+    return STATUS_OK;
+}
+
+static enum status open_group(struct scanner *s)
+{
+    copy_one(s);
+    return go_deeper(s, s->line, '}');
+}
+
+static enum status scan_list(struct scanner *s)
+{
+    char close = *s->at++ == '[' ? ']' : ')';
+    char *opener = s->out++;
+    int line = s->line;
+
+    if (skip_space(s))
+        return STATUS_INVALID;
+    bool has_groups = s->syntax == SYNTAX_LISTS_OF_GROUPS && *s->at == '{';
+    *opener = has_groups ? '(' : '[';
+    if (has_groups)
+        return go_deeper(s, line, close);
+    return scan_plain_list(s, close) ? STATUS_INVALID : end_setting(s);
+}
+
 static enum status scan_setting(struct scanner *s)
 {
     int line = s->line;
 
     if (scan_name(s) || skip_space(s))
         return STATUS_INVALID;
-    if (*s->at == '{') {
-        if (s->depth == MAX_DEPTH)
-            return REFUSE(s, "groups nest too deeply; a closing } is missing above");
-        s->opened_lines[s->depth++] = s->line;
-        copy_one(s);
+    if (*s->at == '{')
+        return open_group(s);
+    if (is_one_of(*s->at, "[("))
+        return scan_list(s);
+    return scan_scalar(s, false, line) ? STATUS_INVALID : end_setting(s);
+}
+
+static bool is_among_groups(const struct scanner *s)
+{
+    return s->depth > 0 && s->open[s->depth - 1].closer != '}';
+}
+
+/* The commas between a list's groups may be missing or doubled. */
+static enum status scan_among_groups(struct scanner *s)
+{
+    struct opening *list = &s->open[s->depth - 1];
+
+    if (is_one_of(*s->at, ",;")) {
+        s->at++;
         return STATUS_OK;
     }
-    if (is_one_of(*s->at, "[(") ? scan_list(s) : scan_scalar(s, false, line))
-        return STATUS_INVALID;
+    if (*s->at == '{') {
+        if (list->has_items)
+            *s->out++ = ',';
+        list->has_items = true;
+        return open_group(s);
+    }
+    if (*s->at != list->closer)
+        return REFUSE(s, "expected { or the list's closing %c, but found %s", list->closer,
+                      REST(s));
+    s->at++;
+    s->depth--;
+    *s->out++ = ')';
     return end_setting(s);
 }
 
@@ -272,7 +330,7 @@ static enum status close_group(struct scanner *s)
         return REFUSE(s, "this } closes no group; remove it");
     s->depth--;
     copy_one(s);
-    return end_setting(s);
+    return is_among_groups(s) ? STATUS_OK : end_setting(s);
 }
 
 static enum status scan_file(struct scanner *s)
@@ -282,12 +340,15 @@ static enum status scan_file(struct scanner *s)
             return STATUS_INVALID;
         if (*s->at == '\0')
             break;
-        if (*s->at == '}' ? close_group(s) : scan_setting(s))
+        if (is_among_groups(s) ? scan_among_groups(s)
+            : *s->at == '}'    ? close_group(s)
+                               : scan_setting(s))
             return STATUS_INVALID;
     }
     if (s->depth > 0) {
-        s->line = s->opened_lines[s->depth - 1];
-        return REFUSE(s, "this group is not closed; end it with };");
+        s->line = s->open[s->depth - 1].line;
+        return REFUSE(s, "this %s is not closed; end it with %c;",
+                      is_among_groups(s) ? "list" : "group", s->open[s->depth - 1].closer);
     }
     memcpy(s->out, "\n", sizeof "\n");
     return STATUS_OK;
@@ -311,7 +372,8 @@ static enum status unify_lines(struct bytes text, char *out, int *line, struct e
     return STATUS_OK;
 }
 
-enum status settings_prepare(struct bytes text, char **prepared, int *line, struct error *err)
+enum status settings_prepare(struct bytes text, enum syntax syntax, char **prepared, int *line,
+                             struct error *err)
 {
     char *plain = calloc(text.size + 1, 1);
     char *out = malloc(text.size * MAX_GROWTH + sizeof "\n");
@@ -319,7 +381,7 @@ enum status settings_prepare(struct bytes text, char **prepared, int *line, stru
                                       : FAIL(err, STATUS_NO_MEMORY, "out of memory");
 
     if (status == STATUS_OK) {
-        struct scanner s = {.at = plain, .out = out, .line = 1, .err = err};
+        struct scanner s = {.syntax = syntax, .at = plain, .out = out, .line = 1, .err = err};
         status = scan_file(&s);
         *line = s.line;
     }

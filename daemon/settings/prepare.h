@@ -13,5 +13,8 @@
 /* libconfig allows no dot in a name, so "rdma.port = 1" reaches it with this in the dot's place. */
 #define PREPARED_DOT '*'
 
+enum syntax { SYNTAX_PLAIN_LISTS, SYNTAX_LISTS_OF_GROUPS /* as well as those */ };
+
 /* On success the caller frees *prepared. On failure *line is the line at fault. */
-enum status settings_prepare(struct bytes text, char **prepared, int *line, struct error *err);
+enum status settings_prepare(struct bytes text, enum syntax syntax, char **prepared, int *line,
+                             struct error *err);

@@ -8,7 +8,7 @@
 #include <sched.h>
 #include <stdio.h>
 
-#include "proto/auth/secret.h"
+#include "daemon/settings/users.h"
 #include "proto/link/address.h"
 #include "proto/placement/placement.h"
 
@@ -42,6 +42,8 @@
     X(log_level,            "log.level",            choice,    "info", \
       "error|warning|info|debug",                                                         LIVE, \
       "The least serious messages that are logged.") \
+    X(log_format,           "log.format",           choice,    "text",    "text|json",    LIVE, \
+      "Whether each line of the log is text or a JSON object.") \
     X(sessions_max,         "sessions.max",         count,     "4096",    "1..1M",        LIVE, \
       "The most clients at a time.") \
     X(sessions_memory,      "sessions.memory",      size,      "2G",      "256K..1T",     LIVE, \
@@ -63,10 +65,16 @@
       "The partition key, such as 0x8001. Clients learn it from the server.") \
     X(rdma_requests,        "rdma.requests",        choice,    "auto",    "auto|uc|rc",  FIXED, \
       "The kind of queue pair for requests. With auto it is UC where both ends have that.") \
-    X(auth_secret_file,     "auth.secret_file",     text,      "",        "4095",        FIXED, \
+    X(auth_secret_file,     "auth.secret_file",     text,      "",        "4095",         LIVE, \
       "The file that holds the shared secret: any 16 or more bytes.") \
+    X(auth_second_secret_file, "auth.second_secret_file", text, "", "4095",               LIVE, \
+      "A secret that is accepted too, while the shared one is being changed.") \
+    X(auth_users_file,      "auth.users_file",      text,      "",        "4095",         LIVE, \
+      "The file that lists the users, each with its secret and what it may do.") \
     X(auth_allow_anonymous, "auth.allow_anonymous", flag,      "false",   "",            FIXED, \
       "Whether clients on the network are served without a secret.") \
+    X(tls_required,         "tls.required",         flag,      "false",   "",            FIXED, \
+      "Whether to refuse TCP in the clear, and to reach other nodes only through TLS.") \
     X(registry_servers,     "registry.servers",     endpoints, "",        "11211",       FIXED, \
       "The memcached servers to publish this node in, each as HOST[:PORT].") \
     X(cluster_name,         "cluster.name",         name,      "default", "",            FIXED, \
@@ -123,12 +131,14 @@
       "The largest value that the memcached protocol stores.") \
     X(memcached_allow_anonymous, "memcached.allow_anonymous", flag, "false", "",         FIXED, \
       "Whether the memcached protocol may listen beyond loopback. It opens no other link.") \
+    X(memcached_user,       "memcached.user",       name,      "",        "",            FIXED, \
+      "The user whose rules the memcached protocol follows. It is needed where there are users.") \
     X(metrics_listen,       "metrics.listen",       endpoints, "",        "0",           FIXED, \
       "The addresses for /metrics, /healthz and /readyz, each as HOST:PORT.")
 /* clang-format on */
 
-/* A choice holds the place of its word in the range. log.level's is an enum log_level, and
- * gpu.direct's an enum gpu_direct. */
+/* A choice holds the place of its word in the range. Those of log.level, log.format and
+ * gpu.direct are the enums of the same names. */
 enum when_full { WHEN_FULL_REJECT, WHEN_FULL_EVICT };
 enum rdma_enable { RDMA_ENABLE_AUTO, RDMA_ENABLE_TRUE, RDMA_ENABLE_FALSE };
 enum rdma_requests { RDMA_REQUESTS_AUTO, RDMA_REQUESTS_UC, RDMA_REQUESTS_RC };
@@ -194,8 +204,9 @@ struct settings {
     SETTINGS(AS_FIELD)
 #undef AS_FIELD
 
-    /* After settings_finish(): what the two files of secrets hold, and socket_group's id or -1. */
-    struct secret secret;
+    /* After settings_finish(): what the files of secrets hold, and socket_group's id or -1. */
+    struct secret_pair secrets;
+    struct user_list users;
     char etcd_password[SETTING_PASSWORD_SIZE];
     gid_t socket_gid;
 
@@ -231,6 +242,10 @@ enum status settings_finish(struct settings *settings, struct error *err);
 enum status settings_load(struct settings *settings, const struct settings_source *source,
                           struct error *err);
 
+/* After settings_take_live(): whether the new secrets and users suit the settings that stay. */
+enum status settings_check_reloaded(const struct settings *settings, bool had_secret,
+                                    struct error *err);
+
 /* For a node in a registry, once it is known whether it has an RDMA device to publish. */
 enum status settings_check_published(const struct settings *settings, bool with_rdma,
                                      struct error *err);
@@ -238,7 +253,7 @@ enum status settings_check_published(const struct settings *settings, bool with_
 /* Whether kvd's own clients may be served beyond loopback. */
 static inline bool settings_allow_network(const struct settings *settings)
 {
-    return settings->secret.present || settings->auth_allow_anonymous;
+    return settings->secrets.first.present || settings->auth_allow_anonymous;
 }
 
 #define SETTING_NO_SOCKET "none"
@@ -264,5 +279,5 @@ void settings_describe(FILE *out);
 void settings_compare(const struct settings *old, const struct settings *fresh,
                       void (*changed)(const char *name, const char *value, bool live));
 
-/* Copies the settings that follow a reload. */
+/* Copies the settings that follow a reload, with the secrets and the users. */
 void settings_take_live(struct settings *settings, const struct settings *from);

@@ -130,6 +130,8 @@ void settings_compare(const struct settings *old, const struct settings *fresh,
 
 void settings_take_live(struct settings *settings, const struct settings *from)
 {
+    settings->secrets = from->secrets;
+    settings->users = from->users;
     for (const struct setting *row = setting_table; row < setting_table + SETTING_COUNT; row++) {
         if (row->reload == SETTING_LIVE)
             memcpy((char *)settings + row->offset, (const char *)from + row->offset, row->size);

@@ -95,6 +95,17 @@ bool secret_verify(const struct secret *secret, const char *purpose, struct byte
     return crypto_verify_32(expected, mac) == 0;
 }
 
+const struct secret *secret_pair_verify(const struct secret_pair *secrets, const char *purpose,
+                                        struct bytes message, const uint8_t mac[SECRET_MAC_SIZE])
+{
+    bool by_first = secret_verify(&secrets->first, purpose, message, mac);
+    bool by_second = secret_verify(&secrets->second, purpose, message, mac);
+
+    return by_first && secrets->first.present     ? &secrets->first
+           : by_second && secrets->second.present ? &secrets->second
+                                                  : NULL;
+}
+
 bool secret_random(void *out, size_t size)
 {
     for (size_t done = 0; done < size;) {

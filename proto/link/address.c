@@ -14,14 +14,26 @@
 #include "proto/placement/placement.h"
 
 #define FORMS                                                                                      \
-    "a socket's path, rdma://HOST[:PORT], tcp://HOST[:PORT], HOST[:PORT] or "                      \
-    "registry://HOST[:PORT]/CLUSTER"
+    "a socket's path, rdma://HOST[:PORT], tcp://HOST[:PORT], tls://HOST[:PORT], "                  \
+    "HOST[:PORT] or registry://HOST[:PORT]/CLUSTER"
 
 const char *transport_name(enum transport transport)
 {
-    static const char *const names[] = {"any", "shm", "rdma", "tcp", "local"};
+    static const char *const names[] = {"any", "shm", "rdma", "tcp", "local", "tls"};
 
     return names[transport];
+}
+
+static bool parse_transport(const char *name, enum transport *transport)
+{
+    static const enum transport named[] = {TRANSPORT_RDMA, TRANSPORT_TCP, TRANSPORT_TLS};
+
+    for (size_t i = 0; i < COUNT_OF(named); i++) {
+        *transport = named[i];
+        if (strcasecmp(name, transport_name(named[i])) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool parse_port(const char *text, uint16_t *port)
@@ -93,13 +105,12 @@ static enum status parse_registry(char *text, struct address *address, struct er
                     "registry://HOST[:PORT]/default");
     snprintf(address->cluster, sizeof address->cluster, "%s", cluster);
 
-    if (query && strcasecmp(query, "transport=rdma") == 0)
-        address->transport = TRANSPORT_RDMA;
-    else if (query && strcasecmp(query, "transport=tcp") == 0)
-        address->transport = TRANSPORT_TCP;
-    else if (query)
+    size_t name_size = strlen("transport=");
+    if (query && (strncasecmp(query, "transport=", name_size) != 0 ||
+                  !parse_transport(query + name_size, &address->transport)))
         return FAIL(err, STATUS_INVALID,
-                    "\"?%s\" is unknown; use ?transport=rdma or ?transport=tcp", ESCAPED(query));
+                    "\"?%s\" is unknown; use ?transport=rdma, ?transport=tcp or ?transport=tls",
+                    ESCAPED(query));
 
     while (servers) {
         if (address->registry_count == ADDRESS_MAX_REGISTRIES)
@@ -178,11 +189,7 @@ enum status address_parse(const char *text, struct address *address, struct erro
         copy[size - 1] = '\0';
     if (strcasecmp(copy, "registry") == 0)
         return parse_registry(rest, address, err);
-    if (strcasecmp(copy, "rdma") == 0)
-        address->transport = TRANSPORT_RDMA;
-    else if (strcasecmp(copy, "tcp") == 0)
-        address->transport = TRANSPORT_TCP;
-    else
+    if (!parse_transport(copy, &address->transport))
         return FAIL(err, STATUS_INVALID, "\"%s://\" is not a kind of address; use " FORMS,
                     ESCAPED(copy));
     return parse_hosts(rest, address, err);

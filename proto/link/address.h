@@ -8,7 +8,14 @@
 #include "proto/base/error.h"
 #include "proto/base/limits.h"
 
-enum transport { TRANSPORT_ANY, TRANSPORT_SHM, TRANSPORT_RDMA, TRANSPORT_TCP, TRANSPORT_LOCAL };
+enum transport {
+    TRANSPORT_ANY,
+    TRANSPORT_SHM,
+    TRANSPORT_RDMA,
+    TRANSPORT_TCP,
+    TRANSPORT_LOCAL,
+    TRANSPORT_TLS
+};
 
 const char *transport_name(enum transport transport);
 

@@ -44,6 +44,7 @@ static void seal_as(struct packer *packer, enum frame_kind kind, uint32_t ack)
                                                      .worker = packer->worker,
                                                      .session = packer->session});
     packer->last_size = (uint16_t)(packer->at - frame);
+    packer->sealed_bytes += packer->last_size;
     packer->at = packer->end = NULL;
     packer->sealed++;
     packer->told = ack;

@@ -15,6 +15,7 @@ struct packer {
     uint32_t acked;  /* the last one that the reader is done with */
     uint32_t told;   /* the ack in the last frame sealed */
     uint64_t session;
+    uint64_t sealed_bytes;
     uint16_t last_size; /* of the last frame sealed, which the next one is likely to resemble */
     uint8_t worker;
     bool checksums;

@@ -34,6 +34,8 @@ void stream_close(struct stream *stream)
 {
     if (stream->fd >= 0)
         close(stream->fd);
+    tls_close(stream->tls);
+    stream->tls = NULL;
     free(stream->copies.data);
     free(stream->loans.data);
     stream->fd = -1;
@@ -136,7 +138,7 @@ void stream_fill_inbox(struct stream *stream, uint32_t offset, struct bytes byte
     struct piece *piece = &stream->inbox_piece;
 
     if (stream->inbox_end == stream->queued && stream->inbox_piece_at > stream->copies_written &&
-        piece->address + piece->size == offset && !stream->out_of_memory) {
+        piece->address + piece->size == offset && !stream->out_of_memory && stream->sealed == 0) {
         size_t ahead = (size_t)(stream->inbox_piece_at - stream->copies_written);
 
         piece->size += (uint32_t)bytes.size;
@@ -205,10 +207,32 @@ static void note_written(struct stream *stream, size_t size)
     }
 }
 
+static enum status flush_sealed(struct stream *stream, struct error *err)
+{
+    enum status status = STATUS_OK;
+
+    while (status == STATUS_OK && stream_backlog(stream) > 0) {
+        struct iovec parts[STREAM_MAX_PARTS];
+        struct msghdr message = {.msg_iov = parts};
+
+        if (stream->sealed == 0) {
+            list_output(stream, &message);
+            status = tls_seal(stream->tls, parts, message.msg_iovlen, &stream->sealed, err);
+        }
+        if (status == STATUS_OK && (status = tls_send(stream->tls, err)) == STATUS_OK) {
+            note_written(stream, stream->sealed);
+            stream->sealed = 0;
+        }
+    }
+    return status;
+}
+
 enum status stream_flush(struct stream *stream, struct error *err)
 {
     if (stream->out_of_memory)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for frames to send");
+    if (stream->tls)
+        return flush_sealed(stream, err);
     while (stream_backlog(stream) > 0) {
         struct iovec parts[STREAM_MAX_PARTS];
         struct msghdr message = {.msg_iov = parts};
@@ -224,10 +248,20 @@ enum status stream_flush(struct stream *stream, struct error *err)
     return STATUS_OK;
 }
 
-/* Judges the result of a read that had room for `size` bytes. */
-static enum status received(struct stream *stream, ssize_t result, size_t size, struct error *err)
+/* The parts have room for `size` bytes. */
+static enum status receive(struct stream *stream, struct iovec *parts, size_t count, size_t size,
+                           size_t *got, struct error *err)
 {
-    stream->drained = result < (ssize_t)size;
+    if (stream->tls)
+        return tls_read(stream->tls, parts, count, &stream->drained, got, err);
+    if (stream->drained)
+        return STATUS_AGAIN;
+
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = count};
+    ssize_t result = count == 1 ? recv(stream->fd, parts->iov_base, size, MSG_DONTWAIT)
+                                : recvmsg(stream->fd, &message, MSG_DONTWAIT);
+    *got = (size_t)MAX(result, 0);
+    stream->drained = *got < size;
     if (result == 0)
         return FAIL(err, STATUS_UNAVAILABLE, "the peer closed the connection");
     if (result < 0)
@@ -255,14 +289,12 @@ enum status stream_next(struct stream *stream, struct bytes *frame, struct error
         memmove(stream->in, start, held);
         stream->in_start = 0;
         stream->in_end = held;
-        if (stream->drained)
-            return STATUS_AGAIN;
-        size_t room = sizeof stream->in - held;
-        ssize_t got = recv(stream->fd, stream->in + held, room, MSG_DONTWAIT);
-        enum status status = received(stream, got, room, err);
+        struct iovec room = {stream->in + held, sizeof stream->in - held};
+        size_t got;
+        enum status status = receive(stream, &room, 1, room.iov_len, &got, err);
         if (status != STATUS_OK)
             return status;
-        stream->in_end += (size_t)got;
+        stream->in_end += got;
     }
 }
 
@@ -286,21 +318,20 @@ enum status stream_read(struct stream *stream, const struct iovec *parts, size_t
     size_t wanted = 0;
 
     *got = take_buffered(stream, parts, count);
-    if (*got > 0 || stream->drained)
-        return *got > 0 ? STATUS_OK : STATUS_AGAIN;
+    if (*got > 0)
+        return STATUS_OK;
     for (size_t i = 0; i < count; i++) {
         all[i] = parts[i];
         wanted += parts[i].iov_len;
     }
     all[count] = (struct iovec){stream->in, READ_AHEAD};
 
-    ssize_t result = recvmsg(stream->fd, &(struct msghdr){.msg_iov = all, .msg_iovlen = count + 1},
-                             MSG_DONTWAIT);
-    enum status status = received(stream, result, wanted + READ_AHEAD, err);
+    size_t whole;
+    enum status status = receive(stream, all, count + 1, wanted + READ_AHEAD, &whole, err);
     if (status != STATUS_OK)
         return status;
-    *got = MIN((size_t)result, wanted);
+    *got = MIN(whole, wanted);
     stream->in_start = 0;
-    stream->in_end = (size_t)result - *got;
+    stream->in_end = whole - *got;
     return STATUS_OK;
 }

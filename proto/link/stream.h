@@ -9,6 +9,7 @@
 #include <sys/uio.h>
 
 #include "proto/base/error.h"
+#include "proto/link/tls.h"
 #include "proto/wire/frame.h"
 #include "proto/wire/op.h"
 
@@ -38,7 +39,9 @@ struct stream_queue {
 
 struct stream {
     int fd;
-    bool drained; /* the last read found no more than it took */
+    struct tls *tls; /* that has shaken hands, and that the stream owns; or NULL */
+    size_t sealed;   /* the start of the backlog that it has encrypted, and has yet to send */
+    bool drained;    /* the last read found no more than it took */
     bool out_of_memory;
     size_t in_start;
     size_t in_end;
@@ -74,6 +77,14 @@ void stream_fill_inbox(struct stream *stream, uint32_t offset, struct bytes byte
 static inline size_t stream_backlog(const struct stream *stream)
 {
     return (size_t)(stream->queued - stream->written);
+}
+
+/* About how much of the output the socket has taken. Under TLS, `written` grows in large steps. */
+static inline uint64_t stream_sent(const struct stream *stream)
+{
+    size_t unsent = stream->tls ? tls_unsent(stream->tls) : 0;
+
+    return stream->written + stream->sealed - MIN(stream->sealed, unsent);
 }
 
 /* The memory that the backlog takes in the stream itself. */

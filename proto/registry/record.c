@@ -126,6 +126,8 @@ static enum status check_envelope(struct bytes in, struct error *err)
 static enum status check_signature(struct bytes message, uint8_t flags,
                                    const struct record_context *context, struct error *err)
 {
+    if (context->ignores_signatures)
+        return STATUS_OK;
     if (!context->secret->present) {
         if (flags & FLAG_NEEDS_SECRET)
             return FAIL(err, STATUS_DENIED,

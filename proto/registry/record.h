@@ -25,6 +25,7 @@ struct record_context {
     const struct secret *secret;
     bool allow_anonymous; /* see registry_allow_anonymous() */
     uint64_t unix_ms;
+    bool ignores_signatures;
 };
 
 /* The result points into buffer, and is empty if a count or size in node is out of bounds. */

@@ -13,14 +13,16 @@ enum { CLIENT_LIFETIME_S = 60, ABANDONED_AFTER_MS = 3500, ID_TEXT_SIZE = 17 };
 
 struct registry {
     char cluster[WIRE_NAME_SIZE];
-    struct secret secret;
+    struct secret_pair secrets;
     bool allow_anonymous;
+    bool ignores_signatures;
     /*
      * Every node writes the member list to one key, so a node with the wrong secret could keep
      * spoiling it. Those who share a secret therefore keep a copy under a name derived from it.
      */
     char members_copy[ID_TEXT_SIZE];
-    uint64_t rival_dated_ms; /* of the last member list found that was not ours */
+    char second_copy[ID_TEXT_SIZE]; /* the same for the second secret */
+    uint64_t rival_dated_ms;        /* of the last member list found that was not ours */
     uint64_t rival_renewed_ns;
     bool found_nothing; /* in the last read */
     size_t count;
@@ -31,6 +33,7 @@ struct registry {
 struct record_place {
     enum record_kind kind;
     char key[RECORD_KEY_SIZE];
+    const struct secret *secret; /* that signs what is written there */
 };
 
 static struct record_place place_of(const struct registry *registry, enum record_kind kind,
@@ -38,11 +41,29 @@ static struct record_place place_of(const struct registry *registry, enum record
 {
     static const char *const words[] = {
         [RECORD_MEMBERS] = "members", [RECORD_NODE] = "node", [RECORD_CLIENT] = "client"};
-    struct record_place place = {.kind = kind};
+    struct record_place place = {.kind = kind, .secret = &registry->secrets.first};
 
     snprintf(place.key, sizeof place.key, "kvd:%s:%s%s%s", registry->cluster, words[kind],
              name[0] ? ":" : "", name);
     return place;
+}
+
+/* Where those who have one secret find their copy of a record. */
+static struct record_place copy_of(struct record_place place, const char *copy,
+                                   const struct secret *secret)
+{
+    size_t used = strlen(place.key);
+
+    snprintf(place.key + used, sizeof place.key - used, ":%s", copy);
+    place.secret = secret;
+    return place;
+}
+
+static struct record_place second_copy_of(const struct registry *registry, enum record_kind kind,
+                                          const char *name)
+{
+    return copy_of(place_of(registry, kind, name), registry->second_copy,
+                   &registry->secrets.second);
 }
 
 static char *format_id(char out[ID_TEXT_SIZE], uint64_t id)
@@ -61,8 +82,29 @@ static struct record_place client_place(const struct registry *registry, uint64_
 static struct record_context context_of(const struct registry *registry,
                                         const struct record_place *place)
 {
-    return (struct record_context){place->kind, place->key, &registry->secret,
-                                   registry->allow_anonymous, clock_unix_ms()};
+    return (struct record_context){place->kind,     place->key,
+                                   place->secret,   registry->allow_anonymous,
+                                   clock_unix_ms(), registry->ignores_signatures};
+}
+
+static void name_copy(char out[ID_TEXT_SIZE], const char *cluster, const struct secret *secret)
+{
+    uint8_t mac[SECRET_MAC_SIZE];
+
+    secret_sign(secret, "registry key", bytes_of(cluster, strlen(cluster)), mac);
+    format_id(out, load_u64(mac));
+}
+
+void registry_set_secrets(struct registry *registry, const struct secret_pair *secrets)
+{
+    registry->secrets = *secrets;
+    name_copy(registry->members_copy, registry->cluster, &secrets->first);
+    name_copy(registry->second_copy, registry->cluster, &secrets->second);
+}
+
+void registry_ignore_signatures(struct registry *registry)
+{
+    registry->ignores_signatures = true;
 }
 
 enum status registry_open(const struct endpoint *servers, size_t count, const char *cluster,
@@ -84,13 +126,8 @@ enum status registry_open(const struct endpoint *servers, size_t count, const ch
     made->count = count;
     for (size_t i = 0; i < count; i++)
         made->servers[i].endpoint = servers[i];
-    if (secret && secret->present) {
-        uint8_t mac[SECRET_MAC_SIZE];
-
-        made->secret = *secret;
-        secret_sign(secret, "registry key", bytes_of(cluster, strlen(cluster)), mac);
-        format_id(made->members_copy, load_u64(mac));
-    }
+    if (secret)
+        registry_set_secrets(made, &(struct secret_pair){.first = *secret});
     *registry = made;
     return STATUS_OK;
 }
@@ -101,7 +138,7 @@ void registry_close(struct registry *registry)
         return;
     for (size_t i = 0; i < registry->count; i++)
         registry_server_disconnect(&registry->servers[i]);
-    explicit_bzero(&registry->secret, sizeof registry->secret);
+    explicit_bzero(&registry->secrets, sizeof registry->secrets);
     free(registry);
 }
 
@@ -199,6 +236,9 @@ static enum finding read_at(struct registry *registry, struct registry_server *s
     }
     struct record_context context = context_of(registry, place);
     status = record_decode(bytes_of(value, size), &context, record, err);
+    context.secret = &registry->secrets.second;
+    if (status == STATUS_DENIED && context.secret->present)
+        status = record_decode(bytes_of(value, size), &context, record, err);
     if (status == STATUS_OK)
         return FOUND_GOOD;
     error_set(err, status, "the record %s at %s %s", place->key, name, err->text);
@@ -234,7 +274,7 @@ static enum status read_members(struct registry *registry, struct record *record
 {
     enum status status = STATUS_NOT_FOUND;
 
-    if (registry->secret.present)
+    if (registry->secrets.first.present)
         status = read_record(registry, place_of(registry, RECORD_MEMBERS, registry->members_copy),
                              record, err);
     if (status == STATUS_NOT_FOUND)
@@ -286,9 +326,16 @@ enum status registry_publish_node(struct registry *registry, const struct node_r
     enum status status =
         write_record(registry, place_of(registry, RECORD_NODE, record->name), record, err);
 
+    bool has_second = registry->secrets.second.present;
+    if (status == STATUS_OK && has_second)
+        status = write_record(registry, second_copy_of(registry, RECORD_NODE, record->name), record,
+                              err);
     if (status != STATUS_OK || !may_write_members(registry, &record->members))
         return status;
-    if (registry->secret.present)
+    if (has_second &&
+        write_record(registry, second_copy_of(registry, RECORD_MEMBERS, ""), record, err))
+        return err->status;
+    if (registry->secrets.first.present)
         status = write_record(registry, place_of(registry, RECORD_MEMBERS, registry->members_copy),
                               record, err);
     if (status == STATUS_OK)
@@ -303,13 +350,15 @@ void registry_withdraw_node(struct registry *registry, const char *name)
     char from[WIRE_NAME_SIZE];
     struct error ignored;
 
+    if (registry->secrets.second.present)
+        delete_record(registry, second_copy_of(registry, RECORD_NODE, name));
     if (delete_record(registry, place_of(registry, RECORD_NODE, name)) != STATUS_OK ||
         registry_read_members(registry, &members, from, &ignored) != STATUS_OK)
         return;
     for (uint32_t i = 0; i < members.count; i++)
         if (registry_read_node(registry, members.names[i], &other, &ignored) != STATUS_NOT_FOUND)
             return;
-    if (registry->secret.present)
+    if (registry->secrets.first.present)
         delete_record(registry, place_of(registry, RECORD_MEMBERS, registry->members_copy));
     delete_record(registry, place_of(registry, RECORD_MEMBERS, ""));
 }
@@ -333,8 +382,15 @@ enum status registry_read_node(struct registry *registry, const char *name,
                                struct node_record *record, struct error *err)
 {
     struct record found = {0};
-    enum status status = read_record(registry, place_of(registry, RECORD_NODE, name), &found, err);
+    struct record_place place = place_of(registry, RECORD_NODE, name);
+    enum status status = read_record(registry, place, &found, err);
+    struct error ignored;
 
+    if (status == STATUS_DENIED && registry->secrets.first.present &&
+        read_record(registry, copy_of(place, registry->members_copy, place.secret), &found,
+                    &ignored) == STATUS_OK)
+        status = STATUS_OK;
+    registry->found_nothing &= status == STATUS_NOT_FOUND;
     if (status == STATUS_OK)
         *record = found.node;
     return status;

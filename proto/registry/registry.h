@@ -38,6 +38,15 @@ enum status registry_open(const struct endpoint *servers, size_t count, const ch
 void registry_close(struct registry *registry);
 
 /*
+ * Replaces the secret. Records are signed with the first, and may be signed with either. A node
+ * with a second also publishes copies of its records for the clients that have only that one.
+ */
+void registry_set_secrets(struct registry *registry, const struct secret_pair *secrets);
+
+/* For a user, which cannot check them. It must then make each node prove itself. */
+void registry_ignore_signatures(struct registry *registry);
+
+/*
  * For a node with auth.allow_anonymous, before any other call: its records then serve clients
  * that have no secret, and it takes their unsigned ones.
  */

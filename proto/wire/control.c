@@ -14,6 +14,26 @@ static void decode_proof(struct decoder *in, struct proof *proof)
     decode_bytes(in, proof->mac, sizeof proof->mac);
 }
 
+static void encode_claim(struct encoder *out, const struct control *message)
+{
+    encode_proof(out, &message->proof);
+    if (message->user[0] || message->second_proof.has_secret) {
+        encode_text(out, message->user);
+        encode_proof(out, &message->second_proof);
+    }
+}
+
+static void decode_claim(struct decoder *in, struct control *message)
+{
+    decode_proof(in, &message->proof);
+    message->user[0] = '\0';
+    message->second_proof = (struct proof){0};
+    if (in->rest.size > sizeof(struct proof)) {
+        decode_text(in, message->user, sizeof message->user);
+        decode_proof(in, &message->second_proof);
+    }
+}
+
 static void encode_error(struct encoder *out, const struct error *error)
 {
     encode_u8(out, (uint8_t)error->status);
@@ -144,7 +164,7 @@ struct bytes control_encode(uint8_t buffer[WIRE_MAX_CONTROL], const struct contr
         encode_bytes(&out, message->challenge.nonce, CONTROL_NONCE_SIZE);
         break;
     case CONTROL_PROOF:
-        encode_proof(&out, &message->proof);
+        encode_claim(&out, message);
         break;
     case CONTROL_WELCOME:
         encode_welcome(&out, &message->welcome);
@@ -194,7 +214,7 @@ bool control_decode(struct bytes bytes, struct control *message)
         decode_bytes(&in, message->challenge.nonce, CONTROL_NONCE_SIZE);
         break;
     case CONTROL_PROOF:
-        decode_proof(&in, &message->proof);
+        decode_claim(&in, message);
         break;
     case CONTROL_WELCOME:
         decode_welcome(&in, &message->welcome);

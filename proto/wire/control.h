@@ -41,6 +41,9 @@ enum {
     FEATURE_CARRY = 1 << 3
 };
 
+/* In a CHALLENGE: the server will refuse this session, because it is TCP in the clear. */
+enum { FEATURE_TLS_ONLY = 1 << 5 };
+
 enum { CONTROL_NONCE_SIZE = 32, CONTROL_PROOF_SIZE = 32 };
 
 struct hello {
@@ -112,7 +115,12 @@ struct control {
     union {
         struct hello hello;
         struct challenge challenge;
-        struct proof proof;
+        struct {
+            struct proof proof;
+            /* A PROOF from the first release ends before these. */
+            char user[WIRE_NAME_SIZE]; /* or "" */
+            struct proof second_proof; /* by the second secret of a node that has two */
+        };
         struct welcome welcome;
         struct error refusal;
         struct lane_request open_lane;

@@ -285,7 +285,7 @@ static void connect_client(void)
     client.fd = ends[0];
     stream = (struct stream){.fd = client.fd};
     pushed = 0;
-    tcp_session_start(client.server->workers[0], ends[1], config.peer);
+    tcp_session_start(client.server->workers[0], NULL, ends[1], config.peer);
     still_run(client.server);
 }
 

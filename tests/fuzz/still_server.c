@@ -36,7 +36,7 @@ struct server *still_open(uint32_t workers, bool evict, bool managed, const stru
                                    .workers = workers,
                                    .max_sessions = 8,
                                    .sessions_memory = 4 << 20,
-                                   .secret = secret ? *secret : (struct secret){0},
+                                   .secrets.first = secret ? *secret : (struct secret){0},
                                    .cluster = "fuzzed",
                                    .random = fill,
                                    .now_ns = read_now_ns,

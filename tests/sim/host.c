@@ -88,7 +88,7 @@ enum status host_start(struct sim_node *node, struct bytes note, struct error *e
     struct agent_config config = {.host = &host->host,
                                   .server = node->server,
                                   .loop = &host->loop,
-                                  .credentials.secret = sim.secret,
+                                  .credentials.secrets.first = sim.secret,
                                   .zone = host->zone,
                                   .address = host->address,
                                   .map_name = "the simulated map",

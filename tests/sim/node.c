@@ -98,7 +98,7 @@ static void configure_managed(const struct sim_node *node, struct server_config 
     struct error err;
 
     config->managed = true;
-    config->secret = sim.secret;
+    config->secrets.first = sim.secret;
     config->allow_anonymous = true;
     config->max_sessions = 1024;
     config->sessions_memory = 64 << 20;

@@ -41,8 +41,8 @@ static void check_early_refusal(struct bytes note, bool has_files)
 {
     struct error err;
 
-    if (agent_check_start(&sim.secret, "the simulated map", "stranger", note, has_files,
-                          etcd_value(), &err) != STATUS_WRONG_OWNER)
+    if (agent_check_start(&(struct secret_pair){.first = sim.secret}, "the simulated map",
+                          "stranger", note, has_files, etcd_value(), &err) != STATUS_WRONG_OWNER)
         sim_fail("a node would open a directory that is not this cluster's");
 }
 

@@ -101,7 +101,7 @@ static void connect_over(enum transport transport)
 
     int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK);
     if (transport == TRANSPORT_TCP)
-        tcp_session_start(rig.server->workers[0], fd, "the test");
+        tcp_session_start(rig.server->workers[0], NULL, fd, "the test");
     else
         loop_call(&rig.server->control, start_shm_session, &fd);
     close(listener);

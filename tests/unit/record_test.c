@@ -42,7 +42,7 @@ static struct node_record sample_node(void)
 
 static struct record_context context_with(const struct secret *with)
 {
-    return (struct record_context){RECORD_NODE, KEY, with, false, NOW_MS};
+    return (struct record_context){RECORD_NODE, KEY, with, false, NOW_MS, false};
 }
 
 static struct bytes encode_sample(struct record_context context)

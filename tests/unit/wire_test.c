@@ -193,14 +193,27 @@ static void handshake_and_proofs_are_fixed(void **state)
                      STATUS_INVALID);
     assert_int_equal(secret_from_bytes(&other, text_bytes("0123456789abcdeF"), &err), STATUS_OK);
 
-    struct proof proof = proof_make(&secret, PROVER_CLIENT, &hello.hello, &challenge);
+    struct transcript transcript = {.hello = hello.hello, .challenge = challenge};
+    struct secret_pair both = {other, secret};
+    struct proof proof = proof_make(&secret, PROVER_CLIENT, &transcript);
     assert_bytes(bytes_of(proof.mac, sizeof proof.mac),
                  "54d17fde895dc2f625526bc7770969300428e2915baf69ba5d9779d7493edf63");
-    assert_true(proof_holds(&proof, &secret, PROVER_CLIENT, &hello.hello, &challenge));
-    assert_false(proof_holds(&proof, &secret, PROVER_SERVER, &hello.hello, &challenge));
-    assert_false(proof_holds(&proof, &other, PROVER_CLIENT, &hello.hello, &challenge));
-    challenge.nonce[1] = 1;
-    assert_false(proof_holds(&proof, &secret, PROVER_CLIENT, &hello.hello, &challenge));
+    assert_ptr_equal(proof_check(&proof, &both, PROVER_CLIENT, &transcript), &both.second);
+    assert_null(proof_check(&proof, &both, PROVER_SERVER, &transcript));
+    assert_null(
+        proof_check(&proof, &(struct secret_pair){.first = other}, PROVER_CLIENT, &transcript));
+
+    struct transcript changed[] = {transcript, transcript, transcript};
+    changed[0].challenge.nonce[1] = 1;
+    changed[1].user[0] = 'u';
+    changed[2].is_bound = true;
+    for (size_t i = 0; i < COUNT_OF(changed); i++)
+        assert_null(proof_check(&proof, &both, PROVER_CLIENT, &changed[i]));
+
+    /* An absent secret is a key of zeros, with which anyone could sign. */
+    proof = proof_make(&(struct secret){.present = true}, PROVER_CLIENT, &transcript);
+    assert_null(
+        proof_check(&proof, &(struct secret_pair){.first = other}, PROVER_CLIENT, &transcript));
 }
 
 static void longest_welcome_fits_and_may_grow(void **state)

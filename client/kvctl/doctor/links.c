@@ -79,22 +79,48 @@ static void try_link(struct doctor *doctor, const char *address, const char *lin
     kvd_close(client);
 }
 
-/* The doctor's address, confined to one transport. */
-static void try_transport(struct doctor *doctor, enum transport transport, enum verdict on_failure)
+enum { CONFINED_SIZE = 2 * WIRE_ADDRESS_SIZE };
+
+/* The doctor's address, confined to one transport. Returns `address`. */
+static char *confine(char address[CONFINED_SIZE], const struct doctor *doctor,
+                     enum transport transport)
 {
     const char *link = transport_name(transport);
     const char *text = doctor->address_text;
-    char address[2 * WIRE_ADDRESS_SIZE];
 
     if (doctor->address.registry_count > 0) {
         size_t size = strcspn(text, "?");
 
-        snprintf(address, sizeof address, "%.*s?transport=%s",
-                 (int)(size - (text[size - 1] == '/')), text, link);
+        snprintf(address, CONFINED_SIZE, "%.*s?transport=%s", (int)(size - (text[size - 1] == '/')),
+                 text, link);
     } else {
-        snprintf(address, sizeof address, "%s://%s", link, doctor->address.hosts);
+        snprintf(address, CONFINED_SIZE, "%s://%s", link, doctor->address.hosts);
     }
-    try_link(doctor, address, link, on_failure);
+    return address;
+}
+
+static void try_transport(struct doctor *doctor, enum transport transport, enum verdict on_failure)
+{
+    char address[CONFINED_SIZE];
+
+    try_link(doctor, confine(address, doctor, transport), transport_name(transport), on_failure);
+}
+
+static kvd_status try_to_connect(struct doctor *doctor, enum transport transport)
+{
+    char address[CONFINED_SIZE];
+    kvd_client *client;
+    kvd_status status = kvd_connect(confine(address, doctor, transport), &doctor->options, &client);
+
+    kvd_close(client);
+    return status;
+}
+
+/* An address that names no link then goes on with TLS by itself. */
+static bool requires_tls(struct doctor *doctor)
+{
+    return doctor->secret.present && try_to_connect(doctor, TRANSPORT_TCP) == KVD_DENIED &&
+           try_to_connect(doctor, TRANSPORT_TLS) == KVD_OK;
 }
 
 static void try_socket(struct doctor *doctor)
@@ -135,13 +161,19 @@ void doctor_check_links(struct doctor *doctor)
         try_socket(doctor);
         return;
     }
+    if (asked == TRANSPORT_TLS) {
+        try_transport(doctor, TRANSPORT_TLS, VERDICT_FAILURE);
+        return;
+    }
     /* The link that was not asked for tells a fault of one link from a kvd that is not there. */
     if (asked == TRANSPORT_RDMA || (asked == TRANSPORT_ANY && !tcp_may_work))
         try_transport(doctor, TRANSPORT_RDMA, VERDICT_FAILURE);
     else if (rdma_may_work)
         try_transport(doctor, TRANSPORT_RDMA,
                       asked == TRANSPORT_ANY ? VERDICT_WARNING : VERDICT_NOTE);
-    if (asked == TRANSPORT_TCP || tcp_may_work)
+    if (asked == TRANSPORT_ANY && tcp_may_work && requires_tls(doctor))
+        try_transport(doctor, TRANSPORT_TLS, VERDICT_FAILURE);
+    else if (asked == TRANSPORT_TCP || tcp_may_work)
         try_transport(doctor, TRANSPORT_TCP,
                       asked == TRANSPORT_RDMA ? VERDICT_NOTE : VERDICT_FAILURE);
     if (asked == TRANSPORT_ANY && doctor->has_usable_port && doctor->failures == 0)

@@ -109,14 +109,26 @@ static enum status take_options(struct router_config *config, const kvd_options 
     if (gpu_direct_from_environment(&credentials->gpu_direct, err) != STATUS_OK)
         return err->status;
 
+    const char *user = given_or_environment(options.user, "KVD_USER");
+    if (user && !placement_name_is_valid(user))
+        return FAIL(err, STATUS_INVALID,
+                    "\"%s\" cannot name a user; use 1 to %d letters, digits, '.', '_' or '-'",
+                    ESCAPED(user), WIRE_NAME_SIZE - 1);
+    snprintf(credentials->user, sizeof credentials->user, "%s", user ? user : "");
+
     if (options.secret)
-        return secret_from_bytes(&credentials->secret,
+        return secret_from_bytes(&credentials->secrets.first,
                                  bytes_of(options.secret, options.secret_size), err);
     const char *file = given_or_environment(options.secret_file, "KVD_SECRET_FILE");
+    if (!file && user)
+        return FAIL(err, STATUS_DENIED,
+                    "the user \"%s\" needs its secret; name it with --secret-file or "
+                    "$KVD_SECRET_FILE",
+                    user);
     if (!file)
         return STATUS_OK;
     note_secret_file(credentials, file);
-    return secret_from_file(&credentials->secret, file, err);
+    return secret_from_file(&credentials->secrets.first, file, err);
 }
 
 kvd_status environment_connect(struct environment *environment, const char *text,

@@ -50,6 +50,38 @@ static enum status dial_rdma(const struct attempt *attempt, const struct endpoin
     return shake_hands(attempt, status);
 }
 
+static enum status dial_tls(const struct attempt *attempt, const struct endpoint *endpoint)
+{
+    if (!attempt->handshake.credentials->secrets.first.present)
+        return FAIL(attempt->err, STATUS_DENIED,
+                    "TLS needs a secret, by which the two ends know each other; name one with "
+                    "--secret-file or $KVD_SECRET_FILE");
+    return shake_hands(attempt, tcp_dial_tls(endpoint, &attempt->handshake.dial,
+                                             &attempt->handshake.connection->link, attempt->err));
+}
+
+/* Finishes a dial over TCP. Only a client that has asked for just that does not go on with TLS. */
+static enum status shake_hands_or_use_tls(const struct attempt *attempt, enum transport asked,
+                                          const struct endpoint *endpoint, enum status status)
+{
+    attempt->handshake.connection->needs_tls = false;
+    status = shake_hands(attempt, status);
+    return attempt->handshake.connection->needs_tls &&
+                   (asked == TRANSPORT_ANY || attempt->handshake.credentials->is_member)
+               ? dial_tls(attempt, endpoint)
+               : status;
+}
+
+static enum status dial_tcp(const struct attempt *attempt, enum transport asked,
+                            const struct endpoint *endpoint)
+{
+    if (asked == TRANSPORT_TLS)
+        return dial_tls(attempt, endpoint);
+    return shake_hands_or_use_tls(attempt, asked, endpoint,
+                                  tcp_dial(endpoint, &attempt->handshake.dial,
+                                           &attempt->handshake.connection->link, attempt->err));
+}
+
 static void note_fallback(struct link *tcp, const struct error *why)
 {
     memcpy(tcp->fallback, why->text, sizeof tcp->fallback);
@@ -77,17 +109,19 @@ static enum status dial_either(const struct attempt *attempt, const struct endpo
         tcp->ops->close(tcp, false);
         return status;
     }
-    note_fallback(tcp, part.err);
+    struct error without_rdma = *part.err;
     attempt->handshake.connection->link = tcp;
-    return shake_hands(attempt, STATUS_OK);
+    status = shake_hands_or_use_tls(attempt, TRANSPORT_ANY, endpoint, STATUS_OK);
+    if (status == STATUS_OK)
+        note_fallback(attempt->handshake.connection->link, &without_rdma);
+    return status;
 }
 
 static enum status dial_endpoint(const struct attempt *attempt, enum transport transport,
                                  const struct endpoint *endpoint)
 {
-    if (transport == TRANSPORT_TCP)
-        return shake_hands(attempt, tcp_dial(endpoint, &attempt->handshake.dial,
-                                             &attempt->handshake.connection->link, attempt->err));
+    if (transport == TRANSPORT_TCP || transport == TRANSPORT_TLS)
+        return dial_tcp(attempt, transport, endpoint);
     return transport == TRANSPORT_RDMA ? dial_rdma(attempt, endpoint)
                                        : dial_either(attempt, endpoint);
 }
@@ -143,14 +177,17 @@ static enum status dial_record(const struct attempt *attempt, enum transport tra
                                struct registry *registry, const struct node_record *record)
 {
     struct link **link = &attempt->handshake.connection->link;
-    uint32_t addresses = transport == TRANSPORT_RDMA ? 0 : record->address_count;
+    /* Meeting by name takes a signed record of the client's own. */
+    bool by_address = credentials_are_a_users(attempt->handshake.credentials);
+    bool may_meet = !by_address && (transport == TRANSPORT_ANY || transport == TRANSPORT_RDMA);
+    uint32_t addresses = may_meet && transport == TRANSPORT_RDMA ? 0 : record->address_count;
     enum status status =
         FAIL(attempt->err, STATUS_UNSUPPORTED, "it does not offer %s; check its %s",
              transport == TRANSPORT_RDMA ? "RDMA" : "TCP",
              transport == TRANSPORT_RDMA ? "rdma settings" : "listen setting");
 
     attempt->handshake.connection->published = record->addresses[0];
-    if (transport != TRANSPORT_TCP && record->rdma.size > 0) {
+    if (may_meet && record->rdma.size > 0) {
         struct attempt rdma = one_of(attempt, addresses > 0 ? 2 : 1);
         status = shake_hands(
             &rdma, verbs_dial_record(registry, record, &rdma.handshake.dial, link, rdma.err));
@@ -161,18 +198,25 @@ static enum status dial_record(const struct attempt *attempt, enum transport tra
     for (uint32_t i = 0; i < addresses && try_another(status); i++) {
         struct attempt tcp = one_of(attempt, addresses - i);
         attempt->handshake.connection->published = record->addresses[i];
-        status = dial_endpoint(&tcp, TRANSPORT_TCP, &record->addresses[i]);
-        if (status == STATUS_OK && transport == TRANSPORT_ANY)
+        status = (by_address ? dial_endpoint : dial_tcp)(&tcp, transport, &record->addresses[i]);
+        if (status == STATUS_OK && may_meet)
             note_fallback(*link, &without_rdma);
     }
     return status;
 }
 
-static enum status open_registry(const struct address *address, const struct secret *secret,
-                                 struct registry **registry, struct error *err)
+static enum status open_registry(const struct address *address,
+                                 const struct credentials *credentials, struct registry **registry,
+                                 struct error *err)
 {
-    return registry_open(address->registries, address->registry_count, address->cluster, secret,
-                         registry, err);
+    if (registry_open(address->registries, address->registry_count, address->cluster, NULL,
+                      registry, err) != STATUS_OK)
+        return err->status;
+    if (credentials_are_a_users(credentials))
+        registry_ignore_signatures(*registry);
+    else
+        registry_set_secrets(*registry, &credentials->secrets);
+    return STATUS_OK;
 }
 
 static enum status dial_listed(const struct attempt *attempt, const struct target *target,
@@ -197,7 +241,7 @@ static enum status dial_by_name(const struct attempt *attempt, const struct targ
     struct members members;
     char from[WIRE_NAME_SIZE];
     enum status status =
-        open_registry(&target->address, attempt->handshake.dial.secret, &registry, attempt->err);
+        open_registry(&target->address, attempt->handshake.credentials, &registry, attempt->err);
     if (status != STATUS_OK)
         return status;
 
@@ -234,7 +278,11 @@ enum status dial_read_members(const struct address *address, const struct creden
 {
     struct registry *registry;
     char from[WIRE_NAME_SIZE];
-    enum status status = open_registry(address, &credentials->secret, &registry, err);
+
+    /* The list places the keys, so a user takes it only from a node that has proved itself. */
+    if (credentials_are_a_users(credentials))
+        return FAIL(err, STATUS_NOT_FOUND, "a user cannot check the registry's records");
+    enum status status = open_registry(address, credentials, &registry, err);
     if (status != STATUS_OK)
         return status;
 

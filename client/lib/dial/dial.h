@@ -11,6 +11,7 @@ struct dialed {
 
     /* These are set after a failure too. The last two come only from dialer_result(). */
     bool unlocated;    /* the registry could not tell where the node is, or whether it is running */
+    bool needs_tls;    /* the node has refused TCP in the clear */
     uint64_t ended_ns; /* which may be long before the result is taken */
     /* Present if the old one was refused, and its file had one that was not. */
     struct secret new_secret;

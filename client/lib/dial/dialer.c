@@ -58,10 +58,10 @@ static bool read_secret_again(struct credentials *credentials)
     struct error ignored; /* the refusal tells more */
     bool changed = credentials->secret_file[0] &&
                    secret_from_file(&secret, credentials->secret_file, &ignored) == STATUS_OK &&
-                   memcmp(secret.key, credentials->secret.key, sizeof secret.key) != 0;
+                   !secret_equal(&secret, &credentials->secrets.first);
 
     if (changed)
-        credentials->secret = secret;
+        credentials->secrets.first = secret;
     explicit_bzero(&secret, sizeof secret);
     return changed;
 }
@@ -74,7 +74,7 @@ static void *run(void *argument)
     dialer->status = attempt(dialer);
     if (dialer->status == STATUS_DENIED && read_secret_again(&dialer->credentials) &&
         (dialer->status = attempt(dialer)) != STATUS_DENIED)
-        dialer->connection.new_secret = dialer->credentials.secret;
+        dialer->connection.new_secret = dialer->credentials.secrets.first;
     dialer->connection.ended_ns = clock_now_ns();
     atomic_store(&dialer->done, true);
     leave(dialer, THREADS);
@@ -125,6 +125,8 @@ static enum status start(struct environment *environment, struct dialer *plan,
     if (!dialer)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory to connect");
 
+    if (dialer->credentials.keyring)
+        dialer->credentials.secrets = keyring_read(dialer->credentials.keyring);
     dialer->ends[OURS] = dialer->ends[THREADS] = -1;
     dialer->references = 1;
     enum status status =

@@ -9,11 +9,11 @@ struct handshake handshake_for(struct environment *environment, const struct tar
 {
     return (struct handshake){
         .environment = environment,
+        .credentials = credentials,
         .features = FEATURE_MANAGED | FEATURE_FAREWELL | FEATURE_CARRY |
                     (credentials->is_member ? FEATURE_MEMBER : 0),
         .dial = {.deadline_ns = deadline_ns,
                  .cancel_fd = cancel_fd,
-                 .secret = &credentials->secret,
                  .rdma_device = credentials->rdma_device[0] ? credentials->rdma_device : NULL,
                  .gpu_direct = credentials->gpu_direct,
                  .address_is_right = target->has_answered || target->address.cluster[0]},
@@ -37,7 +37,7 @@ static enum status ask(struct handshake *handshake, const struct control *messag
 static enum status say_hello(struct handshake *handshake, struct error *err)
 {
     struct environment *environment = handshake->environment;
-    struct hello *hello = &handshake->hello;
+    struct hello *hello = &handshake->transcript.hello;
 
     *hello = (struct hello){.least_version = WIRE_VERSION,
                             .most_version = WIRE_VERSION,
@@ -52,22 +52,40 @@ static enum status say_hello(struct handshake *handshake, struct error *err)
 static enum status take_challenge(struct handshake *handshake, const struct challenge *challenge,
                                   struct error *err)
 {
+    const struct credentials *credentials = handshake->credentials;
+    struct transcript *transcript = &handshake->transcript;
+    struct link *link = handshake->connection->link;
+
     if (challenge->version != WIRE_VERSION)
         return FAIL(err, STATUS_PROTOCOL, "the server chose version %u, which we did not offer",
                     challenge->version);
-    handshake->challenge = *challenge;
-    struct proof proof =
-        proof_make(handshake->dial.secret, PROVER_CLIENT, &handshake->hello, challenge);
-    return ask(handshake, &(struct control){.type = CONTROL_PROOF, .proof = proof}, CONTROL_WELCOME,
-               err);
+    handshake->connection->needs_tls =
+        (challenge->features & FEATURE_TLS_ONLY) && link->ops->transport == TRANSPORT_TCP;
+    if (handshake->connection->needs_tls)
+        return FAIL(err, STATUS_DENIED,
+                    "this kvd requires TLS; give its address as tls://HOST, and a secret");
+    transcript->challenge = *challenge;
+    memcpy(transcript->user, credentials->user, sizeof transcript->user);
+    if (link->ops->bind && link->ops->bind(link, transcript, err) != STATUS_OK)
+        return err->status;
+
+    struct control claim = {
+        .type = CONTROL_PROOF,
+        .proof = proof_make(&credentials->secrets.first, PROVER_CLIENT, transcript),
+        .second_proof = proof_make(&credentials->secrets.second, PROVER_CLIENT, transcript)};
+    memcpy(claim.user, credentials->user, sizeof claim.user);
+    return ask(handshake, &claim, CONTROL_WELCOME, err);
 }
 
-static enum status check_server(const struct link *link, const struct secret *secret,
-                                const struct hello *hello, const struct challenge *challenge,
-                                const struct proof *proof, struct error *err)
+static enum status check_server(const struct handshake *handshake, const struct proof *proof,
+                                struct error *err)
 {
-    if (!secret->present || link->ops->transport == TRANSPORT_SHM ||
-        proof_holds(proof, secret, PROVER_SERVER, hello, challenge))
+    const struct credentials *credentials = handshake->credentials;
+
+    /* A node that ignored a user's name on its socket would give that user every right. */
+    if (!credentials->secrets.first.present ||
+        (handshake->connection->link->ops->transport == TRANSPORT_SHM && !credentials->user[0]) ||
+        proof_check(proof, &credentials->secrets, PROVER_SERVER, &handshake->transcript))
         return STATUS_OK;
     if (proof->has_secret)
         return FAIL(err, STATUS_DENIED, "the server's secret is not ours; check the address");
@@ -81,11 +99,10 @@ static enum status take_welcome(struct handshake *handshake, const struct welcom
 {
     struct link *link = handshake->connection->link;
     const char *name = welcome->members.names[welcome->node];
-    enum status status = check_server(link, handshake->dial.secret, &handshake->hello,
-                                      &handshake->challenge, &welcome->proof, err);
+    enum status status = check_server(handshake, &welcome->proof, err);
 
     handshake->connection->welcome = *welcome;
-    handshake->connection->managed = handshake->challenge.features & FEATURE_MANAGED;
+    handshake->connection->managed = handshake->transcript.challenge.features & FEATURE_MANAGED;
     if (status == STATUS_OK && link->ops->start)
         status = link->ops->start(link, welcome, &handshake->dial, err);
     if (status == STATUS_OK && handshake->name[0] && strcmp(name, handshake->name) != 0)

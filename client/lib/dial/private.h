@@ -3,17 +3,17 @@
 
 #include "client/lib/dial/dial.h"
 
-/* Set the first five fields, and zero the rest. */
+/* Set the first six fields, and zero the rest. */
 struct handshake {
     struct environment *environment;
     struct dial dial;
+    const struct credentials *credentials;
     const char *name;          /* that the node must have, or "" */
     struct dialed *connection; /* which has a fresh link, and gets the welcome */
     uint64_t features;
 
     uint8_t awaited; /* the type of the server's next message, or 0 before the hello */
-    struct hello hello;
-    struct challenge challenge;
+    struct transcript transcript;
 };
 
 /*

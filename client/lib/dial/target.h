@@ -3,18 +3,26 @@
 
 #include <limits.h>
 
-#include "proto/auth/secret.h"
+#include "proto/auth/keyring.h"
 #include "proto/link/address.h"
 #include "proto/memory/pcie.h"
 
 struct credentials {
-    struct secret secret;
+    struct secret_pair secrets; /* only a node has a second */
+    struct keyring *keyring;    /* a node's, from which each dial takes the secrets; or NULL */
+    char user[WIRE_NAME_SIZE];  /* whose secret it is, or as whom a member acts; or "" */
     bool is_member;             /* it is a kvd that dials another of its cluster */
     enum transport transport;   /* that a member takes to another whose address names none */
     char secret_file[PATH_MAX]; /* which is read again when the secret is refused; or "" */
     char rdma_device[WIRE_ADDRESS_SIZE]; /* a list, or "" */
     enum gpu_direct gpu_direct;
 };
+
+/* The registry's records are signed with the cluster's secret, which a user does not have. */
+static inline bool credentials_are_a_users(const struct credentials *credentials)
+{
+    return credentials->user[0] && !credentials->is_member;
+}
 
 struct target {
     struct address address;

@@ -42,8 +42,8 @@ typedef enum kvd_status {
     KVD_UNAVAILABLE = 10,     /* the key's node cannot be reached */
     KVD_TIMEOUT = 11,         /* the node fell silent; a write may have taken effect */
     KVD_OUTCOME_UNKNOWN = 12, /* the connection broke; the write may have taken effect */
-    KVD_DENIED = 13,          /* the secret is missing or wrong, or the socket is not ours to use */
-    KVD_LIMIT = 14,           /* a bound on sessions or on locked memory was reached */
+    KVD_DENIED = 13, /* a wrong secret, a user's rule, or a socket that is not ours to use */
+    KVD_LIMIT = 14,  /* a bound on sessions or on locked memory was reached */
     KVD_NO_MEMORY = 15,
     KVD_UNSUPPORTED = 16,     /* no such device or feature at one end */
     KVD_PROTOCOL = 17,        /* the peer is not a kvd that we can talk to */
@@ -76,11 +76,12 @@ typedef struct kvd_options {
     const void *secret;      /* the secret itself, in place of a file */
     size_t secret_size;
     const char *rdma_device; /* $KVD_RDMA_DEVICE: a name, or several with commas between them */
+    const char *user;        /* $KVD_USER: whose secret it is. "" is the administrator */
 } kvd_options;
 
 /*
- * address is a socket's path, rdma://HOST[:PORT], tcp://HOST[:PORT], HOST[:PORT] or
- * registry://HOST[:PORT]/CLUSTER. Hosts may be a list, as in tcp://a,b:7612,c, of which any that
+ * address is a socket's path, rdma://HOST[:PORT], tcp://HOST[:PORT], tls://HOST[:PORT], HOST[:PORT]
+ * or registry://HOST[:PORT]/CLUSTER. Hosts may be a list, as in tcp://a,b:7612,c, of which any that
  * answers will do. NULL means $KVD_SERVER, else the user's own kvd, else the service.
  *
  * The handle reconnects by itself when a node comes back. In a managed cluster it follows the map,
@@ -96,7 +97,7 @@ KVD_API kvd_status kvd_connect(const char *address, const kvd_options *options,
  */
 KVD_API void kvd_close(kvd_client *client);
 
-/* "shm", "rdma" or "tcp": the link of the node that answered first. */
+/* "shm", "rdma", "tcp" or "tls": the link of the node that answered first. */
 KVD_API const char *kvd_transport(const kvd_client *client);
 
 /* ---- Blocking calls ---- */
@@ -357,7 +358,7 @@ typedef struct kvd_node_info {
     const char *name;
     const char *cluster;
     const char *address;   /* where it was reached, or "" */
-    const char *transport; /* "shm", "rdma", "tcp", or "" if it is down */
+    const char *transport; /* "shm", "rdma", "tcp", "tls", or "" if it is down */
     const char *error;     /* why it is down, or "" */
     kvd_status status;     /* KVD_OK while connected */
     uint32_t workers;
@@ -401,6 +402,37 @@ KVD_API kvd_status kvd_node_stats(kvd_client *client, size_t node, kvd_counter_f
  * reroutes, which counts the times that RDMA traffic has moved to another pair of ports.
  */
 KVD_API void kvd_client_stats(const kvd_client *client, kvd_counter_fn *visit, void *context);
+
+typedef struct kvd_session_info {
+    size_t size;
+    const char *address; /* the client's */
+    const char *link;    /* "shm", "rdma", "tcp", "tls" or "memcached" */
+    const char *user;    /* or "" for the administrator */
+    uint64_t age_ms;
+    uint64_t ops;
+    uint64_t bytes_in; /* as the node sees it */
+    uint64_t bytes_out;
+    uint32_t is_member; /* 1 if it is another node, or the memcached front of one */
+    uint32_t reserved;
+} kvd_session_info;
+
+/* It must not use the handle. The info is valid until it returns. */
+typedef void kvd_session_fn(void *context, const kvd_session_info *info);
+
+/* Calls visit for each client that is connected to a node. A user sees only its own. */
+KVD_API kvd_status kvd_node_sessions(kvd_client *client, size_t node, kvd_session_fn *visit,
+                                     void *context);
+
+/* The sample stands for `weight` operations. It must not use the handle. */
+typedef void kvd_sample_fn(void *context, const void *key, size_t key_size, double weight);
+
+/*
+ * Calls visit for a sample of the keys with this prefix that the node's clients have used since the
+ * handle's last call. The first call starts the sampling, and it ends 2 seconds after the last.
+ * Frequent calls give a larger sample. KVD_LIMIT if too many others are sampling.
+ */
+KVD_API kvd_status kvd_node_sample(kvd_client *client, size_t node, const void *prefix,
+                                   size_t prefix_size, kvd_sample_fn *visit, void *context);
 
 /* ---- Managed clusters ---- */
 

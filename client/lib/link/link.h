@@ -17,7 +17,7 @@
 #include <sys/types.h>
 #include <sys/uio.h>
 
-#include "proto/auth/secret.h"
+#include "proto/auth/proof.h"
 #include "proto/link/address.h"
 #include "proto/link/rings.h"
 #include "proto/memory/pcie.h"
@@ -42,8 +42,7 @@ struct link_counters {
 /* What dialling needs. It lasts only until start() returns. */
 struct dial {
     uint64_t deadline_ns;
-    int cancel_fd; /* readable once the result is not wanted; or -1 */
-    const struct secret *secret;
+    int cancel_fd;           /* readable once the result is not wanted; or -1 */
     const char *rdma_device; /* a list, or NULL */
     enum gpu_direct gpu_direct;
     bool address_is_right; /* the node has published it, or has answered there before */
@@ -113,6 +112,9 @@ struct rail_ops {
 
 struct link_ops {
     enum transport transport;
+
+    /* Ties the handshake's proofs to an encrypted channel. NULL where there is none. */
+    enum status (*bind)(struct link *link, struct transcript *transcript, struct error *err);
     bool lossy; /* frames carry checksums, and are sent again if no reply comes */
 
     enum status (*send_control)(struct link *link, struct bytes message, struct error *err);

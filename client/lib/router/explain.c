@@ -37,6 +37,19 @@ static void explain_loss(const struct node *node, const kvd_op *op, struct error
     error_set(err, status, "%s%s", node->error.text, outcome);
 }
 
+static void explain_denial(const struct node *node, const kvd_op *op, struct error *err)
+{
+    const struct call *call = call_of(op);
+    bool has_key = !call || call->request.code == OP_SCAN || call->request.code == OP_CLEAR;
+
+    error_set(err, STATUS_DENIED, "access denied: %s; see the user \"%s\" in auth.users_file",
+              !has_key ? "only the administrator may do that"
+              : request_writes(op)
+                  ? "the key is outside the user's prefix, or the user is read-only"
+                  : "the key is outside the user's prefix",
+              node->router->group.credentials.user);
+}
+
 void node_explain(const struct node *node, const kvd_op *op, struct error *err)
 {
     enum status status = (enum status)op->status;
@@ -49,6 +62,8 @@ void node_explain(const struct node *node, const kvd_op *op, struct error *err)
         explain_loss(node, op, err);
     else if (status != STATUS_OK && refusal && status == refusal->status)
         error_set(err, status, "node %s: %s", name, refusal->text);
+    else if (status == STATUS_DENIED && node->state == NODE_UP)
+        explain_denial(node, op, err);
     else if (status == node->error.status)
         *err = node->error;
     else if (status != STATUS_OK && status == memory->status)

@@ -82,7 +82,7 @@ static struct target target_of(const struct node *node, const struct slot_member
                   target.address.host_count > 0;
     if (!parsed)
         target.address = (struct address){0};
-    else if (chosen == TRANSPORT_TCP || chosen == TRANSPORT_RDMA)
+    else if (chosen != TRANSPORT_ANY && chosen != TRANSPORT_SHM)
         target.address.transport = chosen;
     if (router->origin.cluster[0] || strcmp(member->name, router->where.seed) == 0) {
         target.fallback = target.address;

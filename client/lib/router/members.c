@@ -182,7 +182,7 @@ static enum status ask_registry(struct router *router, struct dialed *answer)
     if (status == STATUS_PENDING)
         return router_now_ns(router) < doubt->deadline_ns ? STATUS_PENDING : STATUS_UNAVAILABLE;
     if (answer->new_secret.present)
-        router->group.credentials.secret = answer->new_secret;
+        router->group.credentials.secrets.first = answer->new_secret;
     return status;
 }
 

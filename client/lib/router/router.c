@@ -45,6 +45,11 @@ static enum status connect_by_name(struct router *router, const struct address *
 {
     struct whereabouts where = {.has_registry = true, .registry = *address};
     struct members members;
+
+    if (credentials_are_a_users(&router->group.credentials))
+        return FAIL(err, STATUS_INVALID,
+                    "a user cannot check the registry's records, which are signed with the "
+                    "cluster's secret; connect by the nodes' addresses, as in tls://a,b,c");
     enum status status = dial_read_members(address, &router->group.credentials, &members, err);
 
     /* A list that is not there is a cluster that is down, never a key that is missing. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "client/lib/buffers/value.h"
+#include "proto/wire/inquiry.h"
 
 static uint16_t allowed_flags(const kvd_op *op)
 {
@@ -77,7 +78,7 @@ enum status request_prepare(kvd_op *op)
 static bool code_writes(uint8_t code)
 {
     return code != OP_GET && code != OP_STAT && code != OP_SCAN && code != OP_PING &&
-           code != OP_STATS;
+           code != OP_STATS && code != OP_SESSIONS && code != OP_SAMPLE;
 }
 
 static bool is_stat(const kvd_op *op)

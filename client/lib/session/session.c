@@ -197,7 +197,7 @@ bool client_session_take_dial(struct client_session *session)
 
     end_dial(session, false);
     if (connection.new_secret.present)
-        session->group->credentials.secret = connection.new_secret;
+        session->group->credentials.secrets.first = connection.new_secret;
     explicit_bzero(&connection.new_secret, sizeof connection.new_secret);
     if (status == STATUS_OK && take_connection(session, &connection, &err) == STATUS_OK)
         client_session_start_waiting(session);

@@ -26,9 +26,9 @@ class Client(Connection):
 
     def __init__(self, address: Optional[Path] = None, *, timeout: Optional[Seconds] = None,
                  secret: Optional[bytes] = None, secret_file: Optional[Path] = None,
-                 rdma_device: Optional[str] = None) -> None:
+                 rdma_device: Optional[str] = None, user: Optional[str] = None) -> None:
         super().__init__(address, timeout=timeout, secret=secret, secret_file=secret_file,
-                         rdma_device=rdma_device)
+                         rdma_device=rdma_device, user=user)
         self._jobs = Jobs()
         self._connect()
 

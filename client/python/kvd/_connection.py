@@ -65,10 +65,12 @@ class Settings(NamedTuple):
     secret_file: Optional[str]
     secret: Optional[Secret]
     rdma_device: Optional[str]
+    user: Optional[str] = None
 
     def connect(self) -> Handle:
         return Handle(self.address, self.timeout_ms, self.secret_file,
-                      None if self.secret is None else self.secret.value, self.rdma_device)
+                      None if self.secret is None else self.secret.value, self.rdma_device,
+                      self.user)
 
 
 class Connection:
@@ -77,11 +79,11 @@ class Connection:
 
     def __init__(self, address: Optional[Path] = None, *, timeout: Optional[Seconds] = None,
                  secret: Optional[bytes] = None, secret_file: Optional[Path] = None,
-                 rdma_device: Optional[str] = None) -> None:
-        """address is a socket's path, rdma://HOST, tcp://HOST, HOST or registry://HOST/CLUSTER.
+                 rdma_device: Optional[str] = None, user: Optional[str] = None) -> None:
+        """address is a socket's path, [rdma://|tcp://|tls://]HOST or registry://HOST/CLUSTER.
 
         None means $KVD_SERVER, else the kvd on this host. timeout is the time without progress
-        after which a call fails, by default 10 seconds.
+        after which a call fails, by default 10 seconds. user says whose the secret is.
         """
         self._registered: dict[int, Memory] = {}
         self._handle: Optional[Handle] = None
@@ -90,7 +92,7 @@ class Connection:
         self._settings = Settings(None if address is None else os.fspath(address),
                                   _calls.milliseconds(timeout),
                                   None if secret_file is None else os.fspath(secret_file),
-                                  None if secret is None else Secret(secret), rdma_device)
+                                  None if secret is None else Secret(secret), rdma_device, user)
         _connections.add(self)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -5,15 +5,18 @@
 #include <errno.h>
 #include <infiniband/verbs.h>
 #include <libmemcached/memcached.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
 #include <rdma/rdma_cma.h>
 
 #include "libraries.h"
 
 /* The macros' arguments are types and names, which cannot stand in parentheses. */
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define PICK(a, b, c, d, e, f, g, picked, ...) picked
+#define PICK(a, b, c, d, e, f, g, h, picked, ...) picked
 #define COUNTED(macro, ...)                                                                        \
-    PICK(__VA_ARGS__, macro##7, macro##6, macro##5, macro##4, macro##3, macro##2, macro##1, )
+    PICK(__VA_ARGS__, macro##8, macro##7, macro##6, macro##5, macro##4, macro##3, macro##2,        \
+         macro##1, )
 
 #define TYPED1(type) type a
 #define TYPED2(type, ...) type b, TYPED1(__VA_ARGS__)
@@ -22,6 +25,7 @@
 #define TYPED5(type, ...) type e, TYPED4(__VA_ARGS__)
 #define TYPED6(type, ...) type f, TYPED5(__VA_ARGS__)
 #define TYPED7(type, ...) type g, TYPED6(__VA_ARGS__)
+#define TYPED8(type, ...) type h, TYPED7(__VA_ARGS__)
 #define NAMES1 a
 #define NAMES2 b, NAMES1
 #define NAMES3 c, NAMES2
@@ -29,6 +33,11 @@
 #define NAMES5 e, NAMES4
 #define NAMES6 f, NAMES5
 #define NAMES7 g, NAMES6
+#define NAMES8 h, NAMES7
+
+typedef int bio_reader(BIO *, char *, int);
+typedef int bio_writer(BIO *, const char *, int);
+typedef long bio_controller(BIO *, int, long, void *);
 
 /* The assembler's name keeps the function hidden, whatever the library's header declares. */
 #define DEFINE(library, result, name, failure, parameters, arguments)                              \
@@ -111,4 +120,37 @@ FORWARD(MEMCACHED, size_t, memcached_result_length, 0, const memcached_result_st
 FORWARD(MEMCACHED, const char *, memcached_result_value, NULL, const memcached_result_st *)
 FORWARD(MEMCACHED, memcached_return_t, memcached_server_add, MEMCACHED_FAILURE, memcached_st *, const char *, in_port_t)
 FORWARD(MEMCACHED, memcached_return_t, memcached_set, MEMCACHED_FAILURE, memcached_st *, const char *, size_t, const char *, size_t, time_t, uint32_t)
+
+FORWARD_NO_PARAMETERS(SSL, void, ERR_clear_error, 0)
+FORWARD_NO_PARAMETERS(SSL, unsigned long, ERR_peek_last_error, 0)
+FORWARD_NO_PARAMETERS(SSL, const SSL_METHOD *, TLS_client_method, NULL)
+FORWARD_NO_PARAMETERS(SSL, const SSL_METHOD *, TLS_server_method, NULL)
+FORWARD(SSL, void, BIO_clear_flags, 0, BIO *, int)
+FORWARD(SSL, void *, BIO_get_data, NULL, BIO *)
+FORWARD(SSL, BIO_METHOD *, BIO_meth_new, NULL, int, const char *)
+FORWARD(SSL, int, BIO_meth_set_ctrl, 0, BIO_METHOD *, bio_controller *)
+FORWARD(SSL, int, BIO_meth_set_read, 0, BIO_METHOD *, bio_reader *)
+FORWARD(SSL, int, BIO_meth_set_write, 0, BIO_METHOD *, bio_writer *)
+FORWARD(SSL, BIO *, BIO_new, NULL, const BIO_METHOD *)
+FORWARD(SSL, void, BIO_set_data, 0, BIO *, void *)
+FORWARD(SSL, void, BIO_set_flags, 0, BIO *, int)
+FORWARD(SSL, const char *, ERR_reason_error_string, NULL, unsigned long)
+FORWARD(SSL, int, OPENSSL_init_ssl, 0, uint64_t, const OPENSSL_INIT_SETTINGS *)
+FORWARD(SSL, long, SSL_CTX_ctrl, 0, SSL_CTX *, int, long, void *)
+FORWARD(SSL, void, SSL_CTX_free, 0, SSL_CTX *)
+FORWARD(SSL, SSL_CTX *, SSL_CTX_new, NULL, const SSL_METHOD *)
+FORWARD(SSL, int, SSL_CTX_set_ciphersuites, 0, SSL_CTX *, const char *)
+FORWARD(SSL, void, SSL_CTX_set_default_read_buffer_len, 0, SSL_CTX *, size_t)
+FORWARD(SSL, int, SSL_CTX_set_num_tickets, 0, SSL_CTX *, size_t)
+FORWARD(SSL, int, SSL_do_handshake, -1, SSL *)
+FORWARD(SSL, int, SSL_export_keying_material, 0, SSL *, unsigned char *, size_t, const char *, size_t, const unsigned char *, size_t, int)
+FORWARD(SSL, void, SSL_free, 0, SSL *)
+FORWARD(SSL, int, SSL_has_pending, 0, const SSL *)
+FORWARD(SSL, int, SSL_key_update, 0, SSL *, int)
+FORWARD(SSL, SSL *, SSL_new, NULL, SSL_CTX *)
+FORWARD(SSL, int, SSL_read_ex, 0, SSL *, void *, size_t, size_t *)
+FORWARD(SSL, void, SSL_set_accept_state, 0, SSL *)
+FORWARD(SSL, void, SSL_set_bio, 0, SSL *, BIO *, BIO *)
+FORWARD(SSL, void, SSL_set_connect_state, 0, SSL *)
+FORWARD(SSL, int, SSL_write_ex, 0, SSL *, const void *, size_t, size_t *)
 /* clang-format on */

@@ -32,9 +32,9 @@ static PyObject *handle_new(PyTypeObject *type, PyObject *args, PyObject *keywor
     kvd_status status;
 
     (void)keywords;
-    if (!PyArg_ParseTuple(args, "zO&zz#z", &address, convert_u64, &options.timeout_ms,
-                          &options.secret_file, &options.secret, &secret_size,
-                          &options.rdma_device))
+    if (!PyArg_ParseTuple(args, "zO&zz#zz", &address, convert_u64, &options.timeout_ms,
+                          &options.secret_file, &options.secret, &secret_size, &options.rdma_device,
+                          &options.user))
         return NULL;
     options.secret_size = (size_t)secret_size;
 

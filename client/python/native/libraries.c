@@ -13,10 +13,11 @@
 static const struct {
     const char *file;
     const char *failure;
-} libraries[LIBRARY_COUNT] = {
-    [LIBRARY_VERBS] = LIBRARY("libibverbs.so.1", "libibverbs1 and ibverbs-providers"),
-    [LIBRARY_RDMACM] = LIBRARY("librdmacm.so.1", "librdmacm1"),
-    [LIBRARY_MEMCACHED] = LIBRARY("libmemcached.so.11", "libmemcached11")};
+} libraries[LIBRARY_COUNT] = {[LIBRARY_VERBS] =
+                                  LIBRARY("libibverbs.so.1", "libibverbs1 and ibverbs-providers"),
+                              [LIBRARY_RDMACM] = LIBRARY("librdmacm.so.1", "librdmacm1"),
+                              [LIBRARY_MEMCACHED] = LIBRARY("libmemcached.so.11", "libmemcached11"),
+                              [LIBRARY_SSL] = LIBRARY("libssl.so.3", "libssl3")};
 
 static atomic_uint failures;
 static _Atomic enum library last_failed;
@@ -31,8 +32,11 @@ void *library_function(enum library library, const char *name, void *_Atomic *ca
 
     int errno_before = errno;
     void *loaded = dlopen(libraries[library].file, RTLD_NOW | RTLD_LOCAL);
-    /* A definition that was preloaded goes first, as it would if we were linked. */
-    if (loaded && !(function = dlsym(RTLD_DEFAULT, name)))
+    /*
+     * A definition that was preloaded goes first, as it would if we were linked. Not so for
+     * OpenSSL, of which the interpreter may have parts of another version.
+     */
+    if (loaded && (library == LIBRARY_SSL || !(function = dlsym(RTLD_DEFAULT, name))))
         function = dlsym(loaded, name);
     if (!function) {
         atomic_store(&last_failed, library);

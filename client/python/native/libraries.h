@@ -7,7 +7,7 @@
  */
 #pragma once
 
-enum library { LIBRARY_VERBS, LIBRARY_RDMACM, LIBRARY_MEMCACHED, LIBRARY_COUNT };
+enum library { LIBRARY_VERBS, LIBRARY_RDMACM, LIBRARY_MEMCACHED, LIBRARY_SSL, LIBRARY_COUNT };
 
 /* A function of the library, which is kept in *cache. Else NULL, with ELIBACC in errno. */
 void *library_function(enum library library, const char *name, void *_Atomic *cache);

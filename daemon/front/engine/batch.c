@@ -41,6 +41,7 @@ static inline void add_entry(struct front_batch *batch, struct front_entry *entr
     entry->size = 0;
     entry->mark = 0;
     batch->count++;
+    batch->requests++;
     if (size > 0)
         take_input(batch, size);
 }

@@ -55,7 +55,8 @@ struct front_batch {
     uint32_t sent;
     uint32_t count;
 
-    bool broken; /* a FRONT_PARTIAL request has failed, so nothing more can be answered */
+    uint64_t requests; /* that it has ever had */
+    bool broken;       /* a FRONT_PARTIAL request has failed, so nothing more can be answered */
     enum front_delay delay;
     struct front_parsed stop; /* why the parser gave no more requests for this input */
     size_t to_skip;           /* input that has yet to come, and belongs to a refused request */

@@ -34,27 +34,30 @@ static enum status find_own_address(const struct front *front, struct address *a
 
     enum status status = address_parse(text, address, err);
     /* The router takes this transport to all the members. */
-    address->transport = settings->rdma_enable == RDMA_ENABLE_FALSE ? TRANSPORT_TCP : TRANSPORT_ANY;
+    address->transport = settings->tls_required                       ? TRANSPORT_TLS
+                         : settings->rdma_enable == RDMA_ENABLE_FALSE ? TRANSPORT_TCP
+                                                                      : TRANSPORT_ANY;
     return status;
 }
 
-enum status front_open_router(const struct front *front, struct router **result, struct error *err)
+enum status front_open_router(const struct front *front, struct keyring *keyring,
+                              struct router **result, struct error *err)
 {
     const struct server_config *node = &front->server->config;
     /* As a member it gets in even where its own clients have filled sessions.max. */
     struct router_config config = {.timeout_ns = KVD_DEFAULT_TIMEOUT_MS * NS_PER_MS,
-                                   .credentials = {.secret = node->secret, .is_member = true}};
+                                   .credentials = {.keyring = keyring, .is_member = true}};
     struct welcome welcome = {.node = node->node, .members = node->members};
     struct address address;
 
     snprintf(config.credentials.rdma_device, sizeof config.credentials.rdma_device, "%s",
              front->config.settings->rdma_device);
+    memcpy(config.credentials.user, front->user->name, sizeof config.credentials.user);
     memcpy(welcome.cluster, node->cluster, sizeof welcome.cluster);
     memcpy(welcome.registry, node->registry, sizeof welcome.registry);
 
     enum status status = find_own_address(front, &address, err);
     if (status == STATUS_OK)
         status = router_open_at_member(&config, &address, &welcome, node->managed, result, err);
-    explicit_bzero(&config, sizeof config);
     return status;
 }

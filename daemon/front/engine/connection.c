@@ -97,6 +97,7 @@ static bool send_output(struct front_connection *connection)
         front_buffer_take(&batch->out, (size_t)sent);
         batch->marks.free_bytes = output.size - (size_t)sent;
         context->traffic.bytes_written += (size_t)sent;
+        meter_out(&connection->meter, (size_t)sent);
         connection->active_ns = front_now_ns(batch->worker);
     }
     if ((size_t)sent == output.size)
@@ -318,6 +319,7 @@ static void receive_input(struct front_connection *connection)
         batch->protocol = context->front->config.choose(room[0]);
     front_batch_add_input(batch, room + size);
     context->traffic.bytes_read += (size_t)size;
+    meter_in(&connection->meter, (size_t)size);
     connection->active_ns = context->front->server->config.now_ns();
     front_connection_wake(connection);
 }
@@ -335,12 +337,39 @@ static void take_event(struct watch *watch, uint32_t events)
         loop_unwatch(&connection->batch.worker->host->loop, watch);
 }
 
+static void add_connections(struct attendant *attendant, struct attendance *attendance)
+{
+    struct front_worker *worker = CONTAINER_OF(attendant, struct front_worker, attendant);
+    const struct front *front = worker->context.front;
+
+    LIST_EACH (node, &worker->connections) {
+        const struct front_connection *at = CONTAINER_OF(node, struct front_connection, listed);
+        if (!attendance_wants(attendance, at->serial, front->user))
+            continue;
+
+        struct session_row row = {.age_ms =
+                                      (front->server->config.now_ns() - at->opened_ns) / NS_PER_MS,
+                                  .ops = at->batch.requests,
+                                  .bytes_in = at->meter.bytes_in,
+                                  .bytes_out = at->meter.bytes_out};
+        memcpy(row.address, at->peer, sizeof row.address);
+        memcpy(row.user, front->user->name, sizeof row.user);
+        snprintf(row.link, sizeof row.link, "%s", front->config.name);
+        attendance_add(attendance, at->serial, &row);
+    }
+}
+
 static void adopt(struct job *job)
 {
     struct front_connection *connection = CONTAINER_OF(job, struct front_connection, adopt);
     struct front_worker *worker = connection->batch.worker;
 
     list_append(&worker->connections, &connection->listed);
+    connection->serial = ++worker->last_serial;
+    connection->opened_ns = worker->context.front->server->config.now_ns();
+    connection->meter.network = &worker->host->counters;
+    worker->attendant.add_all = add_connections;
+    worker->host->attendant = &worker->attendant;
     worker->host->sockets++;
     worker->context.traffic.connections++;
     connection->active_ns = front_now_ns(worker);

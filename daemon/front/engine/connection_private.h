@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "daemon/base/meter.h"
 #include "daemon/front/engine/batch_private.h"
 #include "daemon/front/engine/slow_private.h"
 #include "proto/link/address.h"
@@ -28,6 +29,9 @@ struct front_connection {
 
     char peer[ENDPOINT_TEXT_SIZE];
     const char *listen_address;
+    uint64_t serial;
+    uint64_t opened_ns;
+    struct meter meter;
 
     struct front_batch batch;
     struct front_slow_run slow_run;

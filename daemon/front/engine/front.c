@@ -80,6 +80,11 @@ static void stop_listeners(void *argument)
         listener_stop(&front->ports[--front->port_count].listener);
 }
 
+const struct rule *front_rule(const struct front *front)
+{
+    return front->user->rule;
+}
+
 void front_stop(struct front *front, bool running)
 {
     if (running)
@@ -109,9 +114,11 @@ void front_close(struct front *front)
         loop_cancel_timer(&worker->retry);
         loop_cancel_timer(&worker->clear_timer);
         front_lanes_close(worker);
+        worker->host->attendant = NULL;
     }
     front_walker_close(front->walker);
     ASSERT(front->port_count == 0 && front->budget.used == 0);
+    user_release(front->user);
     free(front->ports);
     free(front->workers);
     free(front);
@@ -171,6 +178,9 @@ enum status front_open(struct server *server, const struct front_config *config,
     front->server = front->budget.server = server;
     front->routed = server->config.managed || server->config.members.count > 1;
     front->share_count = front->routed ? 1 : server->config.workers;
+
+    front->user = users_find(server, config->user ? config->user : "", NULL);
+    ASSERT(front->user);
 
     enum status status = open_ports(front, addresses, err);
     if (status == STATUS_OK)

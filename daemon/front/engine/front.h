@@ -15,6 +15,7 @@
 #include "daemon/front/engine/protocol.h"
 #include "daemon/serve/server.h"
 
+struct rule;
 struct settings;
 struct socket_addresses;
 
@@ -23,6 +24,7 @@ struct front_config {
     const char *clear_command; /* what its users call the removal of all keys, for the log */
     const char *refusal;       /* is sent to a client for which there is no room */
     _Atomic uint64_t *open_connections; /* the counter that the engine keeps for them */
+    const char *user;                   /* whose rule its clients follow, or "" */
     const struct settings *settings;    /* say how a routed front reaches its cluster */
 
     /* Any thread. Picks a connection's protocol by its first byte. */
@@ -51,6 +53,9 @@ struct front_context *front_context(struct front *front, uint32_t worker);
  * is reached. listen_address must outlive the front.
  */
 void front_adopt(struct front *front, int fd, const char *peer, const char *listen_address);
+
+/* On a worker: the rule of the front's user, or NULL. */
+const struct rule *front_rule(const struct front *front);
 
 /* Any thread. How many clients have been refused since the start. */
 uint64_t front_refusals(const struct front *front);

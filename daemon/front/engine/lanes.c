@@ -3,7 +3,8 @@
 enum status front_lanes_open(struct front_worker *worker, struct error *err)
 {
     struct server *server = worker->context.front->server;
-    enum status status = local_open(server, worker->host, &worker->turn, &worker->lanes, err);
+    enum status status = local_open(server, worker->host, worker->context.front->user->name,
+                                    &worker->turn, &worker->lanes, err);
 
     if (status == STATUS_LIMIT)
         return FAIL(err, status,

@@ -10,6 +10,8 @@
 #include "daemon/front/engine/buffer_private.h"
 #include "daemon/front/engine/front.h"
 #include "daemon/link/local.h"
+#include "daemon/serve/attendance.h"
+#include "daemon/serve/users.h"
 #include "proto/base/clock.h"
 
 enum { FRONT_BATCH = 64 }; /* the most requests that a connection runs at a time */
@@ -23,6 +25,7 @@ struct front_walker;
 struct front {
     struct front_config config;
     struct server *server;
+    struct user *user;
     uint32_t worker_count;
     struct front_worker *workers;
     bool routed;
@@ -91,7 +94,9 @@ struct front_worker {
     struct list deferred;  /* they wait to send again what could not run */
     struct timer retry;
 
-    struct list connections;
+    struct attendant attendant;
+    uint64_t last_serial;
+    struct list connections; /* oldest first */
     struct list swept; /* the connections that have a grown buffer, or wait for one or the disk */
     struct timer sweep;
 

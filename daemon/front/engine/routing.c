@@ -73,7 +73,8 @@ enum status front_routing_open(struct front_worker *worker, struct error *err)
 
     if (!routing)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a front's router");
-    enum status status = front_open_router(worker->context.front, &routing->router, err);
+    enum status status = front_open_router(worker->context.front, &worker->host->server->keyring,
+                                           &routing->router, err);
     if (status != STATUS_OK)
         goto free_routing;
 

@@ -20,7 +20,8 @@ struct front_calls {
 /* cluster.c */
 
 /* Any thread. A router for the cluster of the front's own node. It has dialled nothing yet. */
-enum status front_open_router(const struct front *front, struct router **result, struct error *err);
+enum status front_open_router(const struct front *front, struct keyring *keyring,
+                              struct router **result, struct error *err);
 
 /* routing.c */
 

@@ -8,6 +8,8 @@ enum { PAGE_BYTES = 4096 }; /* for the keys of one step */
 struct front_walker {
     struct loop loop;
     kvd_client *client;
+    struct keyring
+        keyring;       /* a copy of the server's as of the last walk, since it may outlive it */
     struct list walks; /* only its own thread uses this */
 
     pthread_mutex_t lock; /* between its thread and the main thread, for these two */
@@ -147,6 +149,7 @@ struct front_walk *front_walk_open(struct front_worker *worker, struct front_sen
                                  .step.run = take_step,
                                  .stepped.run = wake_sender,
                                  .discard.run = discard};
+    keyring_replace(&own->walker->keyring, keyring_read(&worker->host->server->keyring));
     loop_post(&own->walker->loop, &own->enlist);
     return &own->base;
 }
@@ -163,12 +166,13 @@ void front_walk_close(struct front_walk *walk)
         loop_post(&private_of(walk)->walker->loop, &private_of(walk)->discard);
 }
 
-static enum status open_client(const struct front *front, kvd_client **result, struct error *err)
+static enum status open_client(const struct front *front, struct front_walker *walker,
+                               struct error *err)
 {
     struct router *router;
-    enum status status = front_open_router(front, &router, err);
+    enum status status = front_open_router(front, &walker->keyring, &router, err);
 
-    if (status == STATUS_OK && !(*result = handle_of_router(router)))
+    if (status == STATUS_OK && !(walker->client = handle_of_router(router)))
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a front's router");
     return status;
 }
@@ -180,12 +184,13 @@ enum status front_walker_open(const struct front *front, struct front_walker **r
 
     if (!walker)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a front's router");
-    *walker = (struct front_walker){.lock = PTHREAD_MUTEX_INITIALIZER};
+    *walker = (struct front_walker){.keyring = keyring_of(front->server->config.secrets),
+                                    .lock = PTHREAD_MUTEX_INITIALIZER};
     list_init(&walker->walks);
 
     enum status status = loop_open(&walker->loop, err);
     if (status == STATUS_OK)
-        status = open_client(front, &walker->client, err);
+        status = open_client(front, walker, err);
     if (status == STATUS_OK)
         status = loop_start(&walker->loop, "kvd-walker", err);
     if (status == STATUS_OK)

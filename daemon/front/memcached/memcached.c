@@ -57,6 +57,7 @@ static enum status open_service(struct service_host *host, void **state, struct 
                                   .clear_command = "flush_all",
                                   .refusal = "ERROR Too many open connections\r\n",
                                   .open_connections = &host->server->counters.sessions_memcached,
+                                  .user = settings->memcached_user,
                                   .settings = settings,
                                   .choose = choose_protocol};
 

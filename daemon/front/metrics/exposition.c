@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/base/process.h"
 #include "proto/base/clock.h"
 #include "proto/base/version.h"
 
@@ -57,6 +58,58 @@ static void write_histogram(const char *name, const char *help, const struct his
     fprintf(out, "\n%s_count %" PRIu64 "\n", name, count);
 }
 
+static void write_kinds(const struct counters *counters, FILE *out)
+{
+    write_heading("kvd_requests_total", "counter",
+                  "Operations of each kind, whatever their outcome.", out);
+    fprintf(out, "kvd_requests_total{kind=\"get\"} %" PRIu64 "\n", counter_read(&counters->gets));
+#define AS_LINE(kind)                                                                              \
+    fprintf(out, "kvd_requests_total{kind=\"" #kind "\"} %" PRIu64 "\n",                           \
+            counter_read(&counters->requests.kind));
+    REQUEST_KINDS(AS_LINE)
+#undef AS_LINE
+}
+
+static void write_users(const struct exposition *exposition, FILE *out)
+{
+    const struct user_totals *end = exposition->users + exposition->user_count;
+
+    write_heading("kvd_user_ops_total", "counter",
+                  "Operations on keys, by user. The administrator's have the name \"(admin)\".",
+                  out);
+    for (const struct user_totals *at = exposition->users; at < end; at++)
+        fprintf(out, "kvd_user_ops_total{user=\"%s\"} %" PRIu64 "\n",
+                at->name[0] ? at->name : "(admin)", at->ops);
+    write_heading("kvd_user_denied_total", "counter", "Operations that a user's rule has denied.",
+                  out);
+    for (const struct user_totals *at = exposition->users; at < end; at++)
+        fprintf(out, "kvd_user_denied_total{user=\"%s\"} %" PRIu64 "\n",
+                at->name[0] ? at->name : "(admin)", at->denials);
+}
+
+static void write_members(const struct exposition *exposition, FILE *out)
+{
+    write_heading("kvd_member_up", "gauge", "1 while this node hears from that member.", out);
+    for (uint32_t i = 0; i < exposition->members.count; i++)
+        fprintf(out, "kvd_member_up{member=\"%s\"} %d\n", exposition->members.names[i],
+                !(exposition->silent_members >> i & 1));
+}
+
+/* These have the names that Prometheus's own libraries give them. */
+static void write_process(FILE *out)
+{
+    struct process_usage usage = process_measure();
+
+    write_heading("process_cpu_seconds_total", "counter", "User and system CPU time.", out);
+    fputs("process_cpu_seconds_total ", out);
+    write_seconds(usage.cpu_ns, out);
+    fputc('\n', out);
+    write_heading("process_resident_memory_bytes", "gauge", "Memory that is in RAM.", out);
+    fprintf(out, "process_resident_memory_bytes %" PRIu64 "\n", usage.resident_bytes);
+    write_heading("process_virtual_memory_bytes", "gauge", "Memory that is mapped.", out);
+    fprintf(out, "process_virtual_memory_bytes %" PRIu64 "\n", usage.virtual_bytes);
+}
+
 void exposition_write(const struct exposition *exposition, FILE *out)
 {
     const struct counters *counters = exposition->counters;
@@ -69,6 +122,10 @@ void exposition_write(const struct exposition *exposition, FILE *out)
 
     for (size_t i = 0; i < counter_count; i++)
         write_counter(&counter_table[i], counter_of(counters, &counter_table[i]), out);
+    write_kinds(counters, out);
+    write_users(exposition, out);
+    write_members(exposition, out);
+    write_process(out);
 #define AS_CALL(name, help)                                                                        \
     write_histogram("kvd_" #name "_seconds", help, &counters->name##_time, out);
     HISTOGRAMS(AS_CALL)

@@ -40,8 +40,10 @@ static enum MHD_Result say(struct MHD_Connection *connection, unsigned code, con
 static enum MHD_Result send_metrics(struct service_host *host, struct MHD_Connection *connection)
 {
     struct counters counters = {0};
-    struct exposition exposition = {&counters, host->settings->cluster_name,
-                                    host->settings->cluster_node, atomic_load(&host->stalled)};
+    struct exposition exposition = {.counters = &counters,
+                                    .cluster = host->settings->cluster_name,
+                                    .node = host->settings->cluster_node,
+                                    .stalled = atomic_load(&host->stalled)};
     char *body = NULL;
     size_t size = 0;
 
@@ -53,6 +55,11 @@ static enum MHD_Result send_metrics(struct service_host *host, struct MHD_Connec
     if (!out)
         return MHD_NO;
     server_read_counters(host->server, &counters);
+    exposition.user_count = users_read_totals(host->server, exposition.users);
+    pthread_mutex_lock(&host->presence.lock);
+    exposition.members = host->presence.members;
+    exposition.silent_members = host->presence.silent;
+    pthread_mutex_unlock(&host->presence.lock);
     exposition_write(&exposition, out);
     bool failed = ferror(out);
     enum MHD_Result result = fclose(out) == 0 && !failed && body

@@ -13,6 +13,7 @@ struct tcp_port {
 };
 
 struct tcp_service {
+    struct tls_door door; /* has a context if the node has a secret */
     struct server *server;
     uint32_t next_home;
     struct tcp_port ports[SETTING_MAX_ADDRESSES];
@@ -23,7 +24,8 @@ static void accepted(struct listener *listener, int fd, const char *peer)
     struct tcp_service *service = CONTAINER_OF(listener, struct tcp_port, listener)->service;
     struct server *server = service->server;
 
-    tcp_session_start(server->workers[service->next_home++ % server->config.workers], fd, peer);
+    tcp_session_start(server->workers[service->next_home++ % server->config.workers],
+                      service->door.context ? &service->door : NULL, fd, peer);
 }
 
 static void refuse(struct listener *listener, int fd, const struct error *why)
@@ -59,8 +61,29 @@ static enum status open_port(struct tcp_service *service, struct tcp_port *port,
     if (status == STATUS_OK)
         status = listener_start(&port->listener, &service->server->control, fd, err);
     if (status == STATUS_OK)
-        log_info("listening on tcp://%s", sockaddr_format(name, address));
+        log_info("listening on %s://%s", service->server->config.tls_required ? "tls" : "tcp",
+                 sockaddr_format(name, address));
     return status;
+}
+
+static enum status close_service(void *state, struct error *err)
+{
+    struct tcp_service *service = state;
+
+    (void)err;
+    if (service->door.context)
+        tls_door_close(&service->door);
+    free(service);
+    return STATUS_OK;
+}
+
+static enum status open_door(struct tcp_service *service, struct error *err)
+{
+    if (!service->server->config.secrets.first.present)
+        return STATUS_OK;
+    if (tls_door_open(&service->door, err) != STATUS_OK)
+        return err->status;
+    return loop_start(&service->door.loop, "kvd-tls", err);
 }
 
 static enum status open_service(struct service_host *host, void **state, struct error *err)
@@ -69,17 +92,17 @@ static enum status open_service(struct service_host *host, void **state, struct 
     if (addresses->count == 0)
         return STATUS_OK;
 
-    struct tcp_service *service = calloc(1, sizeof *service);
+    struct tcp_service *service = aligned_alloc(CACHE_LINE, sizeof *service);
     if (!service)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for the TCP listeners");
-    service->server = host->server;
-    for (uint32_t i = 0; i < addresses->count; i++) {
-        enum status status = open_port(service, &service->ports[i], &addresses->items[i], err);
-        if (status != STATUS_OK) {
-            stop_listeners(service);
-            free(service);
-            return status;
-        }
+    *service = (struct tcp_service){.server = host->server};
+    enum status status = open_door(service, err);
+    for (uint32_t i = 0; i < addresses->count && status == STATUS_OK; i++)
+        status = open_port(service, &service->ports[i], &addresses->items[i], err);
+    if (status != STATUS_OK) {
+        stop_listeners(service);
+        close_service(service, err);
+        return status;
     }
     host->presence.tcp = *addresses;
     *state = service;
@@ -99,13 +122,6 @@ static void stop_service(void *state)
     /* Jobs run in order, so after this every accepted client has become a session. */
     for (uint32_t i = 0; i < server->config.workers; i++)
         loop_call(&server->workers[i]->loop, do_nothing, NULL);
-}
-
-static enum status close_service(void *state, struct error *err)
-{
-    (void)err;
-    free(state);
-    return STATUS_OK;
 }
 
 const struct service tcp_service = {

@@ -1,5 +1,6 @@
 #include "daemon/link/tcp/session.h"
 
+#include <errno.h>
 #include <linux/sockios.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include "daemon/bulk/carry.h"
 #include "daemon/link/in_process.h"
 #include "daemon/link/tcp/moves.h"
+#include "daemon/serve/greeting.h"
 
 enum {
     FORWARD_LIMIT = 12 << 10, /* replies wait in their rings while the stream holds this much */
@@ -25,12 +27,21 @@ struct traffic {
     uint32_t acked;     /* the last reply frame whose slot the worker may use again */
 };
 
+enum opening {
+    OPENING_DONE,
+    OPENING_SILENT, /* its first byte will tell whether it speaks TLS */
+    OPENING_AWAITS_CLIENT,
+    OPENING_AWAY /* on the door's thread */
+};
+
 struct tcp_session {
     struct session session;
     struct worker *home;
     struct job start_job;
     struct job send_job;
     struct watch watch;
+    enum opening opening;
+    struct tls_arrival arrival;
     struct tcp_moves moves;
     char peer[ENDPOINT_TEXT_SIZE];
     struct iovec inbox_part; /* what is left of the FRAME_INBOX that is being read */
@@ -225,11 +236,76 @@ static void on_socket(struct watch *watch, uint32_t events)
         send_output(tcp);
 }
 
+static enum status begin_tls(struct tcp_session *tcp, struct error *err)
+{
+    tcp->opening = OPENING_DONE;
+    tcp->watch.ready = on_socket;
+    tcp->stream.tls = tcp->arrival.tls;
+    tcp->arrival.tls = NULL;
+    if (greeting_bind(&tcp->session, tcp->stream.tls, err) ||
+        loop_watch(tcp->session.owner, &tcp->watch, EPOLLIN, err))
+        return err->status;
+    /* The HELLO may have been read already, with the end of the handshake. */
+    on_socket(&tcp->watch, EPOLLIN);
+    return STATUS_OK;
+}
+
+static void take_tls_step(struct tcp_session *tcp)
+{
+    struct error *err = &tcp->arrival.outcome;
+    enum status status = err->status;
+
+    if (status == STATUS_AGAIN)
+        status = loop_watch(tcp->session.owner, &tcp->watch,
+                            tls_unsent(tcp->arrival.tls) > 0 ? EPOLLOUT : EPOLLIN, err);
+    else if (status == STATUS_OK)
+        status = begin_tls(tcp, err);
+    if (status == STATUS_OK)
+        return;
+    if (status != STATUS_UNAVAILABLE) {
+        log_warning("refused a client on tls from %s: %s", tcp->peer, err->text);
+        counter_add_shared(&tcp->session.server->counters.sessions_refused, 1);
+    }
+    session_end(&tcp->session, err->text);
+}
+
+static void tls_step_done(struct offload *offload)
+{
+    struct tcp_session *tcp = CONTAINER_OF(offload, struct tcp_session, arrival.offload);
+
+    tcp->opening = OPENING_AWAITS_CLIENT;
+    if (tcp->session.state != SESSION_ENDED)
+        take_tls_step(tcp);
+    session_release(&tcp->session);
+}
+
+static void on_opening_socket(struct watch *watch, uint32_t events)
+{
+    struct tcp_session *tcp = CONTAINER_OF(watch, struct tcp_session, watch);
+    uint8_t first = 0;
+
+    if (tcp->opening == OPENING_SILENT && recv(watch->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) < 0 &&
+        errno == EAGAIN)
+        return;
+    if (tcp->opening == OPENING_SILENT && first != TLS_FIRST_BYTE) {
+        tcp->opening = OPENING_DONE;
+        watch->ready = on_socket;
+        on_socket(watch, events);
+        return;
+    }
+    tcp->opening = OPENING_AWAY;
+    loop_unwatch(tcp->session.owner, watch);
+    session_retain(&tcp->session);
+    tls_arrival_step(&tcp->arrival, tcp->session.owner, tls_step_done);
+}
+
 static bool send_control(struct session *session, struct bytes message)
 {
     struct tcp_session *tcp = tcp_of(session);
     struct error ignored;
 
+    if (tcp->opening > OPENING_SILENT)
+        return false;
     if (stream_held(&tcp->stream) + FRAME_HEADER_SIZE + message.size > OUTPUT_LIMIT)
         return false;
     stream_put_message(&tcp->stream, FRAME_CONTROL, message);
@@ -287,12 +363,16 @@ static void stop(struct session *session)
 
     loop_unwatch(session->owner, &tcp->watch);
     tcp->home->sockets--;
-    stream_close(&tcp->stream);
+    tcp->arrival.is_unwanted = true;
+    if (tcp->opening != OPENING_AWAY)
+        stream_close(&tcp->stream);
     tcp_moves_close(&tcp->moves);
 }
 
 static void destroy(struct session *session)
 {
+    stream_close(&tcp_of(session)->stream);
+    tls_close(tcp_of(session)->arrival.tls);
     in_process_free_lanes(session);
     free(tcp_of(session));
 }
@@ -331,7 +411,7 @@ static void start_now(struct job *job)
         session_end(&tcp->session, err.text);
 }
 
-void tcp_session_start(struct worker *home, int socket, const char *peer)
+void tcp_session_start(struct worker *home, struct tls_door *door, int socket, const char *peer)
 {
     struct tcp_session *tcp = calloc(1, sizeof *tcp);
 
@@ -343,7 +423,10 @@ void tcp_session_start(struct worker *home, int socket, const char *peer)
     tcp->home = home;
     tcp->start_job.run = start_now;
     tcp->send_job.run = send_now;
-    tcp->watch = (struct watch){.ready = on_socket, .fd = socket};
+    tcp->opening = door ? OPENING_SILENT : OPENING_DONE;
+    tcp->arrival.door = door;
+    tcp->arrival.fd = socket;
+    tcp->watch = (struct watch){.ready = door ? on_opening_socket : on_socket, .fd = socket};
     tcp->stream.fd = socket;
     tcp_moves_init(&tcp->moves, home->server, &tcp->stream);
     snprintf(tcp->peer, sizeof tcp->peer, "%s", peer);

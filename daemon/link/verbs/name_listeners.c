@@ -103,6 +103,8 @@ static void read_record(struct offload *offload)
         err->status = STATUS_CANCELLED;
         return;
     }
+    struct secret_pair secrets = keyring_read(&listeners->server_link->server->keyring);
+    registry_set_secrets(listeners->registry, &secrets);
     err->status = registry_read_client(listeners->registry, request->id, &record, err);
     if (err->status == STATUS_OK &&
         !offer_decode(bytes_of(record.data, record.size), &request->offer))
@@ -285,7 +287,7 @@ enum status name_listeners_open(struct server_link *server_link, struct error *e
     listeners->server_link = server_link;
     list_init(&listeners->requests);
     if (registry_open(settings->registry_servers.items, settings->registry_servers.count,
-                      settings->cluster_name, &settings->secret, &listeners->registry, err) ||
+                      settings->cluster_name, NULL, &listeners->registry, err) ||
         loop_open(&listeners->loop, err))
         return err->status;
     listeners->has_loop = true;

@@ -299,8 +299,10 @@ static struct link_flow measure_flow(struct link *link)
     uint64_t acknowledged = flow->acknowledged;
     int in_socket;
 
-    if (ioctl(link->fd, SIOCOUTQ, &in_socket) == 0)
-        acknowledged = tcp->stream.written - (uint64_t)in_socket;
+    /* Under TLS the socket holds a little more than was sent. */
+    if (ioctl(link->fd, SIOCOUTQ, &in_socket) == 0 &&
+        stream_sent(&tcp->stream) > acknowledged + (uint64_t)in_socket)
+        acknowledged = stream_sent(&tcp->stream) - (uint64_t)in_socket;
     /* What we had to send at the last look has still not all arrived. */
     if (acknowledged < flow->offered)
         flow->queued += acknowledged - flow->acknowledged;
@@ -352,22 +354,20 @@ static void close_link(struct link *link, bool forked)
     free(tcp);
 }
 
-static const struct link_ops tcp_ops = {
-    .transport = TRANSPORT_TCP,
-    .send_control = send_control,
-    .receive_control = receive_control,
-    .open_lane = open_lane,
-    .send_frame = send_frame,
-    .send_nudge = send_nudge,
-    .flush = flush,
-    .receive = receive,
-    .attach = attach,
-    .read_attached = read_attached,
-    .flow = measure_flow,
-    .share = share,
-    .unshare = unshare_buffer,
-    .close = close_link,
-};
+static enum status bind_to_tls(struct link *link, struct transcript *transcript, struct error *err)
+{
+    return tls_bind(tcp_of(link)->stream.tls, transcript, err);
+}
+
+#define STREAM_OPS                                                                                 \
+    .send_control = send_control, .receive_control = receive_control, .open_lane = open_lane,      \
+    .send_frame = send_frame, .send_nudge = send_nudge, .flush = flush, .receive = receive,        \
+    .attach = attach, .read_attached = read_attached, .flow = measure_flow, .share = share,        \
+    .unshare = unshare_buffer, .close = close_link
+
+static const struct link_ops tcp_ops = {.transport = TRANSPORT_TCP, STREAM_OPS};
+static const struct link_ops tls_ops = {
+    .transport = TRANSPORT_TLS, .bind = bind_to_tls, STREAM_OPS};
 
 static enum status connect_socket(int fd, const struct sockaddr_storage *address,
                                   const struct dial *dial, struct error *err)
@@ -406,9 +406,10 @@ static enum status connect_any(const struct resolved *resolved, const struct dia
     return status;
 }
 
-enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
-                     struct error *err)
+static enum status dial_stream(const struct link_ops *ops, const struct endpoint *endpoint,
+                               const struct dial *dial, struct link **link, struct error *err)
 {
+    const char *scheme = transport_name(ops->transport);
     char name[ENDPOINT_TEXT_SIZE];
     struct resolved resolved;
     int fd = -1;
@@ -419,7 +420,7 @@ enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, s
     endpoint_format(name, endpoint);
     status = connect_any(&resolved, dial, &fd, err);
     if (status != STATUS_OK) {
-        error_prefix(err, "cannot connect to tcp://%s", name);
+        error_prefix(err, "cannot connect to %s://%s", scheme, name);
         return status;
     }
     struct tcp_link *tcp = calloc(1, sizeof *tcp);
@@ -427,9 +428,47 @@ enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, s
         close(fd);
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a link");
     }
-    tcp->link = (struct link){.ops = &tcp_ops, .fd = fd, .reply_bytes = WIRE_MAX_REPLY_RING};
+    tcp->link = (struct link){.ops = ops, .fd = fd, .reply_bytes = WIRE_MAX_REPLY_RING};
     tcp->stream.fd = fd;
-    snprintf(tcp->link.address, sizeof tcp->link.address, "tcp://%s", name);
+    snprintf(tcp->link.address, sizeof tcp->link.address, "%s://%s", scheme, name);
     *link = &tcp->link;
+    return STATUS_OK;
+}
+
+enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
+                     struct error *err)
+{
+    return dial_stream(&tcp_ops, endpoint, dial, link, err);
+}
+
+static enum status start_tls(struct stream *stream, const struct dial *dial, struct error *err)
+{
+    enum status status = tls_open_client(stream->fd, &stream->tls, err);
+
+    while (status == STATUS_OK && (status = tls_shake_hands(stream->tls, err)) == STATUS_AGAIN) {
+        if (dial_wait(dial, stream->fd, tls_unsent(stream->tls) > 0 ? POLLOUT : POLLIN, err))
+            return err->status;
+        status = STATUS_OK;
+    }
+    if (status != STATUS_UNAVAILABLE && status != STATUS_PROTOCOL)
+        return status;
+    return FAIL(err, status,
+                "%s; check that this kvd has an auth.secret_file, and is new enough for TLS",
+                err->text);
+}
+
+enum status tcp_dial_tls(const struct endpoint *endpoint, const struct dial *dial,
+                         struct link **link, struct error *err)
+{
+    struct link *made;
+
+    if (dial_stream(&tls_ops, endpoint, dial, &made, err) != STATUS_OK)
+        return err->status;
+    if (start_tls(&tcp_of(made)->stream, dial, err) != STATUS_OK) {
+        error_prefix(err, "%s", made->address);
+        close_link(made, false);
+        return err->status;
+    }
+    *link = made;
     return STATUS_OK;
 }

@@ -5,3 +5,7 @@
 
 enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, struct link **link,
                      struct error *err);
+
+/* The same inside TLS. */
+enum status tcp_dial_tls(const struct endpoint *endpoint, const struct dial *dial,
+                         struct link **link, struct error *err);

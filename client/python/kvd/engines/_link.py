@@ -56,7 +56,7 @@ class Link:
         try:
             self._client = Client(settings.address, timeout=settings.timeout,
                                   secret_file=settings.secret_file,
-                                  rdma_device=settings.rdma_device)
+                                  rdma_device=settings.rdma_device, user=settings.user)
         except Error as error:
             self._rest_until = time.monotonic() + _REDIAL_SECONDS
             self.note([error], began)

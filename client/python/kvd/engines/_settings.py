@@ -33,6 +33,7 @@ class Settings:
     ttl: Optional[float] = None
     secret_file: Optional[str] = None
     rdma_device: Optional[str] = None
+    user: Optional[str] = None
 
     def __post_init__(self) -> None:
         for name in ("timeout", "lease", "ttl"):
@@ -41,7 +42,7 @@ class Settings:
             except (TypeError, ValueError):
                 raise ValueError(f"kvd's {name} is a number of seconds above 0, not "
                                  f"{getattr(self, name)!r}") from None
-        for name in ("address", "secret_file", "rdma_device"):
+        for name in ("address", "secret_file", "rdma_device", "user"):
             if not isinstance(getattr(self, name), (str, type(None))):
                 raise ValueError(f"kvd's {name} is text, not {getattr(self, name)!r}")
         if not isinstance(self.prefix, str) or len(self.prefix.encode()) > _MAX_PREFIX_BYTES:

@@ -8,6 +8,7 @@
 #include "daemon/front/engine/front.h"
 #include "daemon/front/memcached/commands/state.h"
 #include "daemon/front/memcached/commands/words.h"
+#include "daemon/serve/rules.h"
 #include "daemon/settings/settings.h"
 
 enum { MAX_NAME = 48, MAX_VALUE = ENDPOINT_TEXT_SIZE + 8, SLAB_PAGE = 1 << 20 };
@@ -215,6 +216,7 @@ static void print_totals(struct front_slow *slow)
     struct counters server = {0};
 
     server_read_counters(shared->server, &server);
+    rule_hide_counters(front_rule(slow->context->front), &server);
     if (mode == MC_STATS_GENERAL) {
         print_general(slow, &server);
     } else if (mode == MC_STATS_SETTINGS) {

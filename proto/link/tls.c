@@ -1,0 +1,312 @@
+#include "proto/link/tls.h"
+
+#include <errno.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#define CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
+#define EXPORTER_LABEL "EXPORTER-Channel-Binding" /* RFC 9266 */
+
+enum {
+    RECORD_SIZE = SSL3_RT_MAX_PLAIN_LENGTH,
+    RECORDS_A_SEND = 8,
+    OUTPUT_SIZE = RECORDS_A_SEND * (RECORD_SIZE + 64) + 1024,
+    INPUT_SIZE = 64 << 10,
+    RECEIVES_A_CALL = 4,     /* so that a flood of empty records cannot hold a worker */
+    RECORDS_A_KEY = 1 << 23, /* AES-GCM is safe for about 2^24.5: RFC 8446, section 5.5 */
+};
+
+/* OpenSSL reads the socket through us, and writes to `output`, so that records share a send. */
+struct tls {
+    SSL *ssl;
+    int fd;
+    uint32_t records; /* that our key has sealed */
+
+    /* Of one call into OpenSSL. */
+    uint32_t receives_left;
+    bool drained;
+    bool would_block;
+    bool closed;
+    int socket_error;
+
+    size_t start;
+    size_t end;
+    uint8_t output[OUTPUT_SIZE];
+};
+
+static pthread_once_t prepared = PTHREAD_ONCE_INIT;
+static BIO_METHOD *method;
+static _Atomic(SSL_CTX *) client_context;
+
+static int take_input(BIO *bio, char *to, int room)
+{
+    struct tls *tls = BIO_get_data(bio);
+
+    BIO_clear_flags(bio, BIO_FLAGS_RWS | BIO_FLAGS_SHOULD_RETRY);
+    if (!tls->drained && tls->receives_left > 0) {
+        ssize_t got = recv(tls->fd, to, (size_t)room, MSG_DONTWAIT);
+
+        tls->receives_left--;
+        tls->drained = got < room;
+        tls->closed = got == 0;
+        tls->socket_error = got < 0 && errno != EAGAIN && errno != EINTR ? errno : 0;
+        if (got >= 0 || tls->socket_error)
+            return (int)got;
+    }
+    tls->would_block = true;
+    BIO_set_flags(bio, BIO_FLAGS_READ | BIO_FLAGS_SHOULD_RETRY);
+    return -1;
+}
+
+static int keep_output(BIO *bio, const char *from, int size)
+{
+    struct tls *tls = BIO_get_data(bio);
+
+    if ((size_t)size > sizeof tls->output - tls->end)
+        return -1;
+    memcpy(tls->output + tls->end, from, (size_t)size);
+    tls->end += (size_t)size;
+    return size;
+}
+
+static long control(BIO *bio, int command, long number, void *pointer)
+{
+    (void)bio;
+    (void)number;
+    (void)pointer;
+    return command == BIO_CTRL_FLUSH;
+}
+
+static void prepare(void)
+{
+    /* A thread may still be dialling when the program exits. */
+    if (!OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, NULL) ||
+        !(method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "kvd")))
+        return;
+    BIO_meth_set_read(method, take_input);
+    BIO_meth_set_write(method, keep_output);
+    BIO_meth_set_ctrl(method, control);
+}
+
+enum status tls_failure(enum status status, const char *what, struct error *err)
+{
+    const char *reason = ERR_reason_error_string(ERR_peek_last_error());
+
+    ERR_clear_error();
+    return FAIL(err, status, "%s: %s", what, reason ? reason : "OpenSSL gives no reason");
+}
+
+enum status tls_open_context(bool is_server, SSL_CTX **context, struct error *err)
+{
+    pthread_once(&prepared, prepare);
+    *context = SSL_CTX_new(is_server ? TLS_server_method() : TLS_client_method());
+    if (method && *context && SSL_CTX_set_min_proto_version(*context, TLS1_3_VERSION) &&
+        SSL_CTX_set_ciphersuites(*context, CIPHERS) && SSL_CTX_set_num_tickets(*context, 0)) {
+        SSL_CTX_set_read_ahead(*context, 1);
+        SSL_CTX_set_default_read_buffer_len(*context, INPUT_SIZE);
+        return STATUS_OK;
+    }
+    SSL_CTX_free(*context);
+    *context = NULL;
+    return tls_failure(STATUS_SYSTEM, "cannot prepare TLS 1.3", err);
+}
+
+static enum status open_with(SSL_CTX *context, int fd, void (*take_side)(SSL *ssl),
+                             struct tls **result, struct error *err)
+{
+    struct tls *tls = malloc(sizeof *tls);
+    SSL *ssl = tls ? SSL_new(context) : NULL;
+    BIO *bio = ssl ? BIO_new(method) : NULL;
+
+    if (!bio) {
+        SSL_free(ssl);
+        free(tls);
+        ERR_clear_error();
+        return FAIL(err, STATUS_NO_MEMORY, "out of memory for TLS");
+    }
+    memset(tls, 0, offsetof(struct tls, output));
+    tls->ssl = ssl;
+    tls->fd = fd;
+    BIO_set_data(bio, tls);
+    SSL_set_bio(ssl, bio, bio);
+    take_side(ssl);
+    *result = tls;
+    return STATUS_OK;
+}
+
+enum status tls_open_client(int fd, struct tls **tls, struct error *err)
+{
+    SSL_CTX *none = NULL;
+    SSL_CTX *made = NULL;
+
+    if (!client_context && tls_open_context(false, &made, err) != STATUS_OK)
+        return err->status;
+    if (made && !atomic_compare_exchange_strong(&client_context, &none, made))
+        SSL_CTX_free(made);
+    return open_with(client_context, fd, SSL_set_connect_state, tls, err);
+}
+
+enum status tls_open_server(SSL_CTX *context, int fd, struct tls **tls, struct error *err)
+{
+    return open_with(context, fd, SSL_set_accept_state, tls, err);
+}
+
+void tls_close(struct tls *tls)
+{
+    if (tls)
+        SSL_free(tls->ssl);
+    free(tls);
+}
+
+static void begin_call(struct tls *tls, bool drained)
+{
+    tls->receives_left = RECEIVES_A_CALL;
+    tls->drained = drained;
+    tls->would_block = false;
+}
+
+static enum status lost(int code, struct error *err)
+{
+    ERR_clear_error();
+    errno = code;
+    return code ? FAIL(err, STATUS_UNAVAILABLE, "the connection was lost: %m")
+                : FAIL(err, STATUS_UNAVAILABLE, "the peer closed the connection");
+}
+
+/* Why a call into OpenSSL has not succeeded. */
+static enum status judge(const struct tls *tls, const char *what, struct error *err)
+{
+    if (tls->would_block)
+        return STATUS_AGAIN;
+    if (tls->closed || tls->socket_error)
+        return lost(tls->socket_error, err);
+    return tls_failure(STATUS_PROTOCOL, what, err);
+}
+
+enum status tls_send(struct tls *tls, struct error *err)
+{
+    if (tls->start < tls->end) {
+        ssize_t sent = send(tls->fd, tls->output + tls->start, tls->end - tls->start,
+                            MSG_NOSIGNAL | MSG_DONTWAIT);
+        if (sent < 0 && errno != EAGAIN && errno != EINTR)
+            return lost(errno, err);
+        tls->start += (size_t)MAX(sent, 0);
+    }
+    if (tls->start < tls->end)
+        return STATUS_AGAIN;
+    tls->start = tls->end = 0;
+    return STATUS_OK;
+}
+
+size_t tls_unsent(const struct tls *tls)
+{
+    return tls->end - tls->start;
+}
+
+enum status tls_shake_hands(struct tls *tls, struct error *err)
+{
+    struct error ignored;
+
+    begin_call(tls, false);
+    enum status status =
+        SSL_do_handshake(tls->ssl) == 1 ? STATUS_OK : judge(tls, "the TLS handshake failed", err);
+    /* After a failure, what waits is the alert that tells the peer. */
+    bool failed = status != STATUS_OK && status != STATUS_AGAIN;
+    enum status sent = tls_send(tls, failed ? &ignored : err);
+    return failed || sent == STATUS_OK ? status : sent;
+}
+
+enum status tls_bind(struct tls *tls, struct transcript *transcript, struct error *err)
+{
+    transcript->is_bound = true;
+    if (SSL_export_keying_material(tls->ssl, transcript->binding, sizeof transcript->binding,
+                                   EXPORTER_LABEL, strlen(EXPORTER_LABEL), NULL, 0, 0) != 1)
+        return tls_failure(STATUS_SYSTEM, "cannot bind to the TLS channel", err);
+    return STATUS_OK;
+}
+
+/* A place in a list of parts. */
+struct walk {
+    const struct iovec *part;
+    const struct iovec *end;
+    size_t offset;
+};
+
+static struct iovec rest_of_part(const struct walk *walk, size_t most)
+{
+    return (struct iovec){(uint8_t *)walk->part->iov_base + walk->offset,
+                          MIN(walk->part->iov_len - walk->offset, most)};
+}
+
+static void advance(struct walk *walk, size_t size)
+{
+    walk->offset += size;
+    if (walk->offset == walk->part->iov_len)
+        *walk = (struct walk){walk->part + 1, walk->end, 0};
+}
+
+/* Short parts are joined in `spare`, since each record has a fixed cost. */
+static struct bytes next_record(struct walk *walk, uint8_t spare[RECORD_SIZE])
+{
+    size_t size = 0;
+
+    while (size < RECORD_SIZE && walk->part < walk->end) {
+        struct iovec rest = rest_of_part(walk, RECORD_SIZE - size);
+
+        advance(walk, rest.iov_len);
+        if (size == 0 && (rest.iov_len == RECORD_SIZE || walk->part == walk->end))
+            return bytes_of(rest.iov_base, rest.iov_len);
+        memcpy(spare + size, rest.iov_base, rest.iov_len);
+        size += rest.iov_len;
+    }
+    return bytes_of(spare, size);
+}
+
+enum status tls_seal(struct tls *tls, const struct iovec *parts, size_t count, size_t *taken,
+                     struct error *err)
+{
+    struct walk walk = {parts, parts + count, 0};
+    uint8_t spare[RECORD_SIZE];
+
+    begin_call(tls, true);
+    *taken = 0;
+    for (int i = 0; i < RECORDS_A_SEND && walk.part < walk.end; i++) {
+        struct bytes record = next_record(&walk, spare);
+        size_t written;
+
+        if ((++tls->records % RECORDS_A_KEY == 0 &&
+             !SSL_key_update(tls->ssl, SSL_KEY_UPDATE_NOT_REQUESTED)) ||
+            !SSL_write_ex(tls->ssl, record.data, record.size, &written))
+            return tls_failure(STATUS_UNAVAILABLE, "cannot encrypt", err);
+        *taken += written;
+    }
+    return STATUS_OK;
+}
+
+enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, bool *drained,
+                     size_t *got, struct error *err)
+{
+    struct walk walk = {parts, parts + count, 0};
+    enum status status = STATUS_AGAIN;
+
+    begin_call(tls, *drained);
+    *got = 0;
+    while (walk.part < walk.end && (!tls->drained || SSL_has_pending(tls->ssl))) {
+        struct iovec rest = rest_of_part(&walk, SIZE_MAX);
+        size_t size;
+
+        if (!SSL_read_ex(tls->ssl, rest.iov_base, rest.iov_len, &size)) {
+            status = judge(tls, "the TLS session was damaged on its way", err);
+            break;
+        }
+        advance(&walk, size);
+        *got += size;
+    }
+    *drained = tls->drained;
+    /* The end of the connection shows again at the next call, after the peer's last words. */
+    return *got > 0 && status != STATUS_PROTOCOL ? STATUS_OK : status;
+}
