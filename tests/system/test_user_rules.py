@@ -217,7 +217,7 @@ def test_values_of_every_size_follow_the_rule(node, users, user, link):
                 assert bool(attempt(client.put, key, b"u" * size)) == writer(user, key)
                 assert admin.get(key) == (b"u" if writer(user, key) else b"a") * size
         assert set(client.keys()) == {key for key in (OWN, FOREIGN) if reader(user, key)}
-        assert bool(attempt(client.clear)) == any_writer(user, OWN)
+        assert bool(attempt(client.clear, "")) == any_writer(user, OWN)
         assert set(admin.keys()) == {key for key in (OWN, FOREIGN) if not writer(user, key)}
     harness.wait_until(lambda: node.stats()["pins"] == 0)
 

@@ -187,7 +187,7 @@ def check_reaches_every_node(address, users):
         assert set(client.keys()) == set(keys)
         with pytest.raises(pykvd.Denied):
             client.put("pay:k", b"w")
-        assert client.clear() == len(keys)
+        assert client.clear("") == len(keys)
     shown = json.loads(harness.kvctl(address, "cluster", "--json", env=users.env("web")).stdout)
     assert [member["state"] for member in shown["members"]] == ["up"] * 3
 

@@ -80,6 +80,8 @@ static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char
         bool is_final = false;
         if (ask(client, name, &amendment, &verdict)) {
             is_final = verdict.status != STATUS_PENDING;
+        } else if (verdict.status == STATUS_DENIED) {
+            is_final = true;
         } else {
             is_in_doubt |= name[0] != '\0';
             name[0] = '\0';
