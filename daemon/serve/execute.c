@@ -110,6 +110,10 @@ static enum status get(struct request *request, uint8_t *spare)
         if (status != STATUS_OK)
             return status;
         reply->fields |= holds ? REPLY_HELD : 0;
+        if (holds && item->on_disk) {
+            reply->fields |= REPLY_NUMBER;
+            reply->number = HELD_ON_DISK;
+        }
     }
     if (!is_large)
         reply->payload = bytes_of(item->value + offset, length);
