@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 from typing import Callable, Iterator
 
-from bench import (cache, cluster, growth, large, latency, llm, network, shapes, sizes, small,
-                   storage, tier)
+from bench import (cache, cluster, growth, large, latency, llm, network, security, shapes, sizes,
+                   small, storage, tier)
 from bench.figures import Figure, text_table
 from bench.peers import Missing
 from bench.publish import publish
@@ -42,6 +42,8 @@ SECTIONS: dict[str, Callable[[Rig], Iterator[Figure]]] = {
     "tcp": network.tcp,
     "sizes": sizes.sizes,
     "memcached": network.memcached,
+    "users": security.users,
+    "tls": security.tls,
     "journal": storage.journal,
     "recovery": storage.recovery,
     "trace": cache.trace,

@@ -112,6 +112,10 @@ class Kvd(Server):
     def tcp(self) -> str:
         return f"tcp://{self.settings['listen']}"
 
+    @property
+    def tls(self) -> str:
+        return f"tls://{self.settings['listen']}"
+
     def stats(self) -> dict[str, int]:
         return dict(json.loads(output_of([self.kvctl, "-s", self.socket, "stats", "--json"])))
 
@@ -166,5 +170,23 @@ class Valkey(Server):
              feed: Optional[bytes] = None) -> str:
         """Runs the `cli` or `benchmark` that came with the server."""
         program = self.program.with_name(self.program.name.replace("server", name))
-        return output_of([program, "-h", "127.0.0.1", "-p", self.port, *arguments], cpus,
-                         input=feed)
+        return output_of([program, "-h", "127.0.0.1", *self.way_in(), *arguments], cpus, input=feed)
+
+    def way_in(self) -> tuple[object, ...]:
+        return ("-p", self.port)
+
+
+class TlsValkey(Valkey):
+    """Its tools use TLS, with the cipher that kvd prefers."""
+
+    def __init__(self, program: Path, stem: Path, directory: Path, cpus: Sequence[int]) -> None:
+        self.tls_port = free_port()
+        pem = stem.with_suffix(".pem")
+        output_of(["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=valkey",
+                   "-keyout", pem, "-out", pem])
+        super().__init__(program, stem, directory, cpus, "--tls-port", self.tls_port,
+                         "--tls-cert-file", pem, "--tls-key-file", pem, "--tls-auth-clients", "no",
+                         "--tls-ciphersuites", "TLS_AES_128_GCM_SHA256", "--dbfilename", "tls.rdb")
+
+    def way_in(self) -> tuple[object, ...]:
+        return ("-p", self.tls_port, "--tls", "--insecure")

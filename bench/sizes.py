@@ -56,12 +56,12 @@ def kops(reports: list[Report]) -> list[float]:
     return column(reports, "ops_per_s", 1e3)
 
 
-def _kvbench(rig: Rig, address: str, load: Load, verb: str, *more: object) -> Callable[[], Report]:
+def sampled(rig: Rig, address: str, load: Load, verb: str, *more: object) -> Callable[[], Report]:
     return partial(rig.measure, address, *load.data, "--reads", 100 * (verb == "GET"),
                    "--duration", f"{rig.seconds * BRIEF * 1000:.0f}ms", *more)
 
 
-def _valkey_benchmark(rig: Rig, valkey: Valkey, load: Load, verb: str) -> Callable[[], Report]:
+def valkey_benchmark(rig: Rig, valkey: Valkey, load: Load, verb: str) -> Callable[[], Report]:
     """It counts requests and not time, so a short run first finds how many fill a sample."""
     def run(requests: float) -> Report:
         text = valkey.tool("benchmark", "--csv", "-t", "get" if verb == "GET" else "set", "-d",
@@ -74,23 +74,27 @@ def _valkey_benchmark(rig: Rig, valkey: Valkey, load: Load, verb: str) -> Callab
     return partial(run, max(rate * rig.seconds * BRIEF, trial))
 
 
-def _store(rig: Rig, load: Load, kvd: Kvd, valkey: Valkey, memcached: Memcached) -> None:
-    rig.load(kvd.socket, *load.data)
-    rig.load(memcached.address, *load.data)
+def fill_valkey(valkey: Valkey, load: Load) -> None:
     command = b"*3\r\n$3\r\nSET\r\n$16\r\nkey:%012d\r\n$%d\r\n%s\r\n"
     value = b"v" * load.size
     valkey.tool("cli", "--pipe",
                 feed=b"".join(command % (n, load.size, value) for n in range(load.keys)))
 
 
+def _store(rig: Rig, load: Load, kvd: Kvd, valkey: Valkey, memcached: Memcached) -> None:
+    rig.load(kvd.socket, *load.data)
+    rig.load(memcached.address, *load.data)
+    fill_valkey(valkey, load)
+
+
 def _beside_peers(rig: Rig, load: Load, verb: str, target: float, kvd: Kvd, valkey: Valkey,
                   memcached: Memcached) -> Figure:
-    rivals = [(peers.valkey().name, _valkey_benchmark(rig, valkey, load, verb)),
-              (peers.memcached().name, _kvbench(rig, memcached.address, load, verb))]
+    rivals = [(peers.valkey().name, valkey_benchmark(rig, valkey, load, verb)),
+              (peers.memcached().name, sampled(rig, memcached.address, load, verb))]
     if verb == "GET":
         rivals.append((f"{peers.memcached().name}, mg",
-                       _kvbench(rig, memcached.address, load, verb, "--meta")))
-    ours, *theirs = rig.interleave(_kvbench(rig, kvd.tcp, load, verb),
+                       sampled(rig, memcached.address, load, verb, "--meta")))
+    ours, *theirs = rig.interleave(sampled(rig, kvd.tcp, load, verb),
                                    *(measure for _, measure in rivals))
     if "keyspace_misses:0" not in valkey.tool("cli", "info", "stats").split():
         raise Failure("valkey-benchmark asked for keys that were not stored")
@@ -111,7 +115,7 @@ def _beside_4096(rig: Rig, kvd: Kvd) -> Iterator[Figure]:
         for how, pair in (("depth 256", loads), ("one at a time", [*map(one_at_a_time, loads)])):
             for verb in VERBS:
                 above, below = rig.interleave(
-                    *(_kvbench(rig, address, load, verb, "--prefix", load.size) for load in pair))
+                    *(sampled(rig, address, load, verb, "--prefix", load.size) for load in pair))
                 yield Figure(f"{link}, 4,097 B {verb}, {how}", kops(above), "k/s", "4,096 B",
                              kops(below), at_least=0.85)
 

@@ -25,7 +25,7 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 	An address as in *kvctl*(1), or *memcached://*_HOST_:_PORT_ or
 	*valkey://*_HOST_:_PORT_ for any server of those protocols.
 
-*--secret-file* _FILE_, *--timeout* _TIME_
+*--secret-file* _FILE_, *--user* _NAME_, *--timeout* _TIME_
 	As in *kvctl*(1), whose environment variables apply too.
 
 *--meta*

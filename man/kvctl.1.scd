@@ -42,6 +42,15 @@ kvctl - read, write and inspect a kvd key-value store
 *stats*
 	Show the counters, summed over a cluster.
 
+*clients*
+	Show who is connected: address, link, user, age, operations and bytes.
+
+*hot* [_PREFIX_]
+	Sample the operations for a while, and show the most used keys.
+
+*big* [_PREFIX_]
+	Go through the keys, and show those with the largest values.
+
 *dump*
 	Write the whole store, with expiry times, to standard output. If a node is down,
 	write the others' keys and then fail.
@@ -88,6 +97,9 @@ m, h and d, and a bare number is seconds.
 *--secret-file* _FILE_
 	The shared secret.
 
+*--user* _NAME_
+	The user whose secret that is. Without one, it is the administrator's.
+
 *--timeout* _TIME_
 	Give up after this long without progress. The default is 10s.
 
@@ -117,10 +129,15 @@ m, h and d, and a bare number is seconds.
 	For *stat*, *stats* and *cluster*: print JSON.
 
 *-w*, *--watch*, *--interval* _TIME_, *--count* _N_
-	For *stats*: show live rates, this often and this many times.
+	For *stats*: show live rates, this often and this many times. For *hot* and
+	*big*, *--count* is the number of keys to show, by default 10.
+
+*--duration* _TIME_
+	For *hot*: sample for this long. The default is 3s.
 
 *--node* _NAME_
-	For *stats*, *keys* and *dump*: only this member of a cluster.
+	For *stats*, *keys*, *dump*, *clients*, *hot* and *big*: only this member of
+	a cluster.
 
 *--check*
 	For *load*: verify the dump, and store nothing.
@@ -136,19 +153,19 @@ m, h and d, and a bare number is seconds.
 A path with a */* in it
 	Shared memory, through that Unix socket.
 
-*rdma://*_HOST_[:_PORT_], *tcp://*_HOST_[:_PORT_]
-	That link and no other. The default port is 7611.
+*rdma://*_HOST_[:_PORT_], *tcp://*_HOST_[:_PORT_], *tls://*_HOST_[:_PORT_]
+	That link and no other. The default port is 7611. TLS needs a secret.
 
 _HOST_[:_PORT_]
 	RDMA where both ends have it, and TCP otherwise.
 
 _HOST_[:_PORT_],_HOST_[:_PORT_]...
 	Any of these nodes, and through it the whole cluster. The list may follow
-	*rdma://* or *tcp://* too.
+	*rdma://*, *tcp://* or *tls://* too.
 
 *registry://*_HOST_[:_PORT_]/_CLUSTER_
-	Every node of a cluster, found through memcached. Add *?transport=rdma* or
-	*?transport=tcp* to forbid the other link.
+	Every node of a cluster, found through memcached. Add *?transport=rdma*,
+	*?transport=tcp* or *?transport=tls* to forbid the other links.
 
 # ENVIRONMENT
 
@@ -158,6 +175,9 @@ _HOST_[:_PORT_],_HOST_[:_PORT_]...
 
 *KVD_SECRET_FILE*
 	The shared secret, if none is given.
+
+*KVD_USER*
+	The user, if none is given.
 
 *KVD_RDMA_DEVICE*
 	The RDMA devices to use, with commas between them. By default all are used.

@@ -17,7 +17,7 @@ or TCP. It runs in the foreground and logs to standard error.
 With no settings it takes up to 1 GiB of memory, writes nothing to disk, and
 listens only on a Unix socket that belongs to the user. It refuses to listen
 beyond loopback without a shared secret, unless told to allow anonymous clients.
-Data on the network is not encrypted.
+With a secret it also takes TLS on its TCP port. Nothing else is encrypted.
 
 With *cluster.etcd* it is a member of a managed cluster, which keeps copies of
 each key and fails over. It then serves only once it has joined, and logs what it
@@ -61,8 +61,8 @@ the others. When it is removed from the cluster it exits, and refuses its
 	30 seconds. A second signal cuts that short, and without etcd it is skipped.
 
 *SIGHUP*
-	Read the settings again. Those that can change while *kvd* runs do so, and the
-	log names the others. After an error the old settings stay.
+	Read the settings, the secrets and the users again. What can change while
+	*kvd* runs does so, and the log names the rest. After an error nothing changes.
 
 As a container's PID 1, *kvd* takes these signals as usual, and reaps orphans.
 

@@ -121,6 +121,13 @@ when they lie in the handle's buffers.
 *kvd_node_stats*(), *kvd_client_stats*()
 	Visit the counters of a node, or of the handle.
 
+*kvd_node_sessions*()
+	Visit the clients that are connected to a node. A user sees only its own.
+
+*kvd_node_sample*()
+	Visit a sample of the keys that a node's clients have used since the last
+	call. The node samples for 2 seconds after each.
+
 ## Managed clusters
 
 A handle follows the cluster's map. Within its timeout it repeats reads, and
@@ -169,8 +176,9 @@ the last three here. The header lists the others.
 	changed.
 
 *KVD_DENIED*
-	The secret is missing or wrong, or the socket is not this user's to use. An open
-	handle has first read its secret's file again.
+	The secret or the user's name is missing or wrong, the user's rule forbids the
+	operation, the node requires TLS, or the socket is not ours to use. An open
+	handle whose secret is refused has first read its file again.
 
 *KVD_TIMEOUT*, *KVD_OUTCOME_UNKNOWN*, *KVD_BUFFER_LENT*
 	The node fell silent, or the connection broke. A write may have taken effect.

@@ -1,5 +1,7 @@
 """A cluster changes its secret in three passes while it serves."""
 
+import hmac
+
 import pytest
 
 import harness
@@ -7,6 +9,11 @@ from clusters import SECRET, Cluster, secret_file
 from managed import Load
 
 NEW = b"the secret that comes next"
+
+
+def is_sealed_with(secret, etcd):
+    sealed, key = etcd.get(), hmac.digest(secret, b"kvd secret\0", "sha256")
+    return sealed[-32:] == hmac.digest(key, b"kvd cluster map\0" + sealed[:-32], "sha256")
 
 
 class Change:
@@ -65,7 +72,7 @@ def test_a_managed_cluster_changes_it_under_load(make_managed, tmp_path, tls):
     change.check_only_the_new_one_works()
 
     # A cold start has only the map in etcd to go by, so that must have the new seal.
-    harness.wait_until(lambda: any("is now signed" in node.log() for node in cluster.nodes.values()))
+    harness.wait_until(lambda: is_sealed_with(NEW, cluster.etcd), timeout=15)
     for node in cluster.nodes.values():
         node.kill()
     cluster.start()
@@ -79,10 +86,25 @@ def test_a_stopped_cluster_starts_with_the_old_secret_as_its_second(make_managed
     change.write("a", NEW, None)
     assert "another secret" in cluster["a"].refused()
     change.write("a", NEW, SECRET)
-    cluster["a"].start().wait_for_log("is now signed")
+    cluster["a"].start().stop()
     change.write("a", NEW, None)
-    cluster["a"].restart()
+    cluster["a"].start()
     change.check_only_the_new_one_works()
+
+
+def test_an_idle_cluster_seals_its_map_anew_and_still_fails_over(make_managed, tmp_path):
+    cluster = make_managed()
+    change = Change(tmp_path, {name: cluster.add(name) for name in "abc"})
+    before = cluster.start().etcd.get()
+    for _ in change.steps():
+        pass
+    harness.wait_until(lambda: is_sealed_with(NEW, cluster.etcd), timeout=15)
+    assert cluster.etcd.get()[:-32] == before[:-32]
+    cluster.secret.write_bytes(NEW)
+    cluster["a"].kill()
+    with cluster.client() as client:
+        client.put_many({f"key-{n}": b"v" for n in range(50)}, return_exceptions=True)
+        assert cluster.stats_of("b")["cluster_failovers"] > 0
 
 
 def test_a_fixed_clusters_registry_serves_both_secrets_meanwhile(make_kvd, memcached, tmp_path):
