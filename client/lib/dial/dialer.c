@@ -4,6 +4,7 @@
 
 #include "client/lib/dial/private.h"
 #include "client/lib/link/wait.h"
+#include "proto/auth/keyring.h"
 
 enum { OURS, THREADS };
 

@@ -3,7 +3,7 @@
 
 #include <limits.h>
 
-#include "proto/auth/keyring.h"
+#include "proto/auth/secret.h"
 #include "proto/link/address.h"
 #include "proto/memory/pcie.h"
 
