@@ -4,6 +4,8 @@ Without that, the default groups run only on the strictest devices, and most of 
 sanitizers, with UC requests and two workers.
 """
 
+import json
+
 import pytest
 
 from guests import ROOT
@@ -31,8 +33,11 @@ def test_values_come_back_from_the_disk_tier(rig):
     rig.use_jumbo_frames()
     node = rig.node({"memory": memory, "when_full": "evict", "disk.size": size,
                      "disk.dir": "/share/tier" if LONG else "/tmp/tier"})
-    report = rig.verify(node.address, f"{values} --reads 100 --dist sequential --ops {keys}")
-    stats = node.stats()
+    bench = rig.start_bench(node.address, f"{values} --reads 100 --dist sequential --ops {keys}")
+    report, stats = json.loads(bench.wait(300).stdout), node.stats()
+    print(f"{report['misses']} misses, {stats['disk_drops']} drops")
+    assert report["errors"] == report["wrong"] == stats["disk_errors"] == 0
+    # A guest that stands still looks like a slow disk, for which values are dropped.
     assert report["gets"] == keys and report["misses"] <= stats["disk_drops"] < keys // 4
     assert stats["disk_hits"] >= keys // 2
 
