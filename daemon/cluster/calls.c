@@ -84,6 +84,15 @@ static bool start_reseal(struct agent *agent)
     return differs;
 }
 
+/* A proposal may have waited for etcd since before the secret changed. */
+static void start_proposal(struct agent *agent)
+{
+    struct secret first = keyring_read(&agent->server->keyring).first;
+
+    seal_again(&first, agent->proposal.sealed);
+    start(agent, PURPOSE_PROPOSE, agent->sealed, agent->proposal.sealed);
+}
+
 void calls_step(struct agent *agent)
 {
     struct bytes none = bytes_of(NULL, 0);
@@ -96,7 +105,7 @@ void calls_step(struct agent *agent)
     if (agent->etcd.is_behind)
         start(agent, PURPOSE_WRITE_BACK, agent->etcd.stale, agent->sealed);
     else if (has_work)
-        start(agent, PURPOSE_PROPOSE, agent->sealed, agent->proposal.sealed);
+        start_proposal(agent);
     else if (!start_reseal(agent))
         start(agent, PURPOSE_READ, none, none);
 }
@@ -156,9 +165,21 @@ static bool take_seal(struct agent *agent, struct bytes value)
     return is_ours;
 }
 
-static void take_value(struct agent *agent, struct bytes value)
+/* The same goes for its own proposal, which may have landed under a secret that is gone. */
+static enum status open_value(struct agent *agent, struct bytes value, struct slot_map **map,
+                              struct error *err)
 {
     struct secret_pair secrets = keyring_read(&agent->server->keyring);
+
+    if (agent->proposal.stage == PROPOSAL_UNRESOLVED &&
+        bytes_equal(seal_content(value), seal_content(agent->proposal.sealed)))
+        return slot_map_decode(seal_content(value), map, err);
+    return seal_open(&secrets, agent->config.map_name,
+                     agent->note.is_tentative ? 0 : agent->note.cluster_id, value, map, err);
+}
+
+static void take_value(struct agent *agent, struct bytes value)
+{
     struct slot_map *map = NULL;
     struct error err;
     enum status status = STATUS_OK;
@@ -166,9 +187,7 @@ static void take_value(struct agent *agent, struct bytes value)
     agent->etcd.is_behind = false;
     if (value.size > 0 && !bytes_equal(value, agent->sealed) &&
         !(agent->is_member && take_seal(agent, value)))
-        status =
-            seal_open(&secrets, agent->config.map_name,
-                      agent->note.is_tentative ? 0 : agent->note.cluster_id, value, &map, &err);
+        status = open_value(agent, value, &map, &err);
     if (status == STATUS_OK && map && agent->map && map->epoch >= agent->map->epoch &&
         (map->slot_count != agent->map->slot_count ||
          map->member_count < agent->map->member_count)) {

@@ -5,6 +5,13 @@
 
 #define PURPOSE "kvd cluster map"
 
+void seal_again(const struct secret *secret, struct bytes sealed)
+{
+    struct bytes content = seal_content(sealed);
+
+    secret_sign(secret, PURPOSE, content, (uint8_t *)content.data + content.size);
+}
+
 struct bytes seal_map(const struct secret *secret, const struct slot_map *map)
 {
     uint8_t *data = malloc(SLOT_MAP_MOST_BYTES + SECRET_MAC_SIZE);
@@ -12,9 +19,9 @@ struct bytes seal_map(const struct secret *secret, const struct slot_map *map)
     if (!data)
         return bytes_of(NULL, 0);
 
-    size_t size = slot_map_encode(map, data);
-    secret_sign(secret, PURPOSE, bytes_of(data, size), data + size);
-    return bytes_of(data, size + SECRET_MAC_SIZE);
+    struct bytes sealed = bytes_of(data, slot_map_encode(map, data) + SECRET_MAC_SIZE);
+    seal_again(secret, sealed);
+    return sealed;
 }
 
 /* A cluster without a secret seals with a key of zeros. */

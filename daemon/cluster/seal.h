@@ -7,6 +7,9 @@
 /* The caller frees the result's data, which is NULL if there is no memory. */
 struct bytes seal_map(const struct secret *secret, const struct slot_map *map);
 
+/* Replaces the seal in a result of seal_map(). */
+void seal_again(const struct secret *secret, struct bytes sealed);
+
 /* The map's own bytes. */
 static inline struct bytes seal_content(struct bytes sealed)
 {

@@ -131,9 +131,13 @@ static void publish_silent_members(struct hosting *own)
     struct presence *presence = &own->host->presence;
     uint64_t silent = 0;
 
-    for (uint32_t i = 0, listed = 0; map && i < map->member_count && listed < WIRE_MAX_MEMBERS; i++)
-        if (map->members[i].status <= MEMBER_LEAVING)
-            silent |= (uint64_t)!agent_hears(own->agent, i) << listed++;
+    /* Only this thread changes the list, so it needs no lock to read it. */
+    for (uint32_t i = 0; map && i < map->member_count; i++) {
+        int listed = map->members[i].status > MEMBER_LEAVING || agent_hears(own->agent, i)
+                         ? -1
+                         : members_find(&presence->members, map->members[i].name);
+        silent |= listed < 0 ? 0 : UINT64_C(1) << listed;
+    }
     presence->silent = silent;
 }
 

@@ -42,6 +42,7 @@ struct lane_private {
     struct carry_limits carries; /* as granted; the session's owner sets them */
 
     const struct user *user;
+    const struct rule *rule;  /* the user's, as of this turn's frames */
     struct user_tally *tally; /* the user's, at this worker */
     _Atomic uint64_t ops;     /* any thread may read this, and the holder's meter */
     uint64_t denials;

@@ -22,7 +22,7 @@ struct matches {
 static struct matches matches_for(const struct lane_private *lane, const struct wire_op *op,
                                   struct encoder *payload)
 {
-    const struct rule *rule = lane->user->rule;
+    const struct rule *rule = lane->rule;
 
     /* How far the cursor goes must not tell a user where others have keys. */
     return (struct matches){.partition = lane->worker->base.partition,
@@ -155,7 +155,7 @@ enum status listing_stats(struct lane_private *lane, const struct wire_op *op,
     server_read_counters(worker->base.server, &sum);
     reply->fields = REPLY_NUMBER;
     for (uint64_t i = op->number; i < counter_count && reply->number == 0; i++) {
-        if (!rule_shows_counter(lane->user->rule, &counter_table[i]))
+        if (!rule_shows_counter(lane->rule, &counter_table[i]))
             continue;
         reply->payload = encoded(payload);
         encode_u8(payload, (uint8_t)counter_table[i].kind);

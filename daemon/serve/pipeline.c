@@ -138,9 +138,8 @@ static bool collect_group(struct pipeline *pipeline, struct lane_private *lane, 
         lane_break(lane, "it sent a malformed frame");
         return false;
     }
-    const struct rule *rule = atomic_load_explicit(&lane->user->rule, memory_order_acquire);
-    if (rule)
-        screen(rule, partition_store(lane->worker->base.partition), pipeline->end, span->end);
+    if (lane->rule)
+        screen(lane->rule, partition_store(lane->worker->base.partition), pipeline->end, span->end);
     lane_take_ack(lane, span->group.ack);
     span->lane = lane;
     pipeline->end = span->end;
@@ -156,6 +155,7 @@ static void collect_lane(struct pipeline *pipeline, struct lane_private *lane)
 
     lane->stall = STALL_NONE;
     lane->listed = false;
+    lane->rule = atomic_load_explicit(&lane->user->rule, memory_order_acquire);
     if (UNLIKELY(stalled) && lane->base.rings.signals)
         lane_take_ack(lane,
                       atomic_load_explicit(&lane->base.rings.signals->ack, memory_order_acquire));

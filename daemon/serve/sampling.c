@@ -78,7 +78,7 @@ static enum status find_sampler(struct lane_private *lane, struct sampler **samp
             return STATUS_OK;
         count++;
     }
-    if (count >= (lane->user->rule ? MOST_USERS_SAMPLERS : MOST_SAMPLERS))
+    if (count >= (lane->rule ? MOST_USERS_SAMPLERS : MOST_SAMPLERS))
         return STATUS_LIMIT;
     if (!(*sampler = calloc(1, sizeof **sampler)))
         return STATUS_NO_MEMORY;
@@ -90,7 +90,7 @@ static enum status find_sampler(struct lane_private *lane, struct sampler **samp
 enum status sampling_answer(struct lane_private *lane, const struct wire_op *op,
                             struct encoder *payload, struct wire_reply *reply)
 {
-    struct bytes prefix = rule_narrow(lane->user->rule, op->key);
+    struct bytes prefix = rule_narrow(lane->rule, op->key);
     struct sampler *sampler;
     enum status status = prefix.size > WIRE_MAX_KEY ? STATUS_INVALID : find_sampler(lane, &sampler);
 

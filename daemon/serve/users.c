@@ -102,11 +102,23 @@ static void do_nothing(void *unused)
     (void)unused;
 }
 
+static void warn_of_shared_secrets(const struct user_list *list)
+{
+    for (const struct listed_user *at = list->items; at < list->items + list->count; at++) {
+        for (const struct listed_user *other = list->items; other < at; other++)
+            if (secret_equal(&at->secrets.first, &other->secrets.first))
+                log_warning("the users \"%s\" and \"%s\" have the same secret, so each can act as "
+                            "the other; give each its own",
+                            other->name, at->name);
+    }
+}
+
 enum status users_set(struct server *server, const struct user_list *list, struct error *err)
 {
     struct server_private *own = server_private(server);
     bool has_all = true;
 
+    warn_of_shared_secrets(list);
     pthread_mutex_lock(&own->users_lock);
     LIST_EACH (node, &own->users) {
         struct user *user = user_at(node);

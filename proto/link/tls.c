@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 
 #define CIPHERS "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256"
+#define GROUPS "X25519:P-256" /* the finite fields would cost a handshake up to 100 ms */
 #define EXPORTER_LABEL "EXPORTER-Channel-Binding" /* RFC 9266 */
 
 enum {
@@ -16,8 +17,17 @@ enum {
     RECORDS_A_SEND = 8,
     OUTPUT_SIZE = RECORDS_A_SEND * (RECORD_SIZE + 64) + 1024,
     INPUT_SIZE = 64 << 10,
-    RECEIVES_A_CALL = 4,     /* so that a flood of empty records cannot hold a worker */
     RECORDS_A_KEY = 1 << 23, /* AES-GCM is safe for about 2^24.5: RFC 8446, section 5.5 */
+};
+
+/* Records can be all padding or all new keys, so a peer's bytes are bounded, and not their content.
+ */
+enum {
+    STRANGERS_BYTES = 16 << 10,
+    SERVERS_RECEIVES_A_TURN = 8,
+    CLIENTS_RECEIVES_A_TURN = 1024, /* more than a socket holds, so it gets a server's last words */
+    FREE_MESSAGES = 8,              /* after the handshake */
+    LEAST_READS_A_KEY = 1 << 20
 };
 
 /* OpenSSL reads the socket through us, and writes to `output`, so that records share a send. */
@@ -25,9 +35,15 @@ struct tls {
     SSL *ssl;
     int fd;
     uint32_t records; /* that our key has sealed */
+    bool has_shaken_hands;
+    bool is_greedy; /* the peer has gone past a bound */
+    uint64_t bytes_left;
+    uint32_t receives; /* since the socket last counted as empty */
+    uint32_t receives_a_turn;
+    uint64_t reads;
+    uint64_t key_changes; /* of the peer's */
 
     /* Of one call into OpenSSL. */
-    uint32_t receives_left;
     bool drained;
     bool would_block;
     bool closed;
@@ -47,11 +63,15 @@ static int take_input(BIO *bio, char *to, int room)
     struct tls *tls = BIO_get_data(bio);
 
     BIO_clear_flags(bio, BIO_FLAGS_RWS | BIO_FLAGS_SHOULD_RETRY);
-    if (!tls->drained && tls->receives_left > 0) {
-        ssize_t got = recv(tls->fd, to, (size_t)room, MSG_DONTWAIT);
+    tls->is_greedy |= tls->bytes_left == 0;
+    if (tls->is_greedy)
+        return -1;
+    if (!tls->drained) {
+        ssize_t got = recv(tls->fd, to, MIN((size_t)room, tls->bytes_left), MSG_DONTWAIT);
 
-        tls->receives_left--;
-        tls->drained = got < room;
+        tls->bytes_left -= (size_t)MAX(got, 0);
+        tls->drained = got < room || ++tls->receives == tls->receives_a_turn;
+        tls->receives = tls->drained ? 0 : tls->receives;
         tls->closed = got == 0;
         tls->socket_error = got < 0 && errno != EAGAIN && errno != EINTR ? errno : 0;
         if (got >= 0 || tls->socket_error)
@@ -81,6 +101,22 @@ static long control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
+/* OpenSSL would take any number of KeyUpdates in one read. Once shut down, it ends that read. */
+static void watch_messages(int is_ours, int version, int type, const void *message, size_t size,
+                           SSL *ssl, void *context)
+{
+    struct tls *tls = context;
+
+    (void)version;
+    (void)message;
+    (void)size;
+    if (type == SSL3_RT_HANDSHAKE && !is_ours && tls->has_shaken_hands &&
+        ++tls->key_changes > FREE_MESSAGES + tls->reads / LEAST_READS_A_KEY) {
+        tls->is_greedy = true;
+        SSL_set_shutdown(ssl, SSL_RECEIVED_SHUTDOWN);
+    }
+}
+
 static void prepare(void)
 {
     /* A thread may still be dialling when the program exits. */
@@ -105,7 +141,8 @@ enum status tls_open_context(bool is_server, SSL_CTX **context, struct error *er
     pthread_once(&prepared, prepare);
     *context = SSL_CTX_new(is_server ? TLS_server_method() : TLS_client_method());
     if (method && *context && SSL_CTX_set_min_proto_version(*context, TLS1_3_VERSION) &&
-        SSL_CTX_set_ciphersuites(*context, CIPHERS) && SSL_CTX_set_num_tickets(*context, 0)) {
+        SSL_CTX_set1_groups_list(*context, GROUPS) && SSL_CTX_set_ciphersuites(*context, CIPHERS) &&
+        SSL_CTX_set_num_tickets(*context, 0)) {
         SSL_CTX_set_read_ahead(*context, 1);
         SSL_CTX_set_default_read_buffer_len(*context, INPUT_SIZE);
         return STATUS_OK;
@@ -115,8 +152,8 @@ enum status tls_open_context(bool is_server, SSL_CTX **context, struct error *er
     return tls_failure(STATUS_SYSTEM, "cannot prepare TLS 1.3", err);
 }
 
-static enum status open_with(SSL_CTX *context, int fd, void (*take_side)(SSL *ssl),
-                             struct tls **result, struct error *err)
+static enum status open_with(SSL_CTX *context, int fd, bool is_server, struct tls **result,
+                             struct error *err)
 {
     struct tls *tls = malloc(sizeof *tls);
     SSL *ssl = tls ? SSL_new(context) : NULL;
@@ -131,9 +168,13 @@ static enum status open_with(SSL_CTX *context, int fd, void (*take_side)(SSL *ss
     memset(tls, 0, offsetof(struct tls, output));
     tls->ssl = ssl;
     tls->fd = fd;
+    tls->bytes_left = is_server ? STRANGERS_BYTES : UINT64_MAX;
+    tls->receives_a_turn = is_server ? SERVERS_RECEIVES_A_TURN : CLIENTS_RECEIVES_A_TURN;
     BIO_set_data(bio, tls);
     SSL_set_bio(ssl, bio, bio);
-    take_side(ssl);
+    SSL_set_msg_callback(ssl, watch_messages);
+    SSL_set_msg_callback_arg(ssl, tls);
+    (is_server ? SSL_set_accept_state : SSL_set_connect_state)(ssl);
     *result = tls;
     return STATUS_OK;
 }
@@ -147,12 +188,12 @@ enum status tls_open_client(int fd, struct tls **tls, struct error *err)
         return err->status;
     if (made && !atomic_compare_exchange_strong(&client_context, &none, made))
         SSL_CTX_free(made);
-    return open_with(client_context, fd, SSL_set_connect_state, tls, err);
+    return open_with(client_context, fd, false, tls, err);
 }
 
 enum status tls_open_server(SSL_CTX *context, int fd, struct tls **tls, struct error *err)
 {
-    return open_with(context, fd, SSL_set_accept_state, tls, err);
+    return open_with(context, fd, true, tls, err);
 }
 
 void tls_close(struct tls *tls)
@@ -162,9 +203,13 @@ void tls_close(struct tls *tls)
     free(tls);
 }
 
+void tls_trust(struct tls *tls)
+{
+    tls->bytes_left = UINT64_MAX;
+}
+
 static void begin_call(struct tls *tls, bool drained)
 {
-    tls->receives_left = RECEIVES_A_CALL;
     tls->drained = drained;
     tls->would_block = false;
 }
@@ -180,6 +225,11 @@ static enum status lost(int code, struct error *err)
 /* Why a call into OpenSSL has not succeeded. */
 static enum status judge(const struct tls *tls, const char *what, struct error *err)
 {
+    if (tls->is_greedy) {
+        ERR_clear_error();
+        return FAIL(err, STATUS_PROTOCOL,
+                    "the peer sends far more TLS messages than it has need to");
+    }
     if (tls->would_block)
         return STATUS_AGAIN;
     if (tls->closed || tls->socket_error)
@@ -214,6 +264,7 @@ enum status tls_shake_hands(struct tls *tls, struct error *err)
     begin_call(tls, false);
     enum status status =
         SSL_do_handshake(tls->ssl) == 1 ? STATUS_OK : judge(tls, "the TLS handshake failed", err);
+    tls->has_shaken_hands = status == STATUS_OK;
     /* After a failure, what waits is the alert that tells the peer. */
     bool failed = status != STATUS_OK && status != STATUS_AGAIN;
     enum status sent = tls_send(tls, failed ? &ignored : err);
@@ -303,6 +354,7 @@ enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, b
             status = judge(tls, "the TLS session was damaged on its way", err);
             break;
         }
+        tls->reads++;
         advance(&walk, size);
         *got += size;
     }

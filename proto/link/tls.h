@@ -39,6 +39,9 @@ enum status tls_shake_hands(struct tls *tls, struct error *err);
 /* After the handshake: binds the transcript to this channel. */
 enum status tls_bind(struct tls *tls, struct transcript *transcript, struct error *err);
 
+/* The client has proved itself. Until then, a server takes only a few KiB from it. */
+void tls_trust(struct tls *tls);
+
 /* Encrypts the first *taken bytes of the parts, which then wait for tls_send(). */
 enum status tls_seal(struct tls *tls, const struct iovec *parts, size_t count, size_t *taken,
                      struct error *err);
@@ -51,7 +54,8 @@ size_t tls_unsent(const struct tls *tls);
 
 /*
  * Fills some of the parts, or returns STATUS_AGAIN. While *drained is set it gives only what it has
- * taken from the socket already. It sets that when it finds the socket empty.
+ * taken from the socket already. It sets that when it finds the socket empty, or has read enough
+ * for one turn.
  */
 enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, bool *drained,
                      size_t *got, struct error *err);

@@ -83,5 +83,9 @@ def test_every_query_returns_data(make_managed, memcached, tmp_path):
 
         cluster["c"].kill()
         memcached.kill()
-        harness.wait_until(lambda: query("min by (member) (kvd_member_up)") == {
-            ("a",): 1, ("b",): 1, ("c",): 0} and query("min(kvd_registry_down)") == {(): 1})
+        for expression, expected in (("min(kvd_registry_down)", {(): 1}),
+                                     ("min by (member) (kvd_member_up)",
+                                      {("a",): 1, ("b",): 1, ("c",): 0})):
+            with contextlib.suppress(AssertionError):
+                harness.wait_until(lambda: query(expression) == expected, timeout=15)
+            assert query(expression) == expected

@@ -165,6 +165,30 @@ def test_stalled_and_junk_handshakes_keep_nobody_waiting(node, secret):
         node.restart()
 
 
+def test_a_stranger_cannot_make_a_node_work_hard(node):
+    def s_client(*options, feed=()):
+        with subprocess.Popen(["openssl", "s_client", "-connect", node.settings["listen"], *options],
+                              stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
+                              stderr=subprocess.DEVNULL, bufsize=0) as client:
+            with contextlib.suppress(BrokenPipeError):
+                for line in feed:
+                    client.stdin.write(line)
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        client.wait(0.05)
+
+    s_client("-groups", "ffdhe8192")
+    node.wait_for_log("no suitable key share")
+    s_client(feed=[b"k\n"] * 100)
+    node.wait_for_log("far more TLS messages")
+
+    # A frame that has not ended, in records of one byte.
+    with unchecked_client_context().wrap_socket(wire.RawClient.to(node).link) as link, \
+            contextlib.suppress(OSError):
+        for byte in wire.frame(bytes(8000))[:-1]:
+            link.sendall(bytes([byte]))
+    harness.wait_until(lambda: node.log().count("far more TLS messages") == 2, timeout=9)
+
+
 def cpu_ns(pid, name):
     tasks = Path(f"/proc/{pid}/task").iterdir()
     return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks

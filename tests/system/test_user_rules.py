@@ -316,6 +316,8 @@ def test_the_memcached_front_follows_its_users_rule(node, user):
     node.settings.update({"memcached.listen": f"127.0.0.1:{port}", "memcached.user": user})
     with pykvd.Client(node.start().socket) as admin:
         check_memcached(admin, port, user)
+    with TextClient(port) as client:
+        assert "items:1:number" in client.stats(b"items")
 
 
 @pytest.mark.parametrize("user", ["web", "report"])

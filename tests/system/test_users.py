@@ -113,6 +113,7 @@ def test_the_file_reads_the_same_however_it_was_saved(node, users):
         for words, status in ((["get", "web:k"], 0), (["get", "web"], 3), (["del", "web:k"], 3)):
             harness.kvctl(node.tcp, *words, env=users.env("web"), status=status)
         node.restart().ctl("put", "web:k", "v")
+    assert 'the users "web" and "b" have the same secret' in node.log()
 
 
 BAD_FILES = [

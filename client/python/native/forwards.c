@@ -38,6 +38,7 @@
 typedef int bio_reader(BIO *, char *, int);
 typedef int bio_writer(BIO *, const char *, int);
 typedef long bio_controller(BIO *, int, long, void *);
+typedef void message_watcher(int, int, int, const void *, size_t, SSL *, void *);
 
 /* The assembler's name keeps the function hidden, whatever the library's header declares. */
 #define DEFINE(library, result, name, failure, parameters, arguments)                              \
@@ -142,6 +143,7 @@ FORWARD(SSL, SSL_CTX *, SSL_CTX_new, NULL, const SSL_METHOD *)
 FORWARD(SSL, int, SSL_CTX_set_ciphersuites, 0, SSL_CTX *, const char *)
 FORWARD(SSL, void, SSL_CTX_set_default_read_buffer_len, 0, SSL_CTX *, size_t)
 FORWARD(SSL, int, SSL_CTX_set_num_tickets, 0, SSL_CTX *, size_t)
+FORWARD(SSL, long, SSL_ctrl, 0, SSL *, int, long, void *)
 FORWARD(SSL, int, SSL_do_handshake, -1, SSL *)
 FORWARD(SSL, int, SSL_export_keying_material, 0, SSL *, unsigned char *, size_t, const char *, size_t, const unsigned char *, size_t, int)
 FORWARD(SSL, void, SSL_free, 0, SSL *)
@@ -152,5 +154,7 @@ FORWARD(SSL, int, SSL_read_ex, 0, SSL *, void *, size_t, size_t *)
 FORWARD(SSL, void, SSL_set_accept_state, 0, SSL *)
 FORWARD(SSL, void, SSL_set_bio, 0, SSL *, BIO *, BIO *)
 FORWARD(SSL, void, SSL_set_connect_state, 0, SSL *)
+FORWARD(SSL, void, SSL_set_msg_callback, 0, SSL *, message_watcher *)
+FORWARD(SSL, void, SSL_set_shutdown, 0, SSL *, int)
 FORWARD(SSL, int, SSL_write_ex, 0, SSL *, const void *, size_t, size_t *)
 /* clang-format on */

@@ -176,6 +176,8 @@ static enum status take_frame(struct tcp_session *tcp, struct bytes frame, struc
 
     if (header.kind == FRAME_CONTROL) {
         session_receive(session, payload);
+        if (tcp->stream.tls && session->state == SESSION_OPEN)
+            tls_trust(tcp->stream.tls);
         return STATUS_OK;
     }
     if (header.kind == FRAME_PUSH)

@@ -149,11 +149,17 @@ static void print_settings(struct front_slow *slow, const struct counters *serve
  */
 _Static_assert(MC_ONLY_CLASS == 1, "the names of the figures have it");
 
+/* A user with a prefix is not told whether there are keys. */
+static bool may_have_keys(const struct front_slow *slow, const struct counters *server)
+{
+    return server->keys > 0 || rule_hides_keys(front_rule(slow->context->front));
+}
+
 static void print_items(struct front_slow *slow, const struct counters *server)
 {
     const struct mc_shared *shared = shared_of(slow);
 
-    if (server->keys == 0)
+    if (!may_have_keys(slow, server))
         return;
     print_number(slow, "items:1:number", server->keys);
     print_number(slow, "items:1:age", 0);
@@ -170,8 +176,8 @@ static void print_slabs(struct front_slow *slow, const struct counters *server)
     uint64_t keys = server->keys;
     uint64_t used = MIN(server->memory_used, server->memory_limit);
 
-    if (keys > 0) {
-        uint64_t chunk = MAX(server->data_bytes / keys, 1);
+    if (may_have_keys(slow, server)) {
+        uint64_t chunk = MAX(server->data_bytes / MAX(keys, 1), 1);
         uint64_t free_chunks = (server->memory_limit - used) / chunk;
 
         print_number(slow, "1:chunk_size", chunk);
@@ -181,7 +187,7 @@ static void print_slabs(struct front_slow *slow, const struct counters *server)
         print_number(slow, "1:used_chunks", keys);
         print_number(slow, "1:free_chunks", free_chunks);
     }
-    print_number(slow, "active_slabs", keys > 0);
+    print_number(slow, "active_slabs", may_have_keys(slow, server));
     print_number(slow, "total_malloced", used);
 }
 
