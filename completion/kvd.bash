@@ -22,7 +22,7 @@ _kvd() {
       compopt -o nospace 2>/dev/null
       return
       ;;
-    *:-c | *:--config | *:-s | *:--server | *:--secret-file | *:--trace) return ;;
+    *:-c | *:--config | *:-s | *:--server | *:--secret-file | *:--user | *:--trace) return ;;
     kvctl:cluster) [[ $word == -* ]] || { _kvd_offer 'wait remove replicas lease' "$word" && return; } ;;
     *:--dist) _kvd_offer 'uniform zipf sequential' "$word" && return ;;
     *:--workload) _kvd_offer 'a b c d f' "$word" && return ;;

@@ -43,10 +43,10 @@ def failures_in(output):
 
 
 def run(daemon, link, groups, *arguments, env=None, program=PROGRAM):
-    """link is "shm" or "tcp". Returns what the suite printed."""
+    """link is "shm", "tcp" or "tls". Returns what the suite printed."""
     actions = {"pause": lambda: pause(daemon), "resume": lambda: daemon.signal(signal.SIGCONT),
                "kill": daemon.kill, "start": daemon.start}
-    address = daemon.socket if link == "shm" else daemon.tcp
+    address = daemon.socket if link == "shm" else getattr(daemon, link)
     lines = []
     with subprocess.Popen([program, "--groups", groups, *map(str, arguments)], text=True,
                           errors="replace", stdin=subprocess.PIPE, stdout=subprocess.PIPE,

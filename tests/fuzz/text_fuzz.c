@@ -1,4 +1,5 @@
-/* What users type: addresses, sizes, times, CPU lists and settings. What is printed reads back. */
+/* What users type: addresses, sizes, times, CPU lists, settings and users. What is printed reads
+ * back. */
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -6,7 +7,7 @@
 #include "proto/base/units.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { TEXT_ADDRESS, TEXT_UNITS, TEXT_FILE, TEXT_OPTION, TEXT_KINDS };
+enum { TEXT_ADDRESS, TEXT_UNITS, TEXT_FILE, TEXT_OPTION, TEXT_USERS, TEXT_KINDS };
 
 static void check_endpoint(const struct endpoint *endpoint)
 {
@@ -109,6 +110,27 @@ static void try_settings(struct bytes file, const char *option)
     free(printed);
 }
 
+static enum status take_path_as_secret(struct secret *secret, const char *path, struct error *err)
+{
+    return secret_from_bytes(secret, bytes_of_text(path), err);
+}
+
+static void try_users(struct bytes text)
+{
+    static struct user_list list;
+    struct error err;
+    enum status status = user_list_parse(&list, "users.conf", text, take_path_as_secret, &err);
+
+    if (status != STATUS_OK)
+        fuzz_check_error(status, &err);
+    for (uint32_t i = 0; status == STATUS_OK && i < list.count; i++) {
+        const struct listed_user *user = &list.items[i];
+
+        CHECK(placement_name_is_valid(user->name) && user_list_find(&list, user->name) == user);
+        CHECK(user->secrets.first.present && user->rule.prefix_size <= USER_MAX_PREFIX);
+    }
+}
+
 void fuzz_one(struct bytes input)
 {
     if (input.size == 0)
@@ -122,6 +144,8 @@ void fuzz_one(struct bytes input)
         try_address(text);
     else if (kind == TEXT_UNITS)
         try_units(text);
+    else if (kind == TEXT_USERS)
+        try_users(rest);
     else
         try_settings(rest, kind == TEXT_OPTION ? text : NULL);
     free(text);
@@ -144,6 +168,11 @@ void fuzz_make_seeds(void)
         {TEXT_FILE,
          "# a\nmemory = 4G; /* b */ listen = [\"a:1\", \"::1\"]\nrdma: { pkey = 0x8001 }"},
         {TEXT_FILE, "socket = \"/a\\\\b\" \"\\x41\"; // c\ncluster.members = (\"a\", \"b\");"},
+        {TEXT_USERS,
+         "users = ( # a\n{ name = web; secret_file = \"/etc/kvd/web.secret\"; prefix = 'w:' },\n"
+         "{ name: \"b\", secret_file = /etc/kvd/b.secret; read_only = true; } );"},
+        {TEXT_USERS, "users = [];"},
+        {TEXT_ADDRESS, "tls://a,b:7612"},
         {TEXT_OPTION, "cpus=0-3,8"},
         {TEXT_OPTION, "storage.dir=\"/var/lib/kvd\""},
         {TEXT_OPTION, "cluster.members=a,b"},

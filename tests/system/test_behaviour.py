@@ -6,6 +6,7 @@ import pytest
 
 import behaviour_suite
 import harness
+from clusters import secret_file
 from harness import LONG
 
 EFFORT = 500 if LONG else {"asan": 30, "tsan": 10}.get(harness.BUILD.name, 100)
@@ -37,6 +38,13 @@ def test_behaviour(start, link, workers, gpu):
 
 
 @pytest.mark.unsanitized
+def test_behaviour_inside_tls(start, tmp_path):
+    secret = secret_file(tmp_path)
+    daemon = start(memory="256M", **{"auth.secret_file": secret})
+    behaviour_suite.run(daemon, "tls", "abandoned,default", "--effort", EFFORT // 2, *SIZES,
+                        env={"KVD_SECRET_FILE": secret})
+
+
 @pytest.mark.parametrize("link, size", [("shm", "1G"), ("tcp", "1G" if LONG else "256M")])
 def test_the_largest_values(start, link, size):
     behaviour_suite.run(start(memory="1100M", workers=1), link, "huge", "--max-size", size)

@@ -80,7 +80,7 @@ def test_a_reload_names_a_changed_secret(make_kvd, tmp_path):
     kvd = make_kvd({"auth.secret_file": secret})
     secret.write_text("the second of two secrets")
     kvd.signal(signal.SIGHUP)
-    kvd.wait_for_log("the secret cannot be reloaded")
+    kvd.wait_for_log("the secrets have changed")
 
 
 def test_the_socket_takes_its_mode_and_group(make_kvd):
