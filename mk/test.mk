@@ -5,7 +5,7 @@ run_tests = TESTS='$(TESTS)' $(PYTHON) tests/run.py
 # Where guests cannot run, their tests are skipped and say why. With TEST_REQUIRED=guest they fail.
 need_guests = $(DEPS) guests || echo 'The tests in guests will be skipped.' >&2
 
-.PHONY: test test-unit test-system test-guest test-tsan test-tsan-short test-package test-programs coverage endurance
+.PHONY: test test-unit test-system test-guest test-tsan test-tsan-short test-package test-programs coverage endurance chaos
 test: ## Install what is missing, then run all tests: plain, under ASan and UBSan, and in guests
 	@$(DEPS) build install test
 	@$(need_guests)
@@ -43,6 +43,12 @@ endurance: all ## Run the real daemon under mixed load and killed clients for EN
 	@$(DEPS) --check test
 	KVD_BUILD=$(BUILD) KVD_ENDURANCE_SECONDS=$(ENDURANCE_SECONDS) \
 	    $(PYTHON) -B -m pytest -qs tests/system/test_endurance.py
+
+CHAOS_SECONDS ?= 1800
+chaos: all python ## Put real clusters through faults for CHAOS_SECONDS, from SEED, and check their history
+	@$(DEPS) --check test
+	KVD_BUILD=$(BUILD) KVD_CHAOS_SECONDS=$(CHAOS_SECONDS) KVD_CHAOS_SEED=$(SEED) \
+	    $(PYTHON) -B -m pytest -qsx tests/system/test_chaos.py
 
 test-package: deb ## Build the Debian packages, and check them
 	@$(DEPS) test packaging

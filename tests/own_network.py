@@ -12,7 +12,8 @@ import harness
 
 INSIDE = "KVD_TEST_OWN_NETWORK"
 # A user namespace has only one user, and an image needs its own beside root.
-UNSHARE = ["unshare", *([] if os.environ.get("KVD_IMAGE") else ["--map-root-user"]), "--net"]
+UNSHARE = ["unshare", *([] if os.environ.get("KVD_IMAGE") else ["--map-root-user"]), "--net",
+           "--mount"]
 HUB = "192.0.2.254"
 PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -67,6 +68,24 @@ class Host:
 
     def reconnect(self):
         _sh("nft delete table inet cut", self.wrapper)
+
+
+def add_hub_address(address):
+    """Another address of the test's own, so that a host can be cut off from one service alone."""
+    _sh(f"ip address add {address}/24 dev hub")
+    return address
+
+
+@contextlib.contextmanager
+def small_disk(directory, size):
+    """A file system that only this test sees, and that it can fill."""
+    assert os.environ.get(INSIDE), "the test needs @in_own_network"
+    directory.mkdir()
+    _sh(f"mount -t tmpfs -o size={size} small '{directory}'")
+    try:
+        yield directory
+    finally:
+        _sh(f"umount --lazy '{directory}'")
 
 
 @contextlib.contextmanager
