@@ -98,6 +98,12 @@ static json_t *summarize(json_t *kinds, const struct sample *before, const struc
     return figures;
 }
 
+static bool counts_bytes(const char *name)
+{
+    return strstr(name, "memory") || strstr(name, "bytes") || strstr(name, "gpu_") == name ||
+           strcmp(name, "disk_used") == 0 || strcmp(name, "disk_limit") == 0;
+}
+
 static void print_figures(json_t *figures)
 {
     for (void *at = json_object_iter(figures); at; at = json_object_iter_next(figures, at)) {
@@ -105,8 +111,7 @@ static void print_figures(json_t *figures)
         json_int_t value = json_integer_value(json_object_iter_value(at));
         char size[UNITS_TEXT_SIZE];
 
-        if (value >= 1024 &&
-            (strstr(name, "memory") || strstr(name, "bytes") || strstr(name, "gpu_") == name))
+        if (value >= 1024 && counts_bytes(name))
             printf("%-20s %lld (%s)\n", name, value, units_format_bytes(size, (uint64_t)value));
         else
             printf("%-20s %lld\n", name, value);

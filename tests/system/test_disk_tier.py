@@ -5,6 +5,7 @@ import errno
 import functools
 import os
 import random
+import re
 import shutil
 import socket
 import time
@@ -159,6 +160,11 @@ def test_a_value_that_is_read_returns_to_memory_and_is_not_written_again(cache, 
     assert cache.stats()["disk_loads"] <= before["disk_loads"] + 1
     assert present(client, KEYS * 2) == KEYS * 2
     assert cache.stats()["disk_bytes_written"] <= len(KEYS) * (SIZE + 4096)
+
+
+def test_kvctl_gives_the_sizes_of_the_tier_with_units(cache):
+    assert len(re.findall(rb"^disk_(used|limit) +\d+ \(.*M.*\)$", cache.ctl("stats").stdout,
+                          re.MULTILINE)) == 2
 
 
 def test_a_dump_has_the_values_on_disk(cache, make_kvd):
