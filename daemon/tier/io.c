@@ -141,6 +141,7 @@ void io_run(struct disk_tier *tier, struct tier_job *job, uint8_t *buffer)
             return;
         }
         done = stretch.end;
+        tier->moved_ns[job->direction] = job->moved_ns = tier->config.now_ns();
     }
     if (job->direction == TO_DISK) {
         job->checksum = XXH3_64bits_digest(&sum);
@@ -162,6 +163,20 @@ void io_submit(struct tier_job *job)
     tier->config.wake_io(tier->config.context, job->direction);
 }
 
+bool io_withdraw(struct tier_job *job)
+{
+    struct disk_tier *tier = job->worker->tier;
+
+    if (job->is_begun)
+        return false;
+    pthread_mutex_lock(&tier->lock);
+    job->in_io = job->is_begun;
+    if (!job->in_io)
+        list_remove(&job->queued);
+    pthread_mutex_unlock(&tier->lock);
+    return !job->in_io;
+}
+
 static struct tier_job *take_job(struct disk_tier *tier, enum disk_direction direction)
 {
     struct tier_job *job = NULL;
@@ -170,6 +185,8 @@ static struct tier_job *take_job(struct disk_tier *tier, enum disk_direction dir
     if (!list_is_empty(&tier->queues[direction])) {
         job = LIST_FIRST_OF(&tier->queues[direction], struct tier_job, queued);
         list_remove(&job->queued);
+        job->moved_ns = tier->config.now_ns();
+        job->is_begun = true;
     }
     pthread_mutex_unlock(&tier->lock);
     return job;

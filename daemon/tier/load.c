@@ -5,12 +5,13 @@
 
 enum {
     READING_MEMORY_SHARE = 8, /* values that are being read take this part of the memory, */
-    MOST_READING = 64 << 20,  /* and at most this much at a worker */
-    SLOWEST_NS_PER_BYTE = 20
+    MOST_READING = 64 << 20   /* and at most this much at a worker */
 };
 
-#define PATIENCE_NS (2 * NS_PER_S)
-#define RETRY_NS NS_PER_MS /* nobody says when another worker has freed memory */
+#define PATIENCE_NS (2 * NS_PER_S)       /* with a disk that gets nowhere */
+#define ROOM_PATIENCE_NS (10 * NS_PER_S) /* with a busy one, whose work may never free the room */
+#define REVIEW_NS (10 * NS_PER_MS)       /* nobody says when a wait gives up */
+#define RETRY_NS NS_PER_MS               /* nobody says when another worker has freed memory */
 
 static struct tier_job *first_in(const struct list *stage)
 {
@@ -47,9 +48,13 @@ bool load_value(struct partition_disk *hooks, struct bytes key, const struct ite
 
     if (!job)
         job = open_load(worker, key, item);
-    if (job && wait)
+    if (!job)
+        return false;
+    if (wait)
         list_append(&job->waits, &wait->listed);
-    return job != NULL;
+    else
+        job->is_fetched = true;
+    return true;
 }
 
 static void lose(struct tier_job *job)
@@ -75,28 +80,71 @@ void load_take_done(struct tier_job *job)
     job_move(job, &worker->ending);
 }
 
-/* A load that waits its turn is patient while others get through. */
-static uint64_t deadline_ns(const struct tier_job *job)
+static bool is_abandoned(const struct tier_job *job)
 {
-    const struct tier_worker *worker = job->worker;
-    uint64_t since_ns = job->in_io ? job->since_ns : MAX(job->since_ns, worker->loaded_ns);
-
-    return since_ns + PATIENCE_NS + (uint64_t)job->size * SLOWEST_NS_PER_BYTE;
+    return !job->is_fetched && list_is_empty(&job->waits);
 }
 
-static bool give_up_if_overdue(struct tier_job *job)
+static bool may_read_more(const struct tier_worker *worker)
+{
+    const struct tier_config *config = &worker->tier->config;
+
+    return worker->reading_bytes <
+           MIN(config->memory / READING_MEMORY_SHARE / config->partition_count, MOST_READING);
+}
+
+/* A load that waits its turn is patient while any other gets somewhere. */
+static uint64_t turn_deadline_ns(const struct tier_job *job)
+{
+    uint64_t read_ns = job->worker->tier->moved_ns[FROM_DISK];
+
+    return MAX(job->since_ns, read_ns) + PATIENCE_NS;
+}
+
+/* Both reads and writes keep memory that they will give back. */
+static uint64_t room_deadline_ns(const struct tier_job *job)
+{
+    const struct tier_worker *worker = job->worker;
+    uint64_t written_ns = worker->tier->moved_ns[TO_DISK];
+    uint64_t idle_ns = MAX(turn_deadline_ns(job), written_ns + PATIENCE_NS);
+    uint64_t busy_ns = MAX(job->since_ns, worker->loaded_ns) + ROOM_PATIENCE_NS;
+
+    return MIN(idle_ns, busy_ns);
+}
+
+static void give_up(struct tier_job *job, bool spares_key, const char *cause)
 {
     struct tier_worker *worker = job->worker;
 
-    if (worker->now_ns < deadline_ns(job))
-        return false;
+    /* Whoever fetches would ask again for ever, and hold up the floor or another member. */
+    job->spares_key = spares_key && !job->is_fetched;
     counter_add(&worker->counters->disk_errors, 1);
     if (tier_worker_may_log(worker))
-        log_warning("a value in %s was not loaded within %d s, and is now a miss; %s",
-                    worker->tier->config.disk->path, (int)(PATIENCE_NS / NS_PER_S),
-                    worker->reading_bytes > 0 ? "check the disk and the kernel's log"
-                                              : "there was no room for it, so raise memory");
+        log_warning("a value in %s was not loaded within its time, %s; %s",
+                    worker->tier->config.disk->path,
+                    job->spares_key ? "so its gets fail for now" : "and is now a miss", cause);
     lose(job);
+}
+
+static void give_up_on_disk(struct tier_job *job, bool spares_key)
+{
+    give_up(job, spares_key, "check the disk and the kernel's log");
+}
+
+/* For a load that cannot start. Returns whether it was given up. */
+static bool give_up_if_overdue(struct tier_job *job)
+{
+    struct tier_worker *worker = job->worker;
+    bool lacks_room = may_read_more(worker);
+
+    if (worker->now_ns < (lacks_room ? room_deadline_ns(job) : turn_deadline_ns(job)))
+        return false;
+    /* After a restart with less memory, a value may be too large ever to come back. */
+    if (lacks_room)
+        give_up(job, partition_may_wait_for(worker->partition, job->size),
+                "there was no room for it, so raise memory");
+    else
+        give_up_on_disk(job, true);
     return true;
 }
 
@@ -112,11 +160,9 @@ static bool is_too_early(const struct tier_job *job)
 static bool start_read(struct tier_job *job)
 {
     struct tier_worker *worker = job->worker;
-    const struct tier_config *config = &worker->tier->config;
     struct extent *extent;
 
-    if (worker->reading_bytes >=
-            MIN(config->memory / READING_MEMORY_SHARE / config->partition_count, MOST_READING) ||
+    if (!may_read_more(worker) ||
         partition_reserve(worker->partition, job->size, &extent) != STATUS_OK)
         return false;
     job->extent = extent;
@@ -133,7 +179,9 @@ static bool start_reads(struct tier_worker *worker)
     LIST_EACH (node, &worker->waiting) {
         struct tier_job *job = CONTAINER_OF(node, struct tier_job, listed);
 
-        if (is_too_early(job))
+        if (is_abandoned(job))
+            job_close(job);
+        else if (is_too_early(job))
             job->since_ns = worker->now_ns;
         else if (start_read(job) || give_up_if_overdue(job))
             worked = true;
@@ -143,13 +191,55 @@ static bool start_reads(struct tier_worker *worker)
     return worked;
 }
 
+/* A read that has begun goes on without waits, so that a client which tries again finds it. */
+static void review_read(struct tier_job *job)
+{
+    struct tier_worker *worker = job->worker;
+
+    if (job->is_begun) {
+        if (worker->now_ns >= job->moved_ns + PATIENCE_NS)
+            give_up_on_disk(job, false);
+    } else if ((is_abandoned(job) || worker->now_ns >= turn_deadline_ns(job)) && io_withdraw(job)) {
+        worker->reading_bytes -= job->size;
+        if (is_abandoned(job))
+            job_close(job);
+        else
+            give_up_on_disk(job, true);
+    }
+}
+
+/* Returns whether a load was closed, which the floor may have waited for. */
+static bool review_loads(struct tier_worker *worker)
+{
+    uint64_t job_count = worker->job_count;
+
+    worker->review_ns = worker->now_ns + REVIEW_NS;
+    LIST_EACH (node, &worker->waiting) {
+        struct tier_job *job = CONTAINER_OF(node, struct tier_job, listed);
+
+        if (is_abandoned(job))
+            job_close(job);
+    }
+    LIST_EACH (node, &worker->reading)
+        review_read(CONTAINER_OF(node, struct tier_job, listed));
+    return worker->job_count != job_count;
+}
+
+static enum status settle(struct tier_job *job, const struct lookup *lookup)
+{
+    if (!job->is_lost)
+        return STATUS_OK;
+    /* A key that stays may not be told as a miss. */
+    return job->spares_key ? STATUS_TRANSFER_FAILED
+                           : partition_lose_value(job->worker->partition, lookup, job->at);
+}
+
 /* Returns whether it got anywhere. Only the key's record may have to wait for room. */
 static bool end_load(struct tier_job *job)
 {
     struct tier_worker *worker = job->worker;
     struct lookup lookup = job_lookup(job);
-    enum status status =
-        job->is_lost ? partition_lose_value(worker->partition, &lookup, job->at) : STATUS_OK;
+    enum status status = settle(job, &lookup);
     bool had_waits = !list_is_empty(&job->waits);
 
     while (!list_is_empty(&job->waits)) {
@@ -170,11 +260,10 @@ static bool end_load(struct tier_job *job)
 
 bool load_step(struct tier_worker *worker)
 {
-    bool worked = start_reads(worker);
+    bool worked = worker->now_ns >= worker->review_ns && review_loads(worker);
 
+    worked |= start_reads(worker);
     worker->has_new_load = false;
-    for (struct tier_job *job; (job = first_in(&worker->reading)) && give_up_if_overdue(job);)
-        worked = true;
     LIST_EACH (node, &worker->ending)
         worked |= end_load(CONTAINER_OF(node, struct tier_job, listed));
     return worked;
@@ -182,11 +271,9 @@ bool load_step(struct tier_worker *worker)
 
 uint64_t load_next_step_ns(const struct tier_worker *worker)
 {
-    const struct tier_job *oldest = first_in(&worker->reading);
-
     if (worker->has_new_load)
         return worker->now_ns;
     if (first_in(&worker->waiting) || first_in(&worker->ending))
         return worker->now_ns + RETRY_NS;
-    return oldest ? deadline_ns(oldest) : NEVER;
+    return first_in(&worker->reading) ? worker->review_ns : NEVER;
 }

@@ -25,12 +25,18 @@ struct tier_job {
     uint64_t checksum; /* the I/O thread sets a write's */
     int result;        /* and this */
 
+    /* Of a load that an I/O thread has begun: when it did so, or last read a stretch. */
+    atomic_bool is_begun; /* set under the tier's lock, after moved_ns */
+    _Atomic uint64_t moved_ns;
+
     /* The worker's alone. */
     struct list listed; /* in the list of its stage */
     struct list hashed;
     struct list waits;
     bool in_io;
-    bool is_lost; /* a load that has failed, or was given up */
+    bool is_lost;    /* a load that has failed, or was given up */
+    bool spares_key; /* it was given up before it reached the disk */
+    bool is_fetched; /* the node itself needs the value, whether or not a client waits */
     uint64_t since_ns;
     uint32_t key_size;
     uint8_t key[];
@@ -60,6 +66,7 @@ struct tier_worker {
     struct list ending;  /* and for their waits and their keys to be told */
     uint64_t reading_bytes;
     uint64_t loaded_ns; /* when a load last went well */
+    uint64_t review_ns; /* when the loads are next searched for abandoned and overdue ones */
     bool has_new_load;
 
     struct list jobs[JOB_BUCKETS]; /* all of them, by place */
@@ -86,6 +93,8 @@ struct disk_tier {
     _Atomic uint64_t first_file; /* the oldest that may exist */
     _Atomic uint64_t floor;      /* values below it are given up; the start of a file */
     _Atomic uint64_t head;       /* the next value's place */
+
+    _Atomic uint64_t moved_ns[DIRECTIONS]; /* when a stretch was last read, or written */
 
     pthread_mutex_t files_lock; /* held to make or remove a file, so never by a worker */
     _Atomic(struct disk_file *) files[TIER_MOST_FILES];
@@ -143,6 +152,9 @@ void files_close(struct disk_tier *tier);
 
 /* io.c. io_run() sets the job's result, and logs a failure. */
 void io_submit(struct tier_job *job);
+
+/* Takes a submitted job back. False if an I/O thread has begun it. */
+bool io_withdraw(struct tier_job *job);
 void io_run(struct disk_tier *tier, struct tier_job *job, uint8_t *buffer);
 
 /* worker.c */
@@ -167,7 +179,7 @@ enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const 
                               struct disk_place *place);
 void spill_take_done(struct tier_job *job);
 
-/* load.c. wait may be NULL. */
+/* load.c. Without a wait it is a fetch, which is never abandoned. */
 bool load_value(struct partition_disk *hooks, struct bytes key, const struct item *item,
                 struct value_wait *wait);
 void load_take_done(struct tier_job *job);

@@ -40,7 +40,7 @@ struct tier_config {
     struct disk *storage;
     bool starts_empty; /* and is never saved */
 
-    uint64_t (*now_ns)(void);
+    uint64_t (*now_ns)(void); /* any thread */
     /* Any thread calls these, to have partition_step() or tier_io_step() run soon. */
     void (*wake_worker)(void *context, uint32_t worker);
     void (*wake_io)(void *context, enum disk_direction direction);

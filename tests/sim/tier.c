@@ -30,6 +30,7 @@ static void wake_io(void *context, enum disk_direction direction)
 
 void sim_tier_run_io(struct sim_node *node, uint32_t direction)
 {
+    sim.running = node;
     node->tier.io_ns[direction] = NEVER;
     if (tier_io_step(node->tier.running, direction, buffer))
         wake_io(node, direction);

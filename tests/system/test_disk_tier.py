@@ -1,6 +1,7 @@
 """The disk tier in a running cache: what comes back, through every call, and after what."""
 
 import asyncio
+import concurrent.futures
 import errno
 import functools
 import os
@@ -8,6 +9,7 @@ import random
 import re
 import shutil
 import socket
+import subprocess
 import time
 
 import pytest
@@ -342,15 +344,16 @@ def test_a_directory_that_vanishes_costs_values_and_nothing_else(cache):
 
 @pytest.fixture
 def make_troubled(make_cache, tmp_path):
-    """A cache whose disk hangs while .hung exists, and fails while .failing does."""
-    def make(**variables):
-        hung, failing = tmp_path / "hung", tmp_path / "failing"
-        kvd = make_cache(env={"LD_PRELOAD": harness.BUILD / "tests/hung_disk.so", "HUNG_DISK": hung,
-                              "FAILING_DISK": failing, "ASAN_OPTIONS": "verify_asan_link_order=0",
-                              **variables})
-        kvd.hung, kvd.failing = hung, failing
+    """A cache whose disk hangs while .hung exists, and likewise for .failing and .slow."""
+    def make(settings=None, keys=KEYS, **variables):
+        hung, failing, slow = tmp_path / "hung", tmp_path / "failing", tmp_path / "slow"
+        kvd = make_cache(settings, env={
+            "LD_PRELOAD": harness.BUILD / "tests/hung_disk.so", "HUNG_DISK": hung,
+            "FAILING_DISK": failing, "SLOW_DISK": slow, "ASAN_OPTIONS": "verify_asan_link_order=0",
+            **variables})
+        kvd.hung, kvd.failing, kvd.slow = hung, failing, slow
         with pykvd.Client(kvd.socket) as client:
-            fill(client, KEYS)
+            fill(client, keys)
         return kvd
 
     yield make
@@ -397,6 +400,57 @@ def test_a_hung_disk_gives_misses_and_holds_up_no_put(make_troubled):
         assert client.get("later199") == value_of("later") and kvd.stats()["disk_drops"] > 100
         kvd.hung.unlink()
         assert present(client, OLD) == OLD[1:]
+
+
+def get_alone(kvd, key):
+    with pykvd.Client(kvd.socket) as client:
+        try:
+            return client.get(key)
+        except pykvd.Error as error:
+            return error
+
+
+def test_a_load_outwaits_a_long_one_on_a_disk_that_works(make_troubled):
+    kvd = make_troubled({"workers": 1}, OLD)
+    large = value_of("large", 3 * MIB)
+    kvd.ctl("put", "large", input=large)
+    kvd.restart().slow.write_bytes(bytes(800))
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        first = pool.submit(get_alone, kvd, "large")
+        harness.wait_until(lambda: kvd.stats()["disk_hits"] == 1, "the first get")
+        second = pool.submit(get_alone, kvd, "key0")
+        assert first.result() == large
+        kvd.slow.unlink()
+        assert second.result() == value_of("key0") and kvd.stats()["disk_errors"] == 0
+
+
+def test_loads_that_never_reach_a_hung_disk_fail_and_keep_their_keys(make_troubled):
+    kvd = make_troubled({"memory": "48M", "workers": 1}, KEYS[:30])  # 21 loads fit, on 16 threads
+    kvd.restart().hung.touch()
+    with concurrent.futures.ThreadPoolExecutor(30) as pool:
+        results = dict(zip(KEYS, pool.map(functools.partial(get_alone, kvd), KEYS[:30])))
+    kvd.hung.unlink()
+    failed = [key for key, result in results.items() if isinstance(result, pykvd.Error)]
+    with pykvd.Client(kvd.socket) as client:
+        assert len(failed) == 30 - 16 and present(client, KEYS[:30]) == failed
+
+
+def test_loads_that_nobody_waits_for_are_not_read(make_troubled):
+    kvd = make_troubled({"memory": "48M", "workers": 1}, KEYS[:30])
+    kvd.restart().hung.touch()
+    command = [harness.BUILD / "bin/kvctl", "--address", kvd.socket, "get"]
+    getters = [subprocess.Popen([*command, key]) for key in KEYS[:30]]
+    harness.wait_until(lambda: kvd.stats()["disk_hits"] == 30, "the gets")
+    for getter in getters:
+        getter.kill()
+        getter.wait()
+    harness.wait_until(lambda: kvd.stats()["sessions"] == 1, "the sessions' end")
+    time.sleep(0.1)
+    kvd.hung.unlink()
+    with pykvd.Client(kvd.socket) as client:
+        assert present(client, KEYS[29:30]) == KEYS[29:30]
+    time.sleep(0.1)
+    assert kvd.stats()["disk_loads"] <= 16 + 1
 
 
 def test_a_file_system_without_o_direct_works(make_troubled):
