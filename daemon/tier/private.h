@@ -95,6 +95,8 @@ struct disk_tier {
     _Atomic uint64_t head;       /* the next value's place */
 
     _Atomic uint64_t moved_ns[DIRECTIONS]; /* when a stretch was last read, or written */
+    _Atomic uint64_t host_backlog;         /* the bytes that all workers' writes have pinned */
+    _Atomic uint64_t gpu_backlog;
 
     pthread_mutex_t files_lock; /* held to make or remove a file, so never by a worker */
     _Atomic(struct disk_file *) files[TIER_MOST_FILES];

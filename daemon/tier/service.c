@@ -135,6 +135,7 @@ static enum status open_tier(struct tier_host *own, struct error *err)
                                  .size = host->settings->disk_size,
                                  .min_value = server->config.disk_min_value,
                                  .memory = server->config.memory,
+                                 .gpu_memory = server->config.gpu_memory,
                                  .partitions = partitions,
                                  .partition_count = server->config.workers,
                                  .gpu = server->device_memory.gpu,

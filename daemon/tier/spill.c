@@ -4,8 +4,9 @@
 #include "proto/base/clock.h"
 
 enum {
-    BACKLOG_MEMORY_SHARE = 16, /* values that wait to be written keep this part of the memory, */
-    MOST_BACKLOG = 32 << 20,   /* and at most this much at a worker */
+    BACKLOG_MEMORY_SHARE = 16, /* a worker starts writes until it has its part of this share, */
+    MOST_BACKLOG = 32 << 20,   /* or this much */
+    PINNED_SHARE = 4,          /* and all writes together never keep more of a memory than this */
     REST_SHARE = 10,           /* in the long run, evictions wait for this part of the time */
     /* A copy in the oldest third of a full log is written again, within a part of all writes. */
     OLD_SHARE = 3,
@@ -33,9 +34,10 @@ static enum spill_result wait_or_drop(struct tier_worker *worker)
     uint64_t since_ns = list_is_empty(&worker->writing)
                             ? worker->blocked_since_ns
                             : LIST_FIRST_OF(&worker->writing, struct tier_job, listed)->since_ns;
+    uint64_t written_ns = worker->tier->moved_ns[TO_DISK];
 
     if (worker->waited_ns < BURST_NS &&
-        (since_ns == 0 || worker->now_ns < since_ns + PATIENCE_NS)) {
+        (since_ns == 0 || worker->now_ns < MAX(since_ns, written_ns) + PATIENCE_NS)) {
         if (worker->blocked_since_ns == 0)
             worker->blocked_since_ns = worker->now_ns;
         return SPILL_LATER;
@@ -58,6 +60,34 @@ static bool has_room(const struct tier_worker *worker)
            MIN(config->memory / BACKLOG_MEMORY_SHARE / config->partition_count, MOST_BACKLOG);
 }
 
+static _Atomic uint64_t *backlog_of(struct disk_tier *tier, const struct extent *extent)
+{
+    return extent_run(extent, 0).on_device ? &tier->gpu_backlog : &tier->host_backlog;
+}
+
+static uint64_t most_pinned(const struct disk_tier *tier, const struct extent *extent)
+{
+    return (extent_run(extent, 0).on_device ? tier->config.gpu_memory : tier->config.memory) /
+           PINNED_SHARE;
+}
+
+/* A disk that hangs keeps these bytes for good, so the new value counts too. */
+static bool join_backlog(struct disk_tier *tier, const struct item *item)
+{
+    _Atomic uint64_t *backlog = backlog_of(tier, item->extent);
+    uint64_t bytes = *backlog;
+
+    while (bytes + item->size <= most_pinned(tier, item->extent))
+        if (atomic_compare_exchange_weak(backlog, &bytes, bytes + item->size))
+            return true;
+    return false;
+}
+
+static void leave_backlog(struct disk_tier *tier, const struct extent *extent, uint32_t size)
+{
+    atomic_fetch_sub(backlog_of(tier, extent), size);
+}
+
 static bool start_write(struct tier_worker *worker, struct bytes key, const struct item *item,
                         struct disk_place *place)
 {
@@ -66,8 +96,13 @@ static bool start_write(struct tier_worker *worker, struct bytes key, const stru
 
     if (!job)
         return false;
+    if (!join_backlog(tier, item)) {
+        job_close(job);
+        return false;
+    }
     uint64_t at = space_take(tier, item->size);
     if (at == 0) {
+        leave_backlog(tier, item->extent, item->size);
         job_close(job);
         tier->config.wake_io(tier->config.context, TO_DISK); /* a removal may have failed */
         return false;
@@ -111,6 +146,8 @@ enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const 
             worker->rewrite_bytes -= item->size;
         return SPILL_DONE;
     }
+    if (item->size > most_pinned(tier, item->extent))
+        return SPILL_REFUSED;
 
     count_waiting(worker);
     if (!start_write(worker, key, item, place))
@@ -128,6 +165,7 @@ void spill_take_done(struct tier_job *job)
     struct counters *counters = worker->counters;
     struct lookup lookup = job_lookup(job);
 
+    leave_backlog(worker->tier, job->extent, job->size);
     worker->writing_bytes -= job->size;
     counter_set(&counters->disk_backlog_bytes, worker->writing_bytes);
     if (job->result == 0) {

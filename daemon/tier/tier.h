@@ -31,6 +31,7 @@ struct tier_config {
     uint64_t size; /* 512 KiB or more */
     uint32_t min_value;
     size_t memory;
+    size_t gpu_memory;
     const struct tier_partition *partitions; /* with empty stores */
     uint32_t partition_count;
     struct gpu *gpu;           /* that holds values, or NULL */

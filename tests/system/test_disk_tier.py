@@ -453,6 +453,17 @@ def test_loads_that_nobody_waits_for_are_not_read(make_troubled):
     assert kvd.stats()["disk_loads"] <= 16 + 1
 
 
+@pytest.mark.parametrize("mib, waiting", [(3, 3), (9, 0)])
+def test_writes_to_a_hung_disk_keep_at_most_a_quarter_of_the_memory(make_troubled, mib, waiting):
+    kvd = make_troubled({"memory": "20M", "workers": 4}, [])
+    kvd.hung.touch()
+    with pykvd.Client(kvd.socket) as client:
+        for key in OLD:
+            client.put(key, bytes(mib * MIB))
+        assert figure(client, "disk_backlog_bytes") == waiting * MIB
+        client.put("last", bytes(9 * MIB))
+
+
 def test_a_file_system_without_o_direct_works(make_troubled):
     kvd = make_troubled(NO_DIRECT=1)
     with pykvd.Client(kvd.socket) as client:
