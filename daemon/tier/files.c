@@ -155,6 +155,7 @@ enum status files_sync(struct disk_tier *tier, struct error *err)
 
         if (file && disk_check_sync(disk, disk->sync(file), files_name(number).text, err))
             return err->status;
+        tier_note_saving(tier);
     }
     return STATUS_OK;
 }

@@ -95,6 +95,7 @@ struct disk_tier {
     _Atomic uint64_t head;       /* the next value's place */
 
     _Atomic uint64_t moved_ns[DIRECTIONS]; /* when a stretch was last read, or written */
+    _Atomic uint64_t saved_ns;             /* when the save last got further in any other way */
     _Atomic uint64_t host_backlog;         /* the bytes that all workers' writes have pinned */
     _Atomic uint64_t gpu_backlog;
 
@@ -116,6 +117,11 @@ static inline uint64_t tier_capacity(const struct disk_tier *tier)
 static inline bool tier_takes(const struct disk_tier *tier, uint32_t size)
 {
     return size >= tier->config.min_value && size <= tier_capacity(tier) / 4;
+}
+
+static inline void tier_note_saving(struct disk_tier *tier)
+{
+    tier->saved_ns = tier->config.now_ns();
 }
 
 static inline struct bytes job_key(const struct tier_job *job)

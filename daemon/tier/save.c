@@ -26,12 +26,6 @@ struct saving {
     int result;
 };
 
-static void show_progress(const struct disk_tier *tier)
-{
-    if (tier->config.progress)
-        tier->config.progress(tier->config.context, "saving");
-}
-
 static void visit_all(struct saving *saving, store_visitor *visit)
 {
     struct disk_tier *tier = saving->tier;
@@ -39,7 +33,7 @@ static void visit_all(struct saving *saving, store_visitor *visit)
     for (uint32_t i = 0; i < tier->config.partition_count; i++)
         for (uint64_t cursor = 0;
              store_scan(tier->workers[i].store, &cursor, SCAN_BUCKETS, visit, saving);)
-            show_progress(tier);
+            tier_note_saving(tier);
 }
 
 /* No stub is read any more, so those below the floor are only left out of the index. */
@@ -48,7 +42,7 @@ static void remove_below_floor(struct disk_tier *tier)
     for (uint32_t i = 0; i < tier->config.partition_count; i++)
         tier->workers[i].cleared = tier->floor;
     while (files_remove_oldest(tier))
-        continue;
+        tier_note_saving(tier);
 }
 
 static bool is_on_disk(const struct disk_tier *tier, const struct item *item)
@@ -77,7 +71,7 @@ static bool write_value(void *context, struct bytes key, const struct item *item
         store_set_place(item->extent, (struct disk_place){job.at, job.checksum});
     else
         saving->until_ns = 0;
-    show_progress(tier);
+    tier_note_saving(tier);
     return true;
 }
 
@@ -114,6 +108,7 @@ static void append(struct saving *saving, size_t size)
         saving->result =
             saving->tier->config.disk->write(saving->file, saving->offset, saving->buffer, size);
     saving->offset += size;
+    tier_note_saving(saving->tier);
 }
 
 static void end_chunk(struct saving *saving)
@@ -163,6 +158,7 @@ static enum status write_index(struct saving *saving, struct error *err)
     if (status == STATUS_OK)
         status = disk_check_sync(disk, disk->sync(saving->file), TIER_NEXT_INDEX_NAME, err);
     disk->close(saving->file);
+    tier_note_saving(tier);
     return status;
 }
 
@@ -194,7 +190,7 @@ enum status tier_save(struct disk_tier *tier, struct error *err)
     if (!saving.buffer)
         return FAIL(err, STATUS_NO_MEMORY, "there is no memory for a buffer; free some");
     while (tier_io_step(tier, TO_DISK, saving.buffer))
-        show_progress(tier);
+        tier_note_saving(tier);
     for (uint32_t i = 0; i < tier->config.partition_count; i++)
         tier_worker_take_done(&tier->workers[i]);
     /* The first pass may push out the old copies of values that it has passed over. */

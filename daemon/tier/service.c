@@ -9,9 +9,12 @@
 #include "daemon/base/supervisor.h"
 #include "daemon/tier/tier.h"
 #include "proto/base/clock.h"
+#include "proto/base/text.h"
 
 /* Each has one call under way, so these are the depths that the disk sees. */
 enum { READERS = 16, WRITERS = 8, THREADS = READERS + WRITERS };
+
+#define WATCH_NS (100 * NS_PER_MS) /* how often a stop looks for progress */
 
 struct io_thread {
     struct tier_host *own;
@@ -94,32 +97,80 @@ static enum status start_threads(struct tier_host *own, struct error *err)
 }
 
 /* A call that hangs still has the store's memory, so nothing may be freed behind it. */
-static void stop_threads(struct tier_host *own)
+static void join_or_exit(struct tier_host *own, pthread_t thread, const struct disk_tier *watched)
 {
-    struct timespec until;
+    uint64_t alive_ns = clock_now_ns();
 
-    own->stopping = true;
-    for (uint32_t i = 0; i < own->thread_count; i++)
-        sem_post(&own->work[own->threads[i].direction]);
-    for (; own->thread_count > 0; own->thread_count--) {
+    for (;;) {
+        struct timespec until;
+
         clock_gettime(CLOCK_REALTIME, &until);
-        until.tv_sec += (time_t)(DISK_HUNG_NS / NS_PER_S);
-        if (pthread_timedjoin_np(own->threads[own->thread_count - 1].thread, NULL, &until) != 0) {
-            log_error("the disk of %s does not answer, so kvd stops without saving the disk tier; "
-                      "check the disk and the kernel's log",
-                      own->disk->path);
+        uint64_t until_ns = (uint64_t)until.tv_nsec + WATCH_NS;
+        until.tv_sec += (time_t)(until_ns / NS_PER_S);
+        until.tv_nsec = (long)(until_ns % NS_PER_S);
+        if (pthread_timedjoin_np(thread, NULL, &until) == 0)
+            return;
+
+        uint64_t progress_ns = watched ? tier_progress_ns(watched) : 0;
+        if (progress_ns > alive_ns) {
+            alive_ns = progress_ns;
+            show_progress(own, "saving");
+        } else if (clock_now_ns() >= alive_ns + DISK_HUNG_NS) {
+            log_error("the disk of %s does not answer, so kvd stops at once, and the disk tier may "
+                      "start empty; check the disk and the kernel's log",
+                      ESCAPED(own->host->settings->disk_dir));
             _exit(EXIT_FAILURE);
         }
     }
 }
 
-static void destroy(struct tier_host *own)
+static void stop_threads(struct tier_host *own)
 {
-    stop_threads(own);
+    own->stopping = true;
+    for (uint32_t i = 0; i < own->thread_count; i++)
+        sem_post(&own->work[own->threads[i].direction]);
+    for (; own->thread_count > 0; own->thread_count--)
+        join_or_exit(own, own->threads[own->thread_count - 1].thread, own->tier);
+}
+
+/* For work that may hang on the disk. With no thread to be had, it runs without a limit. */
+static void run_watched(struct tier_host *own, void *(*work)(void *),
+                        const struct disk_tier *watched)
+{
+    pthread_t thread;
+
+    if (pthread_create(&thread, NULL, work, own) == 0)
+        join_or_exit(own, thread, watched);
+    else
+        work(own);
+}
+
+/* It is a cache, so a stop that cannot save it has not failed. */
+static void *save(void *argument)
+{
+    struct tier_host *own = argument;
+    struct error err;
+
+    if (tier_save(own->tier, &err) != STATUS_OK)
+        log_warning("the disk tier is not saved, and will start empty: %s", err.text);
+    return NULL;
+}
+
+static void *close_files(void *argument)
+{
+    struct tier_host *own = argument;
+
     if (own->tier)
         tier_close(own->tier);
     if (own->disk)
         disk_close(own->disk);
+    return NULL;
+}
+
+static void destroy(struct tier_host *own)
+{
+    stop_threads(own);
+    run_watched(own, close_files, NULL);
     sem_destroy(&own->work[FROM_DISK]);
     sem_destroy(&own->work[TO_DISK]);
     free(own->buffers);
@@ -176,14 +227,14 @@ static enum status tier_service_open(struct service_host *host, void **state, st
     return STATUS_OK;
 }
 
-/* It is a cache, so a stop that cannot save it has not failed. */
 static enum status tier_service_close(void *state, struct error *err)
 {
     struct tier_host *own = state;
 
+    (void)err;
     stop_threads(own);
-    if ((!own->host->disk || own->host->saved) && tier_save(own->tier, err) != STATUS_OK)
-        log_warning("the disk tier is not saved, and will start empty: %s", err->text);
+    if (!own->host->disk || own->host->saved)
+        run_watched(own, save, own->tier);
     destroy(own);
     return STATUS_OK;
 }

@@ -38,6 +38,16 @@ enum status tier_open(const struct tier_config *config, struct disk_tier **opene
     return STATUS_OK;
 }
 
+uint64_t tier_progress_ns(const struct disk_tier *tier)
+{
+    uint64_t read_ns = tier->moved_ns[FROM_DISK];
+    uint64_t written_ns = tier->moved_ns[TO_DISK];
+    uint64_t saved_ns = tier->saved_ns;
+    uint64_t moved_ns = MAX(read_ns, written_ns);
+
+    return MAX(moved_ns, saved_ns);
+}
+
 void tier_close(struct disk_tier *tier)
 {
     for (uint32_t i = 0; i < tier->config.partition_count; i++)

@@ -45,7 +45,7 @@ struct tier_config {
     /* Any thread calls these, to have partition_step() or tier_io_step() run soon. */
     void (*wake_worker)(void *context, uint32_t worker);
     void (*wake_io)(void *context, enum disk_direction direction);
-    void (*progress)(void *context, const char *doing); /* in long work; may be NULL */
+    void (*progress)(void *context, const char *doing); /* while it opens; may be NULL */
     void *context;
 };
 
@@ -64,6 +64,9 @@ bool tier_io_step(struct disk_tier *tier, enum disk_direction direction, uint8_t
  * large values that are still in memory, and then the keys. After a failure the tier is lost.
  */
 enum status tier_save(struct disk_tier *tier, struct error *err);
+
+/* Any thread. When a read, a write or the save last got further, or 0. */
+uint64_t tier_progress_ns(const struct disk_tier *tier);
 
 /* No thread may be in tier_io_step(), and no session open. Comes before the partitions close. */
 void tier_close(struct disk_tier *tier);

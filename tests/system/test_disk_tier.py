@@ -8,6 +8,7 @@ import os
 import random
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -462,6 +463,17 @@ def test_writes_to_a_hung_disk_keep_at_most_a_quarter_of_the_memory(make_trouble
             client.put(key, bytes(mib * MIB))
         assert figure(client, "disk_backlog_bytes") == waiting * MIB
         client.put("last", bytes(9 * MIB))
+
+
+def test_a_stop_gives_up_on_a_disk_that_hangs_during_the_save(make_troubled):
+    kvd = make_troubled(keys=OLD)
+    kvd.slow.write_bytes(bytes(100))
+    kvd.signal(signal.SIGTERM)
+    time.sleep(0.5)
+    kvd.hung.touch()
+    hung_at = time.monotonic()
+    assert kvd.wait() == 1 and "does not answer" in kvd.log()
+    assert time.monotonic() - hung_at > 4.7  # the limit runs from the last progress
 
 
 def test_a_file_system_without_o_direct_works(make_troubled):
