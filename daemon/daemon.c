@@ -233,6 +233,10 @@ static enum status start(struct daemon *daemon, struct error *err)
 
     daemon->allowance = allowance_measure(host, is_open(daemon, &verbs_service));
     allowance_apply(&daemon->allowance, host->server, host->settings->sessions_max);
+    for (size_t i = 0; services[i]; i++) {
+        if (daemon->states[i] && services[i]->commit && services[i]->commit(daemon->states[i], err))
+            return err->status;
+    }
     if (server_start(host->server, err))
         return err->status;
     host->running = true;

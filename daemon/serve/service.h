@@ -2,12 +2,12 @@
  * A part of the daemon that attaches to the server: persistence, a link, a front, the publisher.
  * daemon.c has the one list of them, and takes them through these steps:
  *
- *     server_open, open..., server_start, start...,
+ *     server_open, open..., commit..., server_start, start...,
  *     reload... at each SIGHUP, check... every second,
  *     hand_over... at SIGTERM or SIGINT,
  *     stop..., server_end_sessions, server_stop, close..., server_close
  *
- * open, start and reload go down the list; stop and close go back up it. After a failure or a
+ * stop and close go back up the list, and the others go down it. After a failure or a
  * signal during the start, the services that were opened still get stop and close, though the
  * server may never have started: see service_host.running.
  *
@@ -62,7 +62,10 @@ struct service {
      */
     enum status (*open)(struct service_host *host, void **state, struct error *err);
 
-    /* It may give up with STATUS_CANCELLED too. */
+    /* All have opened, and no worker runs yet. For what a start that fails must not have done. */
+    enum status (*commit)(void *state, struct error *err);
+
+    /* It may give up with STATUS_CANCELLED, like open. */
     enum status (*start)(void *state, struct error *err);
 
     /* settings is borrowed for the call. Take only the LIVE ones from it. */

@@ -35,6 +35,7 @@ struct opening {
     struct disk_tier *tier;
     struct error *err;
     enum status status;
+    bool sweeps;
 };
 
 static void open_or_remove(void *context, const char *name)
@@ -49,22 +50,36 @@ static void open_or_remove(void *context, const char *name)
         return;
     if (number < tier->first_file ||
         number >= ROUND_UP(tier->head, tier->file_size) / tier->file_size) {
-        opening->status = disk_check(disk, disk->remove(disk, name), "remove", name, opening->err);
+        if (opening->sweeps)
+            opening->status =
+                disk_check(disk, disk->remove(disk, name), "remove", name, opening->err);
         return;
     }
+    if (opening->sweeps)
+        return;
     opening->status =
         disk_check(disk, disk->open(disk, name, DISK_UPDATE, &file), "open", name, opening->err);
     if (opening->status == STATUS_OK)
         *entry_of(tier, number) = file;
 }
 
-enum status files_open(struct disk_tier *tier, struct error *err)
+static enum status visit_files(struct disk_tier *tier, bool sweeps, struct error *err)
 {
     struct disk *disk = tier->config.disk;
-    struct opening opening = {tier, err, STATUS_OK};
+    struct opening opening = {tier, err, STATUS_OK, sweeps};
     int result = disk->list(disk, open_or_remove, &opening);
 
     return opening.status != STATUS_OK ? opening.status : disk_check(disk, result, "list", "", err);
+}
+
+enum status files_open(struct disk_tier *tier, struct error *err)
+{
+    return visit_files(tier, false, err);
+}
+
+enum status files_sweep(struct disk_tier *tier, struct error *err)
+{
+    return visit_files(tier, true, err);
 }
 
 /* A file has its full size from the start, since writes that extend one run one at a time. */

@@ -86,6 +86,7 @@ struct disk_tier {
     uint64_t file_size;
     uint64_t most_files;
     struct tier_worker *workers;
+    atomic_bool is_committed; /* before that, nothing is written */
 
     /* Never held during I/O. The three numbers change under it, and only grow. */
     pthread_mutex_t lock;
@@ -146,8 +147,10 @@ struct tier_file_name {
 };
 struct tier_file_name files_name(uint64_t number);
 
-/* Opens the files between the floor and the head, and removes all others of the tier's own. */
+/* The first opens the files between the floor and the head. The second removes the tier's others.
+ */
 enum status files_open(struct disk_tier *tier, struct error *err);
+enum status files_sweep(struct disk_tier *tier, struct error *err);
 
 /* For a write, it makes the file if need be. Returns 0 or an errno value. */
 int files_get(struct disk_tier *tier, uint64_t number, enum disk_direction direction,
@@ -194,8 +197,11 @@ void load_take_done(struct tier_job *job);
 bool load_step(struct tier_worker *worker);
 uint64_t load_next_step_ns(const struct tier_worker *worker);
 
-/* restore.c. It also removes the index for good, so that no later start can use it. */
+/* restore.c */
 enum status restore_all(struct disk_tier *tier, struct error *err);
+
+/* For good, so that no later start can use it. */
+enum status restore_remove_index(struct disk_tier *tier, struct error *err);
 
 /* bond.c: a number that any run on a storage.dir changes. 0 for none. */
 enum status bond_of(struct disk *storage, uint64_t *bond, struct error *err);

@@ -149,10 +149,15 @@ enum status restore_all(struct disk_tier *tier, struct error *err)
         log_info("the disk tier starts empty, since no clean stop has saved it in %s", disk->path);
     }
     free(restoring.chunk);
+    return disk_check(disk, result == ENOENT ? 0 : result, "open", TIER_INDEX_NAME, err);
+}
 
-    /* From the first write on the index would be out of date, so no crash may leave it behind. */
-    if (disk_check(disk, result == ENOENT ? 0 : result, "open", TIER_INDEX_NAME, err) ||
-        remove_if_there(disk, TIER_INDEX_NAME, err) ||
+/* From the first write on the index would be out of date, so no crash may leave it behind. */
+enum status restore_remove_index(struct disk_tier *tier, struct error *err)
+{
+    struct disk *disk = tier->config.disk;
+
+    if (remove_if_there(disk, TIER_INDEX_NAME, err) ||
         remove_if_there(disk, TIER_NEXT_INDEX_NAME, err))
         return err->status;
     return disk_check_sync(disk, disk->sync_names(disk), "", err);

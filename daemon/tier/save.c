@@ -182,6 +182,8 @@ enum status tier_save(struct disk_tier *tier, struct error *err)
 {
     if (tier->config.starts_empty)
         return STATUS_OK;
+    if (tier_commit(tier, err) != STATUS_OK)
+        return err->status;
 
     struct saving saving = {.tier = tier,
                             .buffer = aligned_alloc(DISK_ALIGNMENT, TIER_BUFFER_SIZE),

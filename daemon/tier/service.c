@@ -29,6 +29,7 @@ struct tier_host {
     struct disk_tier *tier;
     sem_t work[2]; /* for each direction */
     atomic_bool stopping;
+    bool is_committed;
     uint8_t *buffers;
     struct io_thread threads[THREADS];
     uint32_t thread_count;
@@ -227,16 +228,29 @@ static enum status tier_service_open(struct service_host *host, void **state, st
     return STATUS_OK;
 }
 
+static enum status tier_service_commit(void *state, struct error *err)
+{
+    struct tier_host *own = state;
+
+    own->is_committed = true;
+    return tier_commit(own->tier, err);
+}
+
 static enum status tier_service_close(void *state, struct error *err)
 {
     struct tier_host *own = state;
 
     (void)err;
     stop_threads(own);
-    if (!own->host->disk || own->host->saved)
+    /* Even a start that fails changes a storage.dir that it opens, and so outdates the index. */
+    if (own->host->disk ? own->host->saved : own->is_committed)
         run_watched(own, save, own->tier);
+    else if (own->is_committed)
+        log_warning("the disk tier is not saved, and will start empty, since storage.dir could not "
+                    "be saved");
     destroy(own);
     return STATUS_OK;
 }
 
-const struct service tier_service = {.open = tier_service_open, .close = tier_service_close};
+const struct service tier_service = {
+    .open = tier_service_open, .commit = tier_service_commit, .close = tier_service_close};

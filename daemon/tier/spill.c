@@ -146,7 +146,7 @@ enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const 
             worker->rewrite_bytes -= item->size;
         return SPILL_DONE;
     }
-    if (item->size > most_pinned(tier, item->extent))
+    if (!tier->is_committed || item->size > most_pinned(tier, item->extent))
         return SPILL_REFUSED;
 
     count_waiting(worker);

@@ -38,6 +38,14 @@ enum status tier_open(const struct tier_config *config, struct disk_tier **opene
     return STATUS_OK;
 }
 
+enum status tier_commit(struct disk_tier *tier, struct error *err)
+{
+    if (!tier->is_committed && (restore_remove_index(tier, err) || files_sweep(tier, err)))
+        return err->status;
+    tier->is_committed = true;
+    return STATUS_OK;
+}
+
 uint64_t tier_progress_ns(const struct disk_tier *tier)
 {
     uint64_t read_ns = tier->moved_ns[FROM_DISK];

@@ -2,9 +2,9 @@
  * The disk tier: a log of large values that all of a node's partitions share, cut into files of one
  * size. It has no thread, clock or file I/O of its own:
  *
- *     tier_open, then the partitions' steps and tier_io_step, tier_save, tier_close
+ *     tier_open, tier_commit, then the partitions' steps and tier_io_step, tier_save, tier_close
  *
- * Leaving out tier_save() is a crash, after which the next start finds the tier empty.
+ * Once it is committed, leaving out tier_save() is a crash, and the next start finds it empty.
  * Threads: one, except where noted.
  */
 #pragma once
@@ -52,6 +52,12 @@ struct tier_config {
 /* Gives the stores the keys that the last run saved, so it comes before storage.dir is loaded. */
 enum status tier_open(const struct tier_config *config, struct disk_tier **opened,
                       struct error *err);
+
+/*
+ * Removes the saved keys, and the files that they do not need, from the disk. Comes before any key
+ * changes. Up to here the directory is as the last run left it.
+ */
+enum status tier_commit(struct disk_tier *tier, struct error *err);
 
 /*
  * Any number of threads. Reads or writes one value, or removes one file, and blocks meanwhile.

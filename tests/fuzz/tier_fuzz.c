@@ -82,6 +82,7 @@ static struct disk_tier *open_tier(struct server *server, struct virtual_disk *d
     struct error err;
 
     CHECK(tier_open(&config, &tier, &err) == STATUS_OK);
+    CHECK(tier_commit(tier, &err) == STATUS_OK);
     CHECK(!virtual_disk_bytes(disk, TIER_INDEX_NAME, &(size_t){0}));
     return tier;
 }

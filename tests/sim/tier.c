@@ -72,7 +72,13 @@ static enum status try_to_open(struct sim_node *node, struct error *err)
     for (uint32_t i = 0; i < config.partition_count; i++)
         partitions[i] =
             (struct tier_partition){server->workers[i]->partition, &server->workers[i]->counters};
-    return tier_open(&config, &node->tier.running, err);
+    if (tier_open(&config, &node->tier.running, err) != STATUS_OK)
+        return err->status;
+    if (tier_commit(node->tier.running, err) == STATUS_OK)
+        return STATUS_OK;
+    tier_close(node->tier.running);
+    node->tier.running = NULL;
+    return err->status;
 }
 
 enum status sim_tier_start(struct sim_node *node, struct error *err)

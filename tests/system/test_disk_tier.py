@@ -275,6 +275,26 @@ def test_beside_storage_dir_a_restart_keeps_all_and_a_kill_nothing_old(make_cach
         assert client.get("small") == b"2" and "key0" not in present(client, KEYS)
 
 
+@pytest.mark.parametrize("obstacle", ["manifest", "port", "port without storage"])
+def test_a_start_that_fails_keeps_the_tier(make_cache, tmp_path, obstacle):
+    kvd = make_cache({} if "without" in obstacle else {"storage.dir": tmp_path / "data"})
+    with pykvd.Client(kvd.socket) as client:
+        fill(client, KEYS)
+    kvd.stop()
+    if obstacle == "manifest":
+        manifest = tmp_path / "data/manifest"
+        sound = manifest.read_bytes()
+        manifest.write_bytes(bytes(len(sound)))
+        kvd.refused()
+        manifest.write_bytes(sound)
+    else:
+        host, port = kvd.tcp.split("/")[-1].split(":")[-2:]
+        with socket.create_server((host, int(port))):
+            kvd.refused()
+    with pykvd.Client(kvd.start().socket) as client:
+        assert present(client, KEYS) == KEYS
+
+
 def test_a_run_without_the_tier_makes_it_start_empty(make_cache, tmp_path):
     kvd = make_cache({"storage.dir": tmp_path / "data"})
     with pykvd.Client(kvd.socket) as client:
