@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import errno
 import functools
 import os
@@ -59,8 +60,12 @@ def present(client, keys, size=SIZE):
 
 
 def footprint(directory):
-    return sum(max(path.stat().st_size, path.stat().st_blocks * 512)
-               for path in [directory, *directory.iterdir()])
+    total = 0
+    for path in [directory, *directory.iterdir()]:
+        with contextlib.suppress(FileNotFoundError):  # the oldest file may go meanwhile
+            about = path.stat()
+            total += max(about.st_size, about.st_blocks * 512)
+    return total
 
 
 @pytest.fixture
@@ -435,7 +440,7 @@ def test_a_load_outwaits_a_long_one_on_a_disk_that_works(make_troubled):
     kvd = make_troubled({"workers": 1}, OLD)
     large = value_of("large", 3 * MIB)
     kvd.ctl("put", "large", input=large)
-    kvd.restart().slow.write_bytes(bytes(800))
+    kvd.restart().slow.write_bytes(bytes(650))
     with concurrent.futures.ThreadPoolExecutor() as pool:
         first = pool.submit(get_alone, kvd, "large")
         harness.wait_until(lambda: kvd.stats()["disk_hits"] == 1, "the first get")
@@ -459,7 +464,7 @@ def test_loads_that_never_reach_a_hung_disk_fail_and_keep_their_keys(make_troubl
 def test_loads_that_nobody_waits_for_are_not_read(make_troubled):
     kvd = make_troubled({"memory": "48M", "workers": 1}, KEYS[:30])
     kvd.restart().hung.touch()
-    command = [harness.BUILD / "bin/kvctl", "--address", kvd.socket, "get"]
+    command = [harness.BUILD / "bin/kvctl", "-s", kvd.socket, "get"]
     getters = [subprocess.Popen([*command, key]) for key in KEYS[:30]]
     harness.wait_until(lambda: kvd.stats()["disk_hits"] == 30, "the gets")
     for getter in getters:
