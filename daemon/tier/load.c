@@ -128,6 +128,7 @@ static void give_up(struct tier_job *job, bool spares_key, const char *cause)
 
 static void give_up_on_disk(struct tier_job *job, bool spares_key)
 {
+    job->worker->stalled_ns = job->worker->now_ns;
     give_up(job, spares_key, "check the disk and the kernel's log");
 }
 
@@ -160,6 +161,7 @@ static bool is_too_early(const struct tier_job *job)
 static bool start_read(struct tier_job *job)
 {
     struct tier_worker *worker = job->worker;
+    uint64_t since_ns = job->since_ns;
     struct extent *extent;
 
     if (!may_read_more(worker) ||
@@ -169,6 +171,9 @@ static bool start_read(struct tier_job *job)
     worker->reading_bytes += job->size;
     job_move(job, &worker->reading);
     io_submit(job);
+    /* Else a long line of loads would wait out a hung disk batch by batch. */
+    if (worker->stalled_ns > worker->tier->moved_ns[FROM_DISK])
+        job->since_ns = since_ns;
     return true;
 }
 

@@ -65,8 +65,9 @@ struct tier_worker {
     struct list reading; /* for the disk, */
     struct list ending;  /* and for their waits and their keys to be told */
     uint64_t reading_bytes;
-    uint64_t loaded_ns; /* when a load last went well */
-    uint64_t review_ns; /* when the loads are next searched for abandoned and overdue ones */
+    uint64_t loaded_ns;  /* when a load last went well */
+    uint64_t stalled_ns; /* when one was last given up because of the disk */
+    uint64_t review_ns;  /* when the loads are next searched for abandoned and overdue ones */
     bool has_new_load;
 
     struct list jobs[JOB_BUCKETS]; /* all of them, by place */
