@@ -27,7 +27,8 @@ def users(rig: Rig) -> Iterator[Figure]:
                  cpus=[rig.server_cpu]) as kvd:
         rig.load(kvd.socket, *USERS_KEYS)
         kvd.settle()
-        for title, address, load in (("TCP", kvd.tcp, PIPELINED), ("shared memory", kvd.socket, ())):
+        for title, address, load in (("TCP", kvd.tcp, PIPELINED),
+                                     ("shared memory", kvd.socket, ())):
             user, admin = rig.interleave(*(partial(rig.measure, address, *USERS_KEYS, *load, *login)
                                            for login in (as_user, as_admin)))
             yield Figure(f"a user with a prefix, {title}", mops(user), "M/s", "the administrator",

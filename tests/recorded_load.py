@@ -132,7 +132,8 @@ class RecordedLoad:
             end, outcome = math.inf, type(error).__name__.lower()
         self.outcomes[outcome] += 1
         if kind == GET and outcome == "done":
-            self.histories[key].append(Operation(GET, result and number_in(key, result), start, end))
+            found = result and number_in(key, result)
+            self.histories[key].append(Operation(GET, found, start, end))
         elif kind == PUT and outcome != "refused":
             self.histories[key].append(Operation(PUT, number, start, end, ttl or math.inf))
         return outcome == "done"

@@ -32,10 +32,15 @@ static void end(struct sampler *sampler)
     free(sampler);
 }
 
+static bool has_lapsed(const struct worker_private *worker, const struct sampler *sampler)
+{
+    return worker->base.now_ns > sampler->until_ns;
+}
+
 bool sampling_tend(struct worker_private *worker)
 {
     LIST_EACH (node, &worker->samplers) {
-        if (worker->base.now_ns > sampler_at(node)->until_ns)
+        if (has_lapsed(worker, sampler_at(node)))
             end(sampler_at(node));
     }
     return !list_is_empty(&worker->samplers);
@@ -71,12 +76,14 @@ static enum status find_sampler(struct lane_private *lane, struct sampler **samp
 {
     uint32_t count = 0;
 
-    sampling_tend(lane->worker);
     LIST_EACH (node, &lane->worker->samplers) {
         *sampler = sampler_at(node);
-        if ((*sampler)->lane == lane)
+        if (has_lapsed(lane->worker, *sampler))
+            end(*sampler);
+        else if ((*sampler)->lane == lane)
             return STATUS_OK;
-        count++;
+        else
+            count++;
     }
     if (count >= (lane->rule ? MOST_USERS_SAMPLERS : MOST_SAMPLERS))
         return STATUS_LIMIT;

@@ -66,7 +66,7 @@ enum status gpu_copy_start(struct gpu *gpu, uint64_t to, uint64_t from, size_t s
                            struct error *err)
 {
     CUstream none = NULL;
-    CUstream made;
+    CUstream made = NULL;
 
     if (!gpu->stream) {
         if (create_stream(gpu, &made, err) != STATUS_OK)

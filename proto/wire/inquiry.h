@@ -2,7 +2,6 @@
 #pragma once
 
 #include "proto/base/codec.h"
-#include "proto/link/address.h"
 #include "proto/wire/op.h"
 
 enum inquiry_op_code {
@@ -22,7 +21,7 @@ enum inquiry_op_code {
 enum { OP_OF_FRONT = OP_LAST, SAMPLING_MS = 2000 };
 
 struct session_row {
-    char address[ENDPOINT_TEXT_SIZE];
+    char address[WIRE_ADDRESS_SIZE];
     char link[16];
     char user[WIRE_NAME_SIZE];
     bool is_member;

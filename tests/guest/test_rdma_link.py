@@ -116,7 +116,8 @@ def test_no_key_is_made_for_a_client_without_the_secret(rig):
 def test_a_users_rule_holds_for_small_and_large_values(rig):
     share = rig.client.guests.share
     (share / "web").write_text("the secret of the user web")
-    (share / "users").write_text('users = ({ name = web; secret_file = "/share/web"; prefix = "w:" })')
+    (share / "users").write_text(
+        'users = ({ name = web; secret_file = "/share/web"; prefix = "w:" })')
     node = rig.node({"auth.users_file": "/share/users"})
     env = {"KVD_SECRET_FILE": "/share/web", "KVD_USER": "web"}
     rig.verify(node.address, "--prefix w: --keys 9 --value-size 0-50K --reads 50 --ops 40", env=env)

@@ -179,7 +179,7 @@ def test_four_handles_and_three_nodes_register_a_pool_once_on_each_device(rig):
 
 @pytest.fixture
 def gpu_host(rig):
-    """The environment of a made-up host: GPU 0 shares a switch with rxe1, and GPU 1 with nothing."""
+    """A made-up host's environment: GPU 0 shares a switch with rxe1, and GPU 1 with nothing."""
     tree = rig.server.guests.share / f"sys-{time.monotonic_ns()}"
     for link, place in {"class/infiniband/rxe0/device": "pci0000:00/0000:00:01.0/0000:01:00.0",
                         "class/infiniband/rxe1/device": "pci0000:40/0000:40:01.0/0000:41:00.0/nic",
@@ -202,7 +202,8 @@ def dma_bufs(log):
 def test_a_clients_gpu_takes_its_nearest_nic_or_is_staged(rig, gpu_host, variables, devices):
     handle = rig.handle(wildcard(rig).address, env={**gpu_host, **variables})
     rails = 1 if variables else 2
-    before = wait_until(lambda: (answer := handle.ask("device 200000"))["rails"] == rails and answer)
+    before = wait_until(
+        lambda: (answer := handle.ask("device 200000"))["rails"] == rails and answer)
     after = handle.ask("device 200000")
     assert after["ok"] == 1 and dma_bufs(handle.job.stderr) == devices
     assert after["bytes_direct"] - before["bytes_direct"] == (400000 if devices else 0)

@@ -96,8 +96,8 @@ class Chaos:
 
     def partition(self, name):
         others = [host.address for other, host in self.hosts.items() if other != name]
-        self.hosts[name].cut_off(self.chance.choice(
-            (others, others[:1], [*others, ETCD_ADDRESS], [*others, ETCD_ADDRESS, own_network.HUB])))
+        self.hosts[name].cut_off(self.chance.choice((others, others[:1], [*others, ETCD_ADDRESS],
+                                                     [*others, ETCD_ADDRESS, own_network.HUB])))
         self.linger()
         self.hosts[name].reconnect()
 
@@ -127,8 +127,8 @@ class Chaos:
         del self.hosts[name]
 
     def faults(self):
-        kinds = [self.kill, self.kill_and_wipe, self.hang, self.restart, self.reload, self.partition,
-                 self.partition, self.kill_etcd, self.add_or_remove, self.add_or_remove]
+        kinds = [self.kill, self.kill_and_wipe, self.hang, self.restart, self.reload,
+                 self.kill_etcd, *[self.partition, self.add_or_remove] * 2]
         if self.features["sync"] or self.features["full"] == "tier":
             kinds.append(self.fill_disk)
         while True:
@@ -162,14 +162,15 @@ def run_round(chaos, clients, seed):
         most_descriptors = max(map(descriptors, cluster.nodes.values())) + MORE_DESCRIPTORS
         for fault in itertools.takewhile(lambda _: time.monotonic() < deadline, chaos.faults()):
             name = chaos.chance.choice(sorted(chaos.hosts))
-            print(f"{time.strftime('%T', time.gmtime())} {time.monotonic():.3f}: {fault.__name__} {name}")
+            print(f"{time.strftime('%T', time.gmtime())} {time.monotonic():.3f}:",
+                  fault.__name__, name)
             fault(name)
             cluster.wait_until_healthy()
             load.advance()
     with contextlib.closing(Native(clients[0].address, clients[0].login)) as last:
         load.check(last)
     for node in cluster.nodes.values():
-        harness.wait_until(lambda: descriptors(node) <= most_descriptors, "descriptors to be closed")
+        harness.wait_until(lambda: descriptors(node) <= most_descriptors, "descriptors to close")
         assert harness.SANITIZED or resident_mib(node) <= MEMORY_MIB + MEMORY_BESIDE_MIB
     return dict(load.outcomes)
 

@@ -39,7 +39,8 @@ def prometheus(directory, targets):
     endpoint, opener = harness.free_endpoint(), urllib.request.build_opener(
         urllib.request.ProxyHandler({}))
     (directory / "prometheus.yml").write_text(json.dumps({"scrape_configs": [
-        {"job_name": "kvd", "scrape_interval": "500ms", "static_configs": [{"targets": targets}]}]}))
+        {"job_name": "kvd", "scrape_interval": "500ms",
+         "static_configs": [{"targets": targets}]}]}))
     with subprocess.Popen(["prometheus", f"--config.file={directory}/prometheus.yml",
                            f"--storage.tsdb.path={directory}/prometheus", "--log.level=warn",
                            f"--web.listen-address={endpoint}"]) as server:
@@ -58,7 +59,8 @@ def test_every_query_returns_data(make_managed, memcached, tmp_path):
     targets = [harness.free_endpoint() for _ in "abc"]
     for name, target in zip("abc", targets):
         cluster.add(name, {"metrics.listen": target, "disk.dir": tmp_path / f"{name}.tier"})
-    queries = [target["expr"] for panel in DASHBOARD["panels"] for target in panel.get("targets", [])]
+    queries = [target["expr"] for panel in DASHBOARD["panels"]
+               for target in panel.get("targets", [])]
     keys = [f"web:{n}" for n in range(80)]
     assert len(queries) > 40
 

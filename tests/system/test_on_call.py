@@ -53,8 +53,10 @@ def test_clients_shows_each_link_and_a_user_sees_only_its_own(make_kvd, users):
         shown = {each["link"]: each for each in json.loads(node.ctl("clients", "--json").stdout)}
         assert {link: each["user"] for link, each in shown.items()} == {
             "tls": "web", "tcp": "report", "memcached": "loader", "shm": None}
-        assert (shown["tls"]["ops"], shown["memcached"]["ops"]) == (3, 3) and shown["tcp"]["ops"] >= 7
-        assert 3_020_010 < shown["tls"]["bytes_in"] < 3_025_000 > shown["tcp"]["bytes_out"] > 3_020_010
+        assert (shown["tls"]["ops"], shown["memcached"]["ops"]) == (3, 3)
+        assert shown["tcp"]["ops"] >= 7
+        for moved in (shown["tls"]["bytes_in"], shown["tcp"]["bytes_out"]):
+            assert 3_020_010 < moved < 3_025_000
         assert shown["memcached"]["address"] == "%s:%d" % front.socket.getsockname()
         assert all(0 <= each["age_s"] < harness.TIMEOUT for each in shown.values())
         figures = node.stats()

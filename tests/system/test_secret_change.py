@@ -54,7 +54,7 @@ class Change:
 
 @pytest.mark.parametrize("tls", [False, True])
 def test_a_managed_cluster_changes_it_under_load(make_managed, tmp_path, tls):
-    cluster = make_managed(sync="second", settings={"tls.required": tls})
+    cluster = make_managed(sync="always", settings={"tls.required": tls})
     change = Change(tmp_path, {name: cluster.add(name) for name in "abc"})
     cluster.start()
     with Load(cluster) as load:
@@ -116,7 +116,7 @@ def test_a_fixed_clusters_registry_serves_both_secrets_meanwhile(make_kvd, memca
     for number, accepted in enumerate(change.steps()):
         for path in accepted:
             def works():
-                return cluster.ctl("ping", env={"KVD_SECRET_FILE": path}, status=None).returncode == 0
+                return cluster.ctl("ping", "--secret-file", path, status=None).returncode == 0
 
             # A node publishes once a second, so the last to learn of the new secret takes a moment.
             assert harness.wait_until(works) if number == 2 else works()

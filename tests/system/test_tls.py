@@ -127,7 +127,8 @@ def test_a_relay_that_ends_the_clients_channel_gets_no_session(node, secret, tmp
                     near.sendall(wire.frame(answers[-1]))
 
     with Relay(node.settings["listen"], serve) as relay:
-        harness.kvctl(f"tls://{relay.endpoint}", "put", KEY, VALUE, "--secret-file", secret, status=3)
+        harness.kvctl(f"tls://{relay.endpoint}", "put", KEY, VALUE, "--secret-file", secret,
+                      status=3)
     assert [answer[0] for answer in answers] == [wire.CHALLENGE, wire.REFUSAL]
     node.ctl("exists", KEY, status=1)
 
@@ -167,8 +168,8 @@ def test_stalled_and_junk_handshakes_keep_nobody_waiting(node, secret):
 
 def test_a_stranger_cannot_make_a_node_work_hard(node):
     def s_client(*options, feed=()):
-        with subprocess.Popen(["openssl", "s_client", "-connect", node.settings["listen"], *options],
-                              stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
+        command = ["openssl", "s_client", "-connect", node.settings["listen"], *options]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL,
                               stderr=subprocess.DEVNULL, bufsize=0) as client:
             with contextlib.suppress(BrokenPipeError):
                 for line in feed:

@@ -46,9 +46,9 @@ def test_a_wrong_name_and_a_wrong_secret_look_the_same(node, users, link):
 
 
 def test_a_name_that_cannot_work_is_refused_before_dialling(node):
-    assert b"needs its secret" in harness.kvctl(node.tcp, "ping", "--user", "web", status=3).stderr
-    assert b"cannot name a user" in harness.kvctl(node.tcp, "ping", "--user", "a b", status=2).stderr
-    assert b"is empty" in harness.kvctl(node.tcp, "ping", "--user", "", status=2).stderr
+    for name, status, cause in (("web", 3, b"needs its secret"), ("a b", 2, b"cannot name a user"),
+                                ("", 2, b"is empty")):
+        assert cause in harness.kvctl(node.tcp, "ping", "--user", name, status=status).stderr
 
 
 def test_a_reload_ends_a_removed_users_sessions_and_changes_the_others_rules(node, users):
@@ -155,7 +155,7 @@ def test_settings_that_would_bypass_the_rules_are_refused(make_kvd, users):
     front = {"memcached.listen": harness.free_endpoint()}
     for settings, cause in (({"auth.secret_file": None}, "set auth.secret_file"),
                             ({"auth.allow_anonymous": True}, "giving no name"),
-                            ({"auth.secret_file": users.secret_file("web")}, "cluster's own secret"),
+                            ({"auth.secret_file": users.secret_file("web")}, "own secret"),
                             (front, "set memcached.user"),
                             ({**front, "memcached.user": "nobody"}, 'no user "nobody"')):
         assert cause in make_kvd({**users.settings, **settings}, start=False).refused()
@@ -163,7 +163,7 @@ def test_settings_that_would_bypass_the_rules_are_refused(make_kvd, users):
 
 def test_a_reload_cannot_bypass_them_either(make_kvd, users, tmp_path):
     file, port = tmp_path / "kvd.conf", harness.free_port()
-    base = f'memcached.listen = "127.0.0.1:{port}"; auth.secret_file = "{users.secret_file(ADMIN)}";'
+    base = f'memcached.listen = 127.0.0.1:{port}; auth.secret_file = "{users.secret_file(ADMIN)}";'
     whole = base + f'auth.users_file = "{users.file}"; memcached.user = "web";'
     file.write_text(base)
     node = make_kvd(args=["-c", file])
@@ -194,7 +194,8 @@ def check_reaches_every_node(address, users):
 
 
 def test_a_user_reaches_a_fixed_cluster_through_any_member(make_kvd, memcached, users):
-    cluster = Cluster(make_kvd, [memcached], secret=users.secret_file(ADMIN), settings=users.settings)
+    cluster = Cluster(make_kvd, [memcached], secret=users.secret_file(ADMIN),
+                      settings=users.settings)
     cluster.wait_until_whole()
     cluster.ctl("put", "pay:k", "v")
     for address in (cluster.nodes["a"].tcp, cluster.nodes["b"].tls):

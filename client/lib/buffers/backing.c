@@ -42,9 +42,10 @@ static enum status create(const int *device, size_t size, struct backing **out, 
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for a buffer");
     *backing = (struct backing){
         .exposed = {.region = {.size = size, .fd = -1}, .lock = PTHREAD_MUTEX_INITIALIZER}};
-    if (device && gpu_open(*device, &backing->exposed.region.gpu, err) != STATUS_OK) {
+    enum status status = device ? gpu_open(*device, &backing->exposed.region.gpu, err) : STATUS_OK;
+    if (status != STATUS_OK) {
         free(backing);
-        return err->status;
+        return status;
     }
     *out = backing;
     return STATUS_OK;

@@ -9,11 +9,11 @@
 #include "client/lib/link/link.h"
 
 /* New memory: on the GPU with the ordinal *device, or on the host if device is NULL. */
-enum status backing_allocate(const int *device, size_t size, struct exposed **backing,
+enum status backing_allocate(const int *device, size_t size, struct exposed **out,
                              struct error *err);
 
 /* The backing that holds the caller's memory, which is a new one unless another handle has it. */
-enum status backing_adopt(void *address, size_t size, struct exposed **backing, struct error *err);
+enum status backing_adopt(void *address, size_t size, struct exposed **out, struct error *err);
 
 /* The last release ends the registrations, and frees memory that backing_allocate() made. */
-void backing_release(struct exposed *backing);
+void backing_release(struct exposed *exposed);

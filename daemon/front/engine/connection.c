@@ -352,7 +352,7 @@ static void add_connections(struct attendant *attendant, struct attendance *atte
                                   .ops = at->batch.requests,
                                   .bytes_in = at->meter.bytes_in,
                                   .bytes_out = at->meter.bytes_out};
-        memcpy(row.address, at->peer, sizeof row.address);
+        snprintf(row.address, sizeof row.address, "%s", at->peer);
         memcpy(row.user, front->user->name, sizeof row.user);
         snprintf(row.link, sizeof row.link, "%s", front->config.name);
         attendance_add(attendance, at->serial, &row);

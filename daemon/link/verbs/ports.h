@@ -27,7 +27,7 @@ struct server_port {
 
 /* Finds or adds a port. */
 enum status ports_get(struct server_link *server_link, const char *device, uint8_t number,
-                      struct server_port **port, struct error *err);
+                      struct server_port **out, struct error *err);
 
 /* Looks at every port again. False if one that has worked cannot be opened: call again later. */
 bool ports_refresh(struct server_link *server_link);

@@ -37,7 +37,7 @@ struct rail_owner {
 
 /* On a helper, for the client's VERBS_BULK. *end is the server's. */
 enum status rail_open(struct rail_owner *owner, const struct port *port, const struct path *path,
-                      const struct verbs_message *request, struct rail **rail, struct qp_end *end,
+                      const struct verbs_message *request, struct rail **out, struct qp_end *end,
                       struct error *err);
 
 /* On the port's bulk thread: from now on it carries the moves that name it. */

@@ -53,7 +53,7 @@ struct channel_shape {
 
 /* Close it even on failure. */
 enum status channel_open(struct channel *channel, struct ibv_pd *pd,
-                         const struct channel_shape *shape, struct error *err);
+                         const struct channel_shape *wanted, struct error *err);
 void channel_close(struct channel *channel, bool forked);
 
 /* May block for a second. The peer can then write to whatever memory the PD opens to it. */

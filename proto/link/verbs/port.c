@@ -141,7 +141,7 @@ enum status port_list_devices(const char *list, struct device_names *names, stru
             snprintf(names->items[names->count++], DEVICE_NAME_SIZE, "%s", devices[i]->name);
     }
     if (status == STATUS_OK && names->count == 0)
-        status = no_such_device(list, devices, err);
+        status = no_such_device(list ? list : "", devices, err);
     ibv_free_device_list(devices);
     return status;
 }

@@ -104,12 +104,12 @@ static uint32_t score_of(const struct pairs *pairs, struct pair_index index,
 bool pairs_next(const struct pairs *pairs, struct pair_cover cover, uint32_t favoured,
                 uint64_t now_ns, struct pair_index *next)
 {
+    uint32_t locals = pairs->local_count;
     uint32_t best = 0;
 
-    for (uint32_t i = 0; i < pairs->local_count * PAIRS_MOST_REMOTE; i++) {
+    for (uint32_t i = 0; locals > 0 && i < locals * PAIRS_MOST_REMOTE; i++) {
         struct pair_index index = {
-            (uint8_t)((i / PAIRS_MOST_REMOTE + pairs->seed % pairs->local_count) %
-                      pairs->local_count),
+            (uint8_t)((i / PAIRS_MOST_REMOTE + pairs->seed % locals) % locals),
             i % PAIRS_MOST_REMOTE};
         const struct pair *pair = &pairs->of[index.local][index.remote];
         if (pair->merit == PAIR_IMPOSSIBLE || pair->retry_ns > now_ns)
