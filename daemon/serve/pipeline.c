@@ -90,11 +90,16 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
 }
 
 /* An operation that is denied loses its key too, so that nothing about it depends on the store. */
-static void screen(const struct rule *rule, const struct store *store, struct entry *entry,
-                   const struct entry *end)
+__attribute__((noinline)) static void screen(const struct rule *rule, const struct store *store,
+                                             struct entry *entry, const struct entry *end)
 {
+    const struct quick_rule quick = quick_rule_of(rule);
+
     for (; entry < end; entry++) {
-        if (LIKELY(rule_allows(rule, entry->op[0] & OP_CODE_MASK, entry->lookup.key)))
+        uint32_t code = entry->op[0] & OP_CODE_MASK;
+
+        if (LIKELY(quick_rule_allows(&quick, code, entry->lookup.key)) ||
+            rule_allows(rule, code, entry->lookup.key))
             continue;
         *(uint8_t *)entry->op = (uint8_t)((entry->op[0] & ~OP_CODE_MASK) | OP_DENIED);
         store_hash_key(store, bytes_of(entry->op, 0), &entry->lookup);

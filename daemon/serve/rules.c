@@ -32,6 +32,18 @@ const uint8_t rule_needs[OP_CODE_MASK + 1] = {
     [OP_END_RUN] = NEEDS_NOTHING,
 };
 
+bool rule_allows(const struct rule *rule, uint32_t code, struct bytes key)
+{
+    uint8_t needs = rule_needs[code];
+    bool agrees = memcmp(key.data, rule->prefix, MIN(key.size, rule->prefix_size)) == 0;
+
+    if (rule->read_only && (needs & NEEDS_TO_WRITE))
+        return false;
+    if (needs & NEEDS_OWN_KEY)
+        return agrees && key.size >= rule->prefix_size;
+    return needs & NEEDS_SOME_KEYS ? agrees : needs != 0;
+}
+
 bool rule_shows_counter(const struct rule *rule, const struct counter_row *row)
 {
     static const char *const starts[] = {"cluster_", "slots_",  "etcd_",        "registry_",

@@ -19,35 +19,36 @@ enum {
 
 extern const uint8_t rule_needs[OP_CODE_MASK + 1];
 
-/* Whether the key and the prefix agree in their first `size` bytes. */
-static inline bool rule_agrees(const struct rule *rule, const uint8_t *key, size_t size)
+bool rule_allows(const struct rule *rule, uint32_t code, struct bytes key);
+
+/* A rule in the form that allows most operations quickest. It never allows more than the rule. */
+struct quick_rule {
+    uint8_t needs_that_matter;
+    size_t least_key_size;
+    uint64_t start; /* of the prefix, and which of its bits count */
+    uint64_t mask;
+    struct bytes rest;
+};
+
+static inline struct quick_rule quick_rule_of(const struct rule *rule)
 {
-    return memcmp(key, rule->prefix, size) == 0;
+    size_t in_start = MIN(rule->prefix_size, sizeof(uint64_t));
+
+    return (struct quick_rule){
+        .needs_that_matter = NEEDS_OWN_KEY | (rule->read_only ? NEEDS_TO_WRITE : 0),
+        .least_key_size = rule->prefix_size,
+        .start = load_u64(rule->prefix),
+        .mask = in_start > 0 ? UINT64_MAX >> (64 - 8 * in_start) : 0,
+        .rest = bytes_of(rule->prefix + in_start, rule->prefix_size - in_start)};
 }
 
 /* Eight bytes from the key's start must be readable, however short it is. */
-static inline bool rule_covers(const struct rule *rule, struct bytes key)
+static inline bool quick_rule_allows(const struct quick_rule *rule, uint32_t code, struct bytes key)
 {
-    uint64_t differences = load_u64(key.data) ^ load_u64(rule->prefix);
-
-    if (key.size < rule->prefix_size)
-        return false;
-    if (rule->prefix_size < sizeof differences)
-        return (differences & ((UINT64_C(1) << 8 * rule->prefix_size) - 1)) == 0;
-    return rule_agrees(rule, key.data, rule->prefix_size);
-}
-
-static inline bool rule_allows(const struct rule *rule, uint32_t code, struct bytes key)
-{
-    uint8_t needs = rule_needs[code];
-
-    if (rule->read_only && (needs & NEEDS_TO_WRITE))
-        return false;
-    if (LIKELY(needs & NEEDS_OWN_KEY))
-        return rule_covers(rule, key);
-    if (needs & NEEDS_SOME_KEYS)
-        return rule_agrees(rule, key.data, MIN(key.size, rule->prefix_size));
-    return needs != 0;
+    return (rule_needs[code] & rule->needs_that_matter) == NEEDS_OWN_KEY &&
+           key.size >= rule->least_key_size && (load_u64(key.data) & rule->mask) == rule->start &&
+           (LIKELY(rule->rest.size == 0) ||
+            memcmp(key.data + sizeof rule->start, rule->rest.data, rule->rest.size) == 0);
 }
 
 /* These take NULL, the administrator's rule, too. */

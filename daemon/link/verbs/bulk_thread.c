@@ -7,6 +7,10 @@
  */
 #define POLL_FOR_NS (200 * NS_PER_US)
 
+/* Each look takes the inbox's cache line from the workers, so it lets them post a few moves first.
+ */
+#define LOOK_EVERY_NS (2 * NS_PER_US)
+
 static bool turn(struct bulk_thread *thread)
 {
     bool worked = loop_run_jobs(&thread->loop);
@@ -23,10 +27,14 @@ static bool poll_for_a_while(struct bulk_thread *thread, struct spin *spin)
 {
     uint64_t start_ns = clock_now_ns();
     uint64_t yielded_ns = start_ns;
+    uint64_t looked_ns = start_ns;
 
     for (uint64_t now_ns = start_ns;
          now_ns - start_ns < POLL_FOR_NS && !spin_is_crowded(spin, now_ns);
          now_ns = clock_now_ns()) {
+        if (now_ns - looked_ns < LOOK_EVERY_NS)
+            continue;
+        looked_ns = now_ns;
         if (turn(thread))
             return true;
         if (now_ns - yielded_ns >= spin_patience_ns(spin)) {
