@@ -3,12 +3,9 @@
 PYTHON_PACKAGE := $(patsubst client/%,$(BUILD)/%,$(wildcard $(addprefix client/python/kvd/,*.py *.pyi py.typed engines/*.py))) \
                   $(BUILD)/python/kvd/_native.so
 PYTHON_OBJECTS := $(call objects,$(call sources,client/python/native))
-TEST_PROGRAMS += $(PYTHON_PACKAGE)
 
 # The interpreter has no sanitizer, so every variant's tests import the plain package.
-ifneq ($(VARIANT),)
-TEST_PROGRAMS += plain-python
-endif
+TEST_PROGRAMS += $(if $(VARIANT),plain-python,$(PYTHON_PACKAGE))
 
 .PHONY: python plain-python python-link-flags wheel
 plain-python:
