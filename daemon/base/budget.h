@@ -21,6 +21,12 @@ static inline bool budget_take(struct budget *budget, uint64_t amount)
     return true;
 }
 
+/* Takes the amount even if it does not fit. The caller must have a bound of its own. */
+static inline void budget_overdraw(struct budget *budget, uint64_t amount)
+{
+    atomic_fetch_add(budget->used, amount);
+}
+
 static inline bool budget_is_spent(const struct budget *budget)
 {
     return counter_read(budget->used) >= atomic_load(&budget->limit);

@@ -54,11 +54,21 @@ static uint64_t now_ns(const struct holder *holder)
     return *holder->bulk->config.now_ns;
 }
 
+static bool charge_holder(const struct holder *holder, size_t size)
+{
+    struct budget *memory = holder->bulk->config.memory;
+
+    if (!holder->link->may_overdraw)
+        return budget_take(memory, size);
+    budget_overdraw(memory, size);
+    return true;
+}
+
 static enum status open_holds(struct holder *holder)
 {
     if (holder->holds)
         return STATUS_OK;
-    if (!budget_take(holder->bulk->config.memory, sizeof *holder->holds))
+    if (!charge_holder(holder, sizeof *holder->holds))
         return STATUS_LIMIT;
     holder->holds = calloc(1, sizeof *holder->holds);
     if (!holder->holds) {
@@ -279,7 +289,7 @@ static enum status make_move(struct holder *holder, struct hold *hold, const str
     struct budget *memory = holder->bulk->config.memory;
     size_t charge = sizeof(struct held_move) + op->value.size / PIECE_SIZE * sizeof(struct piece);
 
-    if (holder->holds->moves_owed == WIRE_MOVES || !budget_take(memory, charge))
+    if (holder->holds->moves_owed == WIRE_MOVES || !charge_holder(holder, charge))
         return STATUS_LIMIT;
     struct held_move *held = malloc(charge);
     if (!held) {

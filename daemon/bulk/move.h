@@ -27,6 +27,12 @@ struct bulk_link {
 
     /* What pins a borrowed piece of host memory for the GPU. May be NULL, and may return it. */
     struct pinning *(*pinning_of)(struct holder *holder, const struct piece *piece);
+
+    /*
+     * Its holds and moves are allowed even when sessions.memory is used up. A front needs this,
+     * since its own clients' buffers may be what fills that, and it has a fixed number of lanes.
+     */
+    bool may_overdraw;
 };
 
 /* A lane, as the bulk path knows it. The lane embeds it, and sets the fields before `holds`. */

@@ -67,6 +67,7 @@ static const struct session_link local_link = {
     .announce_settled = announce_settled,
     .bulk.start_move = copy_start,
     .bulk.borrow = borrow,
+    .bulk.may_overdraw = true,
 };
 
 /* Gives back what a session that never served has taken. No loop has a thread yet. */

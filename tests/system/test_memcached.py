@@ -1,5 +1,6 @@
 """The memcached protocol as applications use it."""
 
+import functools
 import json
 import random
 import re
@@ -302,6 +303,20 @@ def test_many_pipelines_share_the_smallest_rings(make_kvd):
 
     # Rings are smallest where sessions.memory is nearly used up, or there are many workers.
     in_parallel(serve(make_kvd, {"sessions.memory": "2M", "workers": 4}), 12, work)
+
+
+def test_a_value_that_fits_a_connections_buffer_needs_no_spare_session_memory(make_kvd, tmp_path):
+    config = tmp_path / "kvd.conf"
+    config.write_text("")
+    server = serve(functools.partial(make_kvd, args=["-c", config]))
+    value = b"v" * 5000
+    with Client(server.port) as client:
+        assert client.exchange() == b""
+        config.write_text("sessions.memory = 256K")
+        assert "not reloaded" not in server.reload()
+        assert "sessions.memory" in server.ctl("stats", status=None).stderr.decode()
+        assert client.exchange(store(b"k", value) + b"get k\r\n") == (
+            b"STORED\r\n" + found(b"k", value) + b"END\r\n")
 
 
 def test_stats_describe_the_server(server, client):
