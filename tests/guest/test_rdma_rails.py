@@ -158,8 +158,9 @@ def by_name(rig, names):
 
 def test_meeting_by_name_tries_each_pair(rig):
     _, address = by_name(rig, ["a"])
-    handle = rig.handle(address)
+    handle = rig.handle(address, env=strict(TELL=1))
     wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
+    assert sorted(re.findall(r"opened (\w+)", handle.job.stderr)) == ["rxe0", "rxe1"]
     with rig.network_dropping_everything(0):
         for _ in range(4):
             assert "rdma" in rig.ctl(address, "ping").stdout

@@ -222,6 +222,8 @@ enum status verbs_dial_record(struct registry *registry, const struct node_recor
     enum status status = find_pairs(&search, dial->rdma_device, &count, err);
     if (status == STATUS_OK)
         status = try_pairs(&plan, &search, count, link, err);
+    if (status == STATUS_OK)
+        local_ports_hand_over(&search.pairs, &verbs_link_of(*link)->pairs);
     local_ports_release(&search.pairs);
     return status;
 }

@@ -62,7 +62,9 @@ static enum status survey(struct verbs_link *link, const struct dial *dial, stru
     struct pairs *pairs = &link->pairs;
     struct error problem;
 
-    if (local_ports_survey(pairs, dial->rdma_device, &problem, err) != STATUS_OK)
+    /* Meeting by name has surveyed the ports already. */
+    if (pairs->local_count == 0 &&
+        local_ports_survey(pairs, dial->rdma_device, &problem, err) != STATUS_OK)
         return err->status;
     link->met.index.local = local_ports_include(pairs, link->met.device, link->met.port.number);
     link->way.ports.index = link->met.index;

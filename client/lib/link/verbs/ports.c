@@ -83,6 +83,14 @@ void local_ports_release(struct pairs *pairs)
         host_device_release(pairs->locals[--pairs->local_count].device);
 }
 
+void local_ports_hand_over(struct pairs *from, struct pairs *to)
+{
+    memcpy(to->locals, from->locals, sizeof to->locals);
+    to->local_count = from->local_count;
+    to->seed = from->seed;
+    from->local_count = 0;
+}
+
 uint8_t local_ports_include(struct pairs *pairs, struct host_device *device, uint8_t number)
 {
     struct error ignored;

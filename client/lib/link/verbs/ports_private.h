@@ -21,6 +21,9 @@ enum status local_ports_survey(struct pairs *pairs, const char *devices, struct 
                                struct error *err);
 void local_ports_release(struct pairs *pairs);
 
+/* Moves the result of a survey to pairs that have had none, so that its devices stay open. */
+void local_ports_hand_over(struct pairs *from, struct pairs *to);
+
 /* The index of a local port, which is added if the survey has missed it. */
 uint8_t local_ports_include(struct pairs *pairs, struct host_device *device, uint8_t number);
 
