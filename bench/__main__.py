@@ -130,19 +130,27 @@ def run_sections(rig: Rig, names: list[str]) -> tuple[list[Figure], bool]:
         print(f"[{number}/{len(names)}, {time.monotonic() - began:.0f} s] {name}", file=sys.stderr)
         try:
             for figure in SECTIONS[name](rig):
+                figure.section = name
                 figures.append(figure)
         except Missing as reason:
-            figures.append(Figure(name, note=f"skipped: {reason}"))
+            figures.append(Figure(name, note=f"skipped: {reason}", section=name))
         except (Failure, OSError, subprocess.TimeoutExpired) as reason:
-            figures.append(Figure(name, note=f"FAILED: {' '.join(str(reason).split())}"))
+            figures.append(Figure(name, note=f"FAILED: {' '.join(str(reason).split())}",
+                                  section=name))
             whole = False
+        except KeyboardInterrupt:
+            figures.append(Figure(name, note="stopped", section=name))
+            return figures, False
     return figures, whole
 
 
 def main() -> int:
     arguments = parse_arguments()
     if arguments.publish:
-        publish(json.loads(arguments.results.read_text()), arguments.publish)
+        try:
+            publish(json.loads(arguments.results.read_text()), arguments.publish)
+        except Failure as reason:
+            sys.exit(str(reason))
         return 0
 
     if (load := os.getloadavg()[0]) > (os.cpu_count() or 1) - 1:

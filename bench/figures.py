@@ -19,6 +19,7 @@ class Figure:
     at_least: Optional[float] = None
     at_most: Optional[float] = None
     note: str = ""  # stands in for samples that could not be taken
+    section: str = ""  # of the benchmark, which fills it in
 
     @property
     def value(self) -> float:
@@ -77,5 +78,6 @@ def text_table(figures: Sequence[Figure]) -> str:
 
 
 def markdown_table(figures: Sequence[Figure]) -> str:
+    """For the manual, which leaves the targets out."""
     rows = [HEADING, ("---",) * len(HEADING), *(figure.cells() for figure in figures)]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n".join(f"| {' | '.join(row[:HEADING.index('target')])} |" for row in rows)

@@ -1,4 +1,9 @@
-"""Puts a run's table and plots into docs/performance.md."""
+"""Puts a run's figures and plots into docs/performance.md.
+
+The page asks for them with `<!-- make bench-docs: NAMES -->`, and the text up to the next
+`<!-- end -->` is replaced. NAMES are sections of the benchmark, which make one table together; or
+the name of a plot; or `setup`, for the machine and the number of repeats.
+"""
 
 import re
 from pathlib import Path
@@ -6,8 +11,9 @@ from typing import Any
 
 from bench.figures import Figure, markdown_table
 from bench.rig import Curve
+from bench.servers import Failure
 
-BEGIN, END = "<!-- make bench-docs: begin -->", "<!-- make bench-docs: end -->"
+BLOCK = re.compile(r"(<!-- make bench-docs: ([-\w ]+) -->).*?(<!-- end -->)", re.DOTALL)
 COLOURS = ("#1b6ca8", "#d9730d", "#3c8d53", "#8a4fa3")
 
 
@@ -51,10 +57,26 @@ def _draw(name: str, curves: dict[str, Curve], path: Path) -> None:
         canvas.savefig(path, metadata={"Date": None})
 
 
+def _content(results: dict[str, Any], names: str) -> str:
+    if names == "setup":
+        return str(results["setup"])
+    if names in results["curves"]:
+        return f"![A plot of {names}]({names}.svg)"
+
+    rows = []
+    for name in names.split():
+        figures = [Figure.from_json(each) for each in results["figures"] if each["section"] == name]
+        if not figures or not all(figure.samples for figure in figures):
+            raise Failure(f"the page needs {name}, which the last run did not measure in full; "
+                          "run make bench again, with all that the page needs")
+        rows += figures
+    return markdown_table(rows)
+
+
 def publish(results: dict[str, Any], page: Path) -> None:
-    parts = [results["setup"], markdown_table([Figure.from_json(f) for f in results["figures"]])]
+    """Changes nothing unless the run has everything, so that the page never mixes two runs."""
+    text = BLOCK.sub(lambda block: f"{block[1]}\n\n{_content(results, block[2])}\n\n{block[3]}",
+                     page.read_text())
     for name, curves in results["curves"].items():
         _draw(name, curves, page.with_name(f"{name}.svg"))
-        parts.append(f"![A plot of {name}]({name}.svg)")
-    block = "\n\n".join([BEGIN, *parts, END])
-    page.write_text(re.sub(f"{BEGIN}.*{END}", lambda _: block, page.read_text(), flags=re.DOTALL))
+    page.write_text(text)

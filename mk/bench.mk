@@ -26,7 +26,7 @@ bench: all $(BENCH_TOOLS) ## Measure kvd beside the floor and its peers (ONLY, R
 	    $(call bench_option,KEYS,keys) $(call bench_option,CPUS,cpus) $(call bench_option,TRACE,trace) \
 	    $(call bench_option,BLOCK_TRACE,block-trace)
 
-bench-docs: ## Put the table and plots of the last `make bench` into docs/performance.md
+bench-docs: ## Put the figures and plots of the last `make bench` into docs/performance.md
 	@$(DEPS) --check plots
 	@$(PYTHON) -B -m bench --build $(BUILD) --publish docs/performance.md
 

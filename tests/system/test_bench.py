@@ -43,11 +43,21 @@ def test_a_run_gives_a_table_and_results_that_can_be_published(tmp_path):
     assert "peak resident size" in table and "skipped: give TRACE" in table
     assert len(json.loads(results.read_text())["curves"]["latency"]["median"]) > 3
 
-    page.write_text("a\n<!-- make bench-docs: begin -->\nstale\n<!-- make bench-docs: end -->\nz\n")
+    def blocks(*names):
+        return "".join(f"<!-- make bench-docs: {name} -->\nstale\n<!-- end -->\nprose\n"
+                       for name in names)
+
+    for lacking in "trace", "rates":
+        page.write_text(blocks("memory", lacking))
+        assert f"needs {lacking}," in bench("--results", results, "--publish", page, status=1)
+        assert page.read_text() == blocks("memory", lacking)
+
+    page.write_text(blocks("setup", "memory", "latency"))
     bench("--results", results, "--publish", page)
     text = page.read_text()
-    assert text.startswith("a\n") and text.endswith("\nz\n") and "stale" not in text
+    assert text.count("\nprose\n") == 3 and "stale" not in text and "65,536 keys" in text
     assert "| peak resident size |" in text and "(latency.svg)" in text
+    assert "| what | figure | beside | ratio |\n" in text and "<=" not in text
     assert "<svg" in (tmp_path / "latency.svg").read_text()
 
 
