@@ -60,7 +60,8 @@ static void note_start(struct move *started)
 
 static int open_server(void **state)
 {
-    static const struct bulk_link link = {note_start, borrow, give_back, NULL};
+    static const struct bulk_link link = {
+        .start_move = note_start, .borrow = borrow, .give_back = give_back};
     struct server_config config = {
         .memory = 16 << 20, .workers = 1, .members.count = 1, .sessions_memory = 1 << 20};
 
