@@ -8,10 +8,17 @@ kvctl - read, write and inspect a kvd key-value store
 
 *kvctl* [*-s* _ADDRESS_] [_OPTION_]... _COMMAND_ [_ARGUMENT_]...
 
+# DESCRIPTION
+
+*kvctl* works on one running *kvd*(8), called a node, or on a whole cluster, whose
+nodes are called its members. A managed cluster divides its keys into slots. It
+keeps copies of each slot on several members, and one of them, the primary, serves
+the slot.
+
 # COMMANDS
 
 *put* _KEY_ [_VALUE_]
-	Store _VALUE_, or standard input.
+	Store _VALUE_, or all of standard input, up to 1 GiB.
 
 *get* _KEY_
 	Print the value: its exact bytes to a pipe or file, and escaped, with a
@@ -30,7 +37,7 @@ kvctl - read, write and inspect a kvd key-value store
 	Add _BY_, or 1, and print the sum. A missing key starts at 0.
 
 *stat* _KEY_
-	Show the value's size, version and expiry time.
+	Show the value's size, version, expiry time and flags.
 
 *keys* [_PREFIX_]
 	List the keys, or those that start with _PREFIX_, which is not a pattern. If a
@@ -84,7 +91,7 @@ kvctl - read, write and inspect a kvd key-value store
 	Check this host and the way to the store. Each fault comes with its remedy.
 
 *secret* _FILE_
-	Write a new shared secret to _FILE_.
+	Write a new shared secret to _FILE_, which must not exist yet.
 
 # OPTIONS
 
@@ -126,7 +133,7 @@ m, h and d, and a bare number is seconds.
 	slots would lose their keys, and ask.
 
 *--json*
-	For *stat*, *stats* and *cluster*: print JSON.
+	For *stat*, *stats*, *clients*, *hot*, *big* and *cluster*: print JSON.
 
 *-w*, *--watch*, *--interval* _TIME_, *--count* _N_
 	For *stats*: show live rates, this often and this many times. For *hot* and
@@ -157,7 +164,7 @@ A path with a */* in it
 	That link and no other. The default port is 7611. TLS needs a secret.
 
 _HOST_[:_PORT_]
-	RDMA where both ends have it, and TCP otherwise.
+	RDMA where both ends have it, else TCP, or TLS where the node requires that.
 
 _HOST_[:_PORT_],_HOST_[:_PORT_]...
 	Any of these nodes, and through it the whole cluster. The list may follow

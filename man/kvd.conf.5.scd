@@ -268,6 +268,7 @@ than a tenth of the cgroup's limit, or less than 64 MiB.
   and the user with its password file.
 - *cluster.min_copies* is at most *cluster.replicas*.
 - *advertise* needs *listen*, and takes no wildcard.
+- *disk.dir* needs *when_full* = evict and *disk.size*, and cannot be *storage.dir*.
 
 # SEE ALSO
 
