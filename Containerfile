@@ -1,4 +1,4 @@
-# kvd, kvctl and kvbench on Debian 12. See docs/containers.md.
+# kvd, kvctl and kvbench on Debian 12. See docs/operations.md.
 
 FROM debian:12-slim AS build
 WORKDIR /src

@@ -1,5 +1,5 @@
 # A managed cluster of three nodes. It needs an etcd, the image, and a Secret named kvd: see
-# docs/containers.md. It has not met a real Kubernetes cluster.
+# docs/operations.md. It has not met a real Kubernetes cluster.
 
 # Clients connect to tcp://kvd-0.kvd,kvd-1.kvd,kvd-2.kvd, and learn all nodes from one that answers.
 apiVersion: v1

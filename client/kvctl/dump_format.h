@@ -1,5 +1,5 @@
 /*
- * The format of a dump, which docs/kvctl.md describes: a header, then blocks of records, then an
+ * The format of a dump, which docs/tools.md describes: a header, then blocks of records, then an
  * empty block. Each checksum is seeded with the one before, so blocks cannot be lost or moved.
  * Nothing here talks to kvd.
  */

@@ -1,4 +1,4 @@
-/* The index that a clean stop leaves, as bytes: docs/disk-tier.md has the layout. No I/O. */
+/* The index that a clean stop leaves, as bytes: docs/storage.md has the layout. No I/O. */
 #pragma once
 
 #include "daemon/store/stub.h"

@@ -1,4 +1,4 @@
-/* The registry's records as bytes, with no I/O and no clock. docs/cluster.md gives the format. */
+/* The registry's records as bytes, with no I/O and no clock. docs/protocol.md gives the format. */
 #pragma once
 
 #include "proto/registry/registry.h"

@@ -16,7 +16,7 @@ enum { PARTITIONS = 3, KEY_SIZE = 16, NEW_KEYS = 30000000, TTL_MS = 1000 };
 
 static const uint32_t sizes[] = {32, 4096, 5000, 600000};
 
-/* What a key takes, by docs/store.md. */
+/* What a key takes, by docs/settings.md. */
 static uint64_t cost_of(uint32_t size)
 {
     return KEY_SIZE + 14 + (size <= STORE_MAX_SMALL ? size + 12 : ROUND_UP(size, 512) + 160);

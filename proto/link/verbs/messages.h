@@ -1,5 +1,5 @@
 /*
- * What the two ends of the verbs link tell each other, as bytes. docs/rdma.md has the layouts.
+ * What the two ends of the verbs link tell each other, as bytes. See docs/protocol.md.
  * A reader ignores bytes after the fields that it knows. Decoding returns false for what is
  * short, out of bounds, or not kvd's.
  */
