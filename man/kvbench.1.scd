@@ -34,7 +34,7 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 ## Data
 
 *--keys* _N_, *--key-size* _B_, *--value-size* _B_|_MIN_-_MAX_
-	The number of keys, and the sizes.
+	The number of keys, and the sizes. With a range, each PUT draws a size.
 
 *--prefix* _TEXT_
 	Put this in front of every key, a trace's too. It has up to 128 bytes, which
@@ -51,7 +51,8 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 	Do not store the keys first.
 
 *--buffers* *host*|*gpu*[:_DEVICE_]|*heap*
-	Where values lie. The last is memory that the library does not know.
+	Where values lie. The last is ordinary memory, which the library has to copy
+	through a buffer of its own.
 
 ## Operations
 
@@ -83,19 +84,21 @@ Times take ms, s, m, h and d. *kvbench --help* gives every default.
 ## Load
 
 *--threads* _N_, *--cpus* _LIST_
-	The number of threads, and the CPUs to pin them to.
+	The number of threads, and the CPUs to pin them to, which they take in turn.
 
 *--depth* _N_, *--connections* _N_
-	The operations in flight on each thread, and the handles that share them.
+	The operations in flight on each thread, and the handles that share them. A
+	handle is one client of the library, with its own connections.
 
 *--idle-sessions* _N_
-	Further handles that sit idle.
+	Further handles that do one GET and then sit idle.
 
 *--duration* _TIME_, *--ops* _N_
-	When to stop.
+	When to stop: at whichever comes first. *--ops* alone has no time limit, and a
+	duration of 0 only stores the keys.
 
 *--rate* _OPS_
-	Operations a second. Latency then counts from when each was due.
+	Operations a second, over all threads. Latency then counts from when each was due.
 
 ## Output
 

@@ -25,10 +25,11 @@ the slot.
 	newline, on a terminal.
 
 *del* _KEY_...
-	Delete the keys. The status is 1 if any was missing.
+	Delete the keys that exist, and name the others. The status is 1 if any was
+	missing.
 
 *exists* _KEY_...
-	The status is 0 if all the keys exist, and 1 otherwise.
+	Name the keys that do not exist. The status is 0 if all exist, and 1 otherwise.
 
 *touch* _KEY_ _TIME_
 	Make the key expire after _TIME_, or with 0 never.
@@ -44,7 +45,7 @@ the slot.
 	node is down, list the others' keys and then fail.
 
 *clear* [_PREFIX_]
-	Delete those keys, after asking.
+	Delete those keys, after asking, and print how many there were.
 
 *stats*
 	Show the counters, summed over a cluster.
@@ -66,7 +67,7 @@ the slot.
 	Store the keys of a dump from standard input.
 
 *ping*
-	Time a round trip to each node.
+	Time a round trip to each node, and name the link. Fail if any does not answer.
 
 *cluster*
 	Show each member and its state. For a managed cluster, say first what is at
@@ -95,8 +96,9 @@ the slot.
 
 # OPTIONS
 
-Options stand before or after the command, and *--* ends them. Times take ms, s,
-m, h and d, and a bare number is seconds.
+Options stand before or after the command. Put *--* before a key or value that
+starts with a dash, unless it is a negative number. Times take ms, s, m, h and d,
+and a bare number is seconds.
 
 *-s*, *--server* _ADDRESS_
 	The store to use; see *ADDRESSES*.
@@ -136,8 +138,9 @@ m, h and d, and a bare number is seconds.
 	For *stat*, *stats*, *clients*, *hot*, *big* and *cluster*: print JSON.
 
 *-w*, *--watch*, *--interval* _TIME_, *--count* _N_
-	For *stats*: show live rates, this often and this many times. For *hot* and
-	*big*, *--count* is the number of keys to show, by default 10.
+	For *stats*: show live rates, this often and this many times, by default each
+	second until interrupted. For *hot* and *big*, *--count* is the number of keys
+	to show, by default 10.
 
 *--duration* _TIME_
 	For *hot*: sample for this long. The default is 3s.
