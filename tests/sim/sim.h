@@ -335,7 +335,7 @@ uint64_t network_next_ns(void);
 void network_deliver_next(void);
 void network_clear(void);
 
-/* link.c: both ends of a session, as on RDMA, TCP or shared memory. */
+/* wires.c: both ends of a session, as on RDMA, TCP or shared memory. */
 enum status wire_dial(struct sim_node *node, enum wire_kind kind, struct caller *caller,
                       struct link **link, struct error *err);
 void wire_take_packet(struct packet *packet); /* frees it, now or later */
@@ -377,7 +377,7 @@ void scans_clear(kvd_client *handle);
 void scans_check_among_moves(kvd_client *handle, void (*change)(struct sim_node *),
                              struct sim_node *node);
 
-/* clients.c */
+/* clients.c and ballast.c */
 void clients_begin(void);
 void clients_act(void);
 void clients_kill_one(void);
