@@ -150,7 +150,10 @@ static void unlist(struct session *session)
     list_remove(&session->own->listed);
 }
 
-/* With the lock held. Silent connections must not keep out a client that would finish. */
+/*
+ * Ends the oldest handshake if there is no room for a new one, so that connections which never
+ * speak cannot keep real clients out. The lock must be held.
+ */
 static void make_way_for(const struct session *session)
 {
     struct server_private *own = server_private(session->server);

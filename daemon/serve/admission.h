@@ -24,15 +24,16 @@ void admission_return_member_place(struct server *server);
 /* Says that sessions.memory is used up, and returns STATUS_LIMIT. */
 enum status admission_out_of_memory(struct error *err);
 
-/* Its handshake is done, or it has ended. */
+/* Moves a session whose handshake is done to the list of open ones. */
 void admission_settle(struct session *session);
+
+/* Takes a session that has ended off its list. */
 void admission_leave(struct session *session);
 
 /* Refuses new sessions from now on, and ends the unfinished handshakes. */
 void admission_close(struct server *server);
 
-/* Visits the open sessions, oldest first. A lock is held, so `visit` may only read, or post jobs.
- */
+/* Visits the open sessions, oldest first, under a lock. `visit` may only read, or post jobs. */
 void admission_visit(struct server *server, void (*visit)(struct session *session, void *context),
                      void *context);
 
@@ -43,6 +44,5 @@ void admission_visit(struct server *server, void (*visit)(struct session *sessio
 size_t admission_grant_rings(const struct session *session, uint32_t reply_bytes,
                              struct rings *rings);
 
-/* Charges for an inbox of at most `wanted` bytes. Returns its size, which is 0 if there is no room.
- */
+/* Charges for an inbox of at most `wanted` bytes. Returns its size, or 0 if there is no room. */
 uint32_t admission_grant_inbox(struct server *server, uint32_t wanted);

@@ -274,7 +274,7 @@ static void count_kind(struct counters *counters, uint8_t code)
         counter_add(kinds[code], 1);
 }
 
-/* The bytes of these values lie outside the frames. */
+/* An attached value lies outside the frames, so the frames' count of bytes leaves it out. */
 static void count_attached(const struct request *request)
 {
     struct meter *meter = &request->lane->base.holder.meter;
@@ -309,7 +309,7 @@ static void count(const struct request *request)
         counter_add(&counters->bulk_bytes_out, request->found.size);
 }
 
-/* These are slow, so a lane gets one a turn. */
+/* Listings are slow, so a lane runs at most one in each turn of its worker. */
 static enum status run_listing(struct request *request, struct encoder *payload)
 {
     struct lane_private *lane = request->lane;

@@ -4,7 +4,7 @@
 #include "daemon/serve/lane_private.h"
 #include "daemon/store/store.h"
 
-/* Whether the reply to such an operation may depend on more than its key's earlier changes. */
+/* Whether the operation may make a change, or see changes to other keys than its own. */
 static inline bool execute_may_see_news(uint32_t code)
 {
     return code == OP_PUT || code == OP_DELETE || (code >= OP_TOUCH && code <= OP_CLEAR) ||

@@ -4,7 +4,7 @@
 #include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
 
-/* That never changes, though the secret may. */
+/* A reload may change the secret, but never whether there is one. */
 static bool has_secret(const struct session *session)
 {
     return session->server->config.secrets.first.present;

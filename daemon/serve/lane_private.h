@@ -13,7 +13,7 @@ enum stall {
     STALL_STORE   /* the partition is making room */
 };
 
-/* What a halted lane means for its session's end. Each asks more than those before it. */
+/* What a halted lane needs before its session may end. The highest of a session's lanes counts. */
 enum parting {
     PARTING_DONE,
     PARTING_OWES_REPLIES, /* the session should last a while beyond the farewell */
@@ -46,7 +46,7 @@ struct lane_private {
     struct user_tally *tally; /* the user's, at this worker */
     _Atomic uint64_t ops;     /* any thread may read this, and the holder's meter */
     uint64_t denials;
-    uint64_t metered_bytes; /* of its replies' */
+    uint64_t metered_bytes; /* how many bytes of its replies the meter has counted */
 
     struct packer replies;
     uint32_t published;
@@ -58,9 +58,9 @@ struct lane_private {
     uint32_t epoch;         /* of the map by which its client routes */
     uint32_t handle_serial; /* its session's place among those of that handle */
     uint64_t handle;        /* or 0 */
-    bool from_member; /* its marks are then the disk's, since it must wait for no other node */
+    bool from_member; /* its replies then wait only for the disk, and never for another node */
 
-    /* For a lane that never waits. */
+    /* For a lane that never waits, which is a front's: see deferral.h. */
     uint64_t announced; /* the last settled mark that the link was told */
     bool deferring;     /* until the next OP_END_RUN */
     uint64_t stalled_since_ns;

@@ -3,7 +3,7 @@
 #include "daemon/serve/rules.h"
 #include "daemon/serve/server.h"
 
-/* Tens of microseconds of cache misses. */
+/* A scan goes through the index in stretches, each of which takes tens of microseconds. */
 enum { BUCKETS_A_STRETCH = 48 };
 
 /* Stretches with no key cost far less, so an operation passes over several. */
@@ -60,8 +60,7 @@ static bool next_match(const struct partition *partition, struct bytes keys, siz
     return true;
 }
 
-/* For a managed cluster: finds the slots that the reply covers, and starts the payload with them.
- */
+/* In a managed cluster, the payload starts with the slots that the reply covers. */
 static enum status cover_slots(struct partition *partition, const struct wire_op *op,
                                struct listing_head *head, struct encoder *payload)
 {
@@ -111,7 +110,10 @@ enum status listing_scan(struct lane_private *lane, const struct wire_op *op,
         return STATUS_OK;
     }
 
-    /* Leaving a key out says that it is gone, so it must go first. Then the scan runs again. */
+    /*
+     * A reply that leaves out an expired key tells the client that the key is gone. So the expired
+     * keys are really removed first, and the scan then runs again.
+     */
     for (size_t at = matches.first; next_match(partition, encoded(payload), &at, &lookup);)
         if (partition_peek(partition, &lookup, &(struct item){0}) == STATUS_STORAGE)
             return STATUS_STORAGE;

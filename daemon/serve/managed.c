@@ -69,7 +69,10 @@ enum status managed_run(struct lane_private *lane, const struct wire_op *op,
     if (op->code == OP_EPOCH)
         return lane->from_member ? STATUS_INVALID : take_epoch(lane, lead, op);
 
-    /* A client's lane may have replies that wait, whose marks would lose their meaning. */
+    /*
+     * A lane that has served as a client's cannot become a member's. A member's marks count changes
+     * on the disk instead, so replies that are waiting would be let go at the wrong time.
+     */
     if (UNLIKELY(!lane->from_member) &&
         (!lane->base.session->own->may_be_member || lane->epoch != 0 || lane->mark != 0))
         return STATUS_DENIED;

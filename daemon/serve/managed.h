@@ -4,7 +4,9 @@
 #include "daemon/serve/lane_private.h"
 #include "proto/base/codec.h"
 
-/* Fills in *reply, whose payload goes into `payload`. STATUS_UNSUPPORTED for any other operation.
+/*
+ * Fills in *reply, whose payload goes into `payload`. Returns STATUS_UNSUPPORTED for any other
+ * operation.
  */
 enum status managed_run(struct lane_private *lane, const struct wire_op *op,
                         const struct lookup *lookup, struct encoder *payload,

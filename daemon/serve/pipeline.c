@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "daemon/serve/execute.h"
+#include "daemon/serve/plain_private.h"
 #include "daemon/serve/rules.h"
 #include "daemon/serve/sampling.h"
 #include "daemon/serve/server.h"
@@ -21,18 +22,8 @@ enum {
     EXTENT_DISTANCE = 6,    /* the same for extents, whose operations take longer */
     TIMED_BATCHES = 64,     /* one in this many is timed */
     MOST_OPS = BATCH_OPS + RING_COLLECT_SIZE / OP_HEAD_SIZE,
-    WITHOUT_KEY_SIZE = ~(OP_KEY_MASK << OP_KEY_SHIFT)
-};
-
-struct entry {
-    struct lookup lookup;
-    const uint8_t *op;
-};
-
-/* Of the plain gets in a span. */
-struct tally {
-    uint64_t hits;
-    uint64_t misses;
+    /* A rule's check reads eight bytes of a key, however short the key is. */
+    COPIES_SIZE = BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE + sizeof(uint64_t)
 };
 
 /* One group of one lane's frames. */
@@ -50,8 +41,7 @@ struct pipeline {
     struct entry *staged; /* the first that has not had stage two */
     struct span spans[BATCH_OPS];
     struct entry entries[MOST_OPS + REST_DISTANCE];
-    _Alignas(
-        CACHE_LINE) uint8_t copies[BATCH_BYTES + CACHE_LINE + RING_COLLECT_SIZE + sizeof(uint64_t)];
+    _Alignas(CACHE_LINE) uint8_t copies[COPIES_SIZE];
 };
 
 struct pipeline *pipeline_open(void)
@@ -89,7 +79,10 @@ static struct entry *split_ops(const struct store *store, struct entry *entry, c
     return entry;
 }
 
-/* An operation that is denied loses its key too, so that nothing about it depends on the store. */
+/*
+ * Turns each operation that the user's rule forbids into OP_DENIED. Its key is blanked too, so that
+ * not even the reply's timing can tell the user whether that key exists.
+ */
 __attribute__((noinline)) static void screen(const struct rule *rule, const struct store *store,
                                              struct entry *entry, const struct entry *end)
 {
@@ -177,95 +170,7 @@ static void collect_lane(struct pipeline *pipeline, struct lane_private *lane)
     }
 }
 
-static inline bool has_room(struct lane_private *lane, size_t size)
-{
-    struct packer *replies = &lane->replies;
-
-    return LIKELY(size <= packer_room(replies)) || lane_open_frame(lane, size);
-}
-
-/* Returns where its value goes. The frame must have room. */
-static inline uint8_t *write_plain_reply(struct packer *replies, enum status status,
-                                         uint64_t version, uint32_t value_size)
-{
-    uint8_t *at = replies->at;
-
-    packer_prefetch(replies, PLAIN_REPLY_SIZE + value_size);
-    replies->at = at + PLAIN_REPLY_SIZE + value_size;
-    store_u32(at, reply_head(status, REPLY_VERSION, value_size));
-    store_u64(at + REPLY_HEAD_SIZE, version);
-    return at + PLAIN_REPLY_SIZE;
-}
-
-__attribute__((always_inline)) static inline bool
-get_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
-          const struct entry *entry, struct tally *tally)
-{
-    struct item item;
-    uint64_t mark = lead ? lead->mark : 0;
-    enum status status = partition_peek_under(worker->base.partition, lead, &entry->lookup, &item);
-
-    if (status != STATUS_OK) {
-        /* Under a lead, a miss may have sent a removal, which its reply must then wait for. */
-        if (status != STATUS_NOT_FOUND || (lead && lead->mark != mark) ||
-            !has_room(lane, REPLY_HEAD_SIZE))
-            return false;
-        store_u32(lane->replies.at, reply_head(STATUS_NOT_FOUND, 0, 0));
-        lane->replies.at += REPLY_HEAD_SIZE;
-        tally->misses++;
-        return true;
-    }
-    if (UNLIKELY(!has_room(lane, (size_t)PLAIN_REPLY_SIZE + item.size)))
-        return false;
-    tally->hits++;
-    copy_small(write_plain_reply(&lane->replies, STATUS_OK, item.version, item.size), item.value,
-               item.size);
-    partition_note_use(worker->base.partition, &item);
-    return true;
-}
-
-__attribute__((always_inline)) static inline bool
-put_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
-          const struct entry *entry, uint32_t options)
-{
-    struct wire_op op;
-
-    op_decode_fields(entry->op, options, &op);
-    op.value.data = entry->lookup.key.data + entry->lookup.key.size;
-
-    struct item item = execute_item_of(&op, worker->base.unix_ms);
-    bool opens_frame = packer_room(&lane->replies) < PLAIN_REPLY_SIZE;
-    if (UNLIKELY(item.size > WIRE_MAX_INLINE ||
-                 (opens_frame && !packer_fits(&lane->replies, PLAIN_REPLY_SIZE))))
-        return false;
-    enum status status = partition_put_under(worker->base.partition, lead, &entry->lookup,
-                                             (struct store_rules){0}, &item);
-    if (UNLIKELY(status == STATUS_AGAIN))
-        return false;
-    /* Only now, since a put that waits must send nothing: its client would take that as progress.
-     */
-    if (UNLIKELY(opens_frame))
-        lane_open_frame(lane, PLAIN_REPLY_SIZE);
-    write_plain_reply(&lane->replies, status, item.version, 0);
-    return true;
-}
-
-/* Gets and puts of small values, with no condition. False leaves the entry to execute_op(). */
-__attribute__((always_inline)) static inline bool
-execute_plain(struct worker_private *worker, const struct lead *lead, struct lane_private *lane,
-              const struct entry *entry, struct tally *tally)
-{
-    uint32_t kind = load_u32(entry->op) & (uint32_t)WITHOUT_KEY_SIZE;
-
-    if (LIKELY(kind == op_head(OP_GET, 0, 0)))
-        return get_plain(worker, lead, lane, entry, tally);
-    if (kind == op_head(OP_PUT, 0, OP_VALUE))
-        return put_plain(worker, lead, lane, entry, OP_VALUE);
-    return (kind & ~op_head(0, 0, OP_PLAIN_PUT & ~OP_VALUE)) == op_head(OP_PUT, 0, OP_VALUE) &&
-           put_plain(worker, lead, lane, entry, kind >> OP_OPTIONS_SHIFT & OP_PLAIN_PUT);
-}
-
-/* One carried value mostly comes among others, whose extents are then fetched while it runs. */
+/* Carried values tend to come in runs, so the next ones are prefetched while this one runs. */
 static void prefetch_extents(const struct worker_private *worker, const struct entry *entry)
 {
     const struct store *store = partition_store(worker->base.partition);
@@ -379,7 +284,7 @@ static struct entry *execute_entries(struct worker_private *worker, const struct
                 : execute_under(worker, NULL, span, entry, end);
 }
 
-/* For a lane that never waits, whose every reply may need a note or be deferred. */
+/* The slow way, for a lane that never waits: any of its replies may need a note or be deferred. */
 static struct entry *execute_one_by_one(struct worker_private *worker, const struct span *span,
                                         struct entry *entry)
 {
@@ -533,7 +438,10 @@ static bool run_batch(struct worker_private *worker, struct pipeline *pipeline)
     struct lead *lead = partition_lead(worker->base.partition);
 
     stage_one(pipeline, partition_store(worker->base.partition));
-    /* Only now, so that no request in the batch can have come after a lease's end or an expiry. */
+    /*
+     * The clocks are read after the batch was collected. With an earlier reading, a request that
+     * came after a lease had ended or a key had expired could still be served.
+     */
     if (lead) {
         lead->ops->check_leases(lead);
         worker_set_unix_ms(&worker->base, worker->base.server->config.unix_ms());

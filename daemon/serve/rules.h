@@ -65,7 +65,7 @@ static inline struct bytes rule_narrow(const struct rule *rule, struct bytes pre
                                                    : prefix;
 }
 
-/* Most counters move with other users' keys. */
+/* A user with a prefix sees few counters, since the rest would tell of other users' keys. */
 bool rule_shows_counter(const struct rule *rule, const struct counter_row *row);
 
 /* Zeroes those that it does not show. */

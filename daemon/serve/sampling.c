@@ -6,7 +6,10 @@
 #include "proto/base/clock.h"
 #include "proto/wire/inquiry.h"
 
-/* Each costs every operation a comparison. Users cannot take the administrator's places. */
+/*
+ * Samplers are few, since each costs every operation a comparison. Users get only some of the
+ * places, so that the administrator can always have one.
+ */
 enum { MOST_SAMPLERS = 16, MOST_USERS_SAMPLERS = 8 };
 
 /* Keeps the first keys after each answer, and counts the rest. */

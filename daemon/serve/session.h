@@ -85,7 +85,7 @@ struct session {
     uint8_t *inbox;
     _Atomic uint32_t inbox_size;
 
-    _Atomic uint64_t moved_ns; /* for its lanes' holders */
+    _Atomic uint64_t moved_ns; /* when any of its lanes last made a move, which keeps holds alive */
     struct session_private *own;
 };
 
@@ -96,8 +96,8 @@ struct session_config {
     size_t link_bytes;   /* what the link keeps for it, lanes aside; counts in sessions.memory */
     bool trusted;        /* needs no secret, because file permissions guard it */
     const char *peer;
-    const char
-        *user; /* as whom a session inside the daemon acts; NULL or "" for the administrator */
+    /* The user as whom a session inside the daemon acts. NULL or "" is the administrator. */
+    const char *user;
 };
 
 /*

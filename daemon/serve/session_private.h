@@ -10,9 +10,9 @@ struct session_private {
     bool trusted;
     bool admitted;
     bool said_farewell;
-    bool has_member_place; /* in place of a client's */
-    size_t owed; /* unfinished handshakes have their own bound, so this is charged afterwards */
-    size_t charge;
+    bool has_member_place; /* it counts among the members' sessions, and not in sessions.max */
+    size_t owed;   /* the memory to charge once it opens, since handshakes have their own bound */
+    size_t charge; /* what it has taken of sessions.memory, apart from its lanes */
     struct timer deadline;
 
     /* Fixed once it is open, so that any thread may read them. */
@@ -31,18 +31,24 @@ struct session_private {
     struct job end_job;
     struct job farewell_job;
     struct job destroy_job;
-    _Atomic(struct lane_private *) last_ready; /* the start of a list that only grows */
+    _Atomic(struct lane_private *) last_ready; /* the head of the list of its ready lanes */
     atomic_uint references;
-    atomic_bool out_of_descriptors; /* why its handshake has had to make way */
+    atomic_bool out_of_descriptors; /* its handshake is being ended to free a descriptor */
 
     struct lane *lanes[];
 };
 
-/* As an operator would name it, to whom TLS is a link of its own. */
+/* The transport to show in logs and lists, where TLS counts as different from TCP. */
 static inline enum transport session_transport(const struct session *session)
 {
     return session->own->transcript.is_bound ? TRANSPORT_TLS : session->link->transport;
 }
+
+/* Adds to the counters of open sessions, or takes from them. */
+void session_count(struct session *session, int64_t change);
+
+/* Frees a lane that no worker knows, and gives its memory back to sessions.memory. */
+void session_free_lane(struct server *server, struct lane *lane);
 
 /* The session may end during the call. */
 void session_send(struct session *session, const struct control *message);

@@ -8,6 +8,7 @@
 /* A frame is full once this much is attached to it, so that the worker starts on it. */
 enum { FRAME_ATTACHED = 256 << 10 };
 
+/* A smaller put always goes in the frames. */
 enum { LEAST_ATTACHED = 513 };
 
 static bool is_on_host(struct client_session *session, const kvd_op *op)

@@ -40,7 +40,7 @@ void client_lane_close(struct client_lane *lane, enum status cause, bool lent)
     free(lane);
 }
 
-/* Then the time that passes is not the worker's, however long the lane's open frame stays here. */
+/* While this holds the worker owes nothing, so the lane's timeout must not run. */
 static bool has_all_answers(const struct client_lane *lane)
 {
     return !client_lane_is_awaited(lane) && !(lane->transfers && transfers_are_open(lane));

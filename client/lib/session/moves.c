@@ -135,7 +135,9 @@ static enum status plan_move(struct client_session *session, struct motion *moti
     return plan_staged(session, motion, plan, err);
 }
 
-/* Sends the next move, or fails the transfer. The other statuses are plan_move()'s or the link's.
+/*
+ * Returns STATUS_OK if it has sent the next move or has failed the transfer. Any other status comes
+ * from plan_move() or from the link.
  */
 static enum status send_move(struct client_lane *lane, struct transfer *transfer, struct error *err)
 {

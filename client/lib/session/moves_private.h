@@ -3,9 +3,13 @@
 
 #include "client/lib/session/transfers_private.h"
 
-/* A transfer fails if its rails do this often, since small packets may pass where large ones do
- * not. */
-enum { MOVES_A_TRANSFER = 8, MOST_REWINDS = 8, DIRECT = -1 };
+enum { MOVES_A_TRANSFER = 8, DIRECT = -1 };
+
+/*
+ * A transfer fails once it has had to go back this often for moves that a rail lost. Without a
+ * bound it could go on for ever on a network that passes small packets but not large ones.
+ */
+enum { MOST_REWINDS = 8 };
 
 enum phase {
     PHASE_ASKED,
@@ -20,12 +24,12 @@ struct transfer {
     struct list listed;
     enum phase phase;
     enum status status;
-    bool held;      /* the worker holds something for it */
-    bool released;  /* the worker has been told to let go of it */
-    uint32_t start; /* where in the stored value the caller's memory begins */
-    uint32_t size;  /* to move; until a get is answered, the most that it could be */
-    uint32_t asked;
-    uint32_t moves;
+    bool held;        /* the worker holds something for it */
+    bool released;    /* the worker has been told to let go of it */
+    uint32_t start;   /* where in the stored value the caller's memory begins */
+    uint32_t size;    /* to move; until a get is answered, the most that it could be */
+    uint32_t asked;   /* how much of that has been asked for in moves */
+    uint32_t moves;   /* in flight */
     bool has_gap;     /* a move was lost with its rail. When all are back, it goes on from `gap` */
     bool awaits_disk; /* its value is being loaded, so a move may take long to return */
     uint32_t gap;

@@ -130,7 +130,7 @@ void client_session_watch_output(struct client_session *session);
 
 /* farewell.c */
 
-/* False if it is not this session's, which is then none the wiser. */
+/* Returns false, and changes nothing, if the farewell does not fit this session's workers. */
 bool client_session_take_farewell(struct client_session *session, const struct farewell *farewell);
 
 /* After a farewell: ends the session unless replies are still on their way. Returns if it has. */

@@ -127,10 +127,9 @@ void client_session_flush(struct client_session *session);
 
 /* Which open frames leave. Each rule includes those before it. */
 enum send_rule {
-    SEND_UNPLAIN_TO_IDLE, /* those with more than plain gets and puts, if their worker has no other
-                           */
-    SEND_UNPLAIN,         /* the same, to any worker */
-    SEND_TO_IDLE,         /* any whose worker has no other */
+    SEND_UNPLAIN_TO_IDLE, /* those that SEND_UNPLAIN sends, but only to a worker that is idle */
+    SEND_UNPLAIN,         /* those that are full enough, or have more than plain gets and puts */
+    SEND_TO_IDLE,         /* also any other whose worker is idle */
     SEND_ALL
 };
 
