@@ -1,5 +1,6 @@
 """Real clusters with features in seeded combinations, through faults, with a recorded history."""
 
+import collections
 import contextlib
 import itertools
 import os
@@ -20,13 +21,19 @@ from users import ADMIN, Users
 
 SECONDS = float(os.environ.get("KVD_CHAOS_SECONDS", 60))
 FIRST_SEED = int(os.environ.get("KVD_CHAOS_SEED", 1))
-ROUNDS = max(3, int(SECONDS // 120))
+ROUNDS = max(3, int(SECONDS // 180))
 
 HOSTS, FIRST_NODES = 4, 3
 PORT, FRONT_PORT = 7611, 11211
 ETCD_ADDRESS = "192.0.2.253"
 MEMORY_MIB, MEMORY_BESIDE_MIB = 32, 96
-MORE_DESCRIPTORS = 12  # for one more member, and sessions that a partition has left for a while
+# A leak shows best in a process that lives long, so no fault ends this node.
+SURVIVOR = "n2"
+
+MOST_WORKERS = 2
+OWN_SOCKETS = 6  # for listening, and for etcd
+TIER_FILES = 64
+LATE_DESCRIPTORS = 8  # such as a snapshot's, which are opened only later
 
 
 def features_of(seed):
@@ -126,6 +133,11 @@ class Chaos:
         self.empty_disk(name)
         del self.hosts[name]
 
+    def victim_of(self, fault):
+        ends = fault in (self.kill, self.kill_and_wipe, self.restart, self.add_or_remove)
+        return self.chance.choice([name for name in sorted(self.hosts)
+                                   if not ends or name != SURVIVOR])
+
     def faults(self):
         kinds = [self.kill, self.kill_and_wipe, self.hang, self.restart, self.reload,
                  self.kill_etcd, *[self.partition, self.add_or_remove] * 2]
@@ -136,7 +148,24 @@ class Chaos:
 
 
 def descriptors(node):
-    return len(os.listdir(f"/proc/{node.pid}/fd"))
+    """Counts them by kind, since each kind has its own bound."""
+    kinds = collections.Counter()
+    for link in Path(f"/proc/{node.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            kind = re.search(r"^socket|kvd-staging|kvd-tier(?=-\w+\.values$)", os.readlink(link))
+            kinds[kind[0] if kind else "other"] += 1
+    return kinds
+
+
+def most_descriptors(members, others_at_start):
+    """A node dials each member for heartbeats, and from each worker for copies and for its front.
+
+    A worker's session may have a staging buffer, and each file of the disk tier is open twice.
+    """
+    from_workers = 2 * MOST_WORKERS * members
+    return collections.Counter({
+        "socket": OWN_SOCKETS + 2 * (members + from_workers), "kvd-staging": from_workers,
+        "kvd-tier": 2 * TIER_FILES, "other": others_at_start + LATE_DESCRIPTORS})
 
 
 def resident_mib(node):
@@ -156,23 +185,29 @@ def run_round(chaos, clients, seed):
     cluster, features = chaos.cluster, chaos.features
     cluster.start([chaos.add_node() for _ in range(FIRST_NODES)])
     deadline = time.monotonic() + SECONDS / ROUNDS
+    held = []
     with RecordedLoad(clients, seed, evicts=features["full"] != "reject",
                       expires=features["expiry"]) as load:
         load.advance()
-        most_descriptors = max(map(descriptors, cluster.nodes.values())) + MORE_DESCRIPTORS
+        others = max(descriptors(node)["other"] for node in cluster.nodes.values())
         for fault in itertools.takewhile(lambda _: time.monotonic() < deadline, chaos.faults()):
-            name = chaos.chance.choice(sorted(chaos.hosts))
+            name = chaos.victim_of(fault)
             print(f"{time.strftime('%T', time.gmtime())} {time.monotonic():.3f}:",
                   fault.__name__, name)
             fault(name)
             cluster.wait_until_healthy()
             load.advance()
+            survivor = cluster[SURVIVOR]
+            held.append((resident_mib(survivor), sum(descriptors(survivor).values())))
     with contextlib.closing(Native(clients[0].address, clients[0].login)) as last:
         load.check(last)
+    most = most_descriptors(len(cluster.nodes), others)
     for node in cluster.nodes.values():
-        harness.wait_until(lambda: descriptors(node) <= most_descriptors, "descriptors to close")
+        harness.wait_until(lambda: not descriptors(node) - most,
+                           f"descriptors to close, from {descriptors(node)} to {most}")
         assert harness.SANITIZED or resident_mib(node) <= MEMORY_MIB + MEMORY_BESIDE_MIB
-    return dict(load.outcomes)
+    return (f"{len(held)} faults, {dict(load.outcomes)}; {SURVIVOR} had (MiB, descriptors) "
+            f"{held[len(held) // 2]} halfway and {held[-1]} at the end")
 
 
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + ROUNDS))
@@ -191,9 +226,9 @@ def test_every_history_is_linearizable(make_kvd, make_etcd, tmp_path, capsys, se
         etcd = make_etcd(host=own_network.add_hub_address(ETCD_ADDRESS))
         chaos = Chaos(Managed(make_kvd, etcd, tmp_path, settings=settings), hosts, disks, features,
                       random.Random(seed))
-        outcomes = run_round(chaos, make_clients(hosts, features, users), seed)
+        summary = run_round(chaos, make_clients(hosts, features, users), seed)
         with capsys.disabled():
-            print(f"seed {seed}: {outcomes}, with {features}")
+            print(f"seed {seed}: {summary}; with {features}")
         # The nodes stop while their network and their disks are still there.
         for node in chaos.cluster.nodes.values():
             node.stop()
