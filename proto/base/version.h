@@ -1,3 +1,3 @@
 #pragma once
 
-#define KVD_VERSION "0.1.0"
+#define KVD_VERSION "0.2.0"
