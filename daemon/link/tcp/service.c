@@ -13,7 +13,7 @@ struct tcp_port {
 };
 
 struct tcp_service {
-    struct tls_door door; /* has a context if the node has a secret */
+    struct tls_handshaker handshaker; /* has a context if the node has a secret */
     struct server *server;
     uint32_t next_home;
     struct tcp_port ports[SETTING_MAX_ADDRESSES];
@@ -25,7 +25,7 @@ static void accepted(struct listener *listener, int fd, const char *peer)
     struct server *server = service->server;
 
     tcp_session_start(server->workers[service->next_home++ % server->config.workers],
-                      service->door.context ? &service->door : NULL, fd, peer);
+                      service->handshaker.context ? &service->handshaker : NULL, fd, peer);
 }
 
 static void refuse(struct listener *listener, int fd, const struct error *why)
@@ -71,19 +71,19 @@ static enum status close_service(void *state, struct error *err)
     struct tcp_service *service = state;
 
     (void)err;
-    if (service->door.context)
-        tls_door_close(&service->door);
+    if (service->handshaker.context)
+        tls_handshaker_close(&service->handshaker);
     free(service);
     return STATUS_OK;
 }
 
-static enum status open_door(struct tcp_service *service, struct error *err)
+static enum status open_handshaker(struct tcp_service *service, struct error *err)
 {
     if (!service->server->config.secrets.first.present)
         return STATUS_OK;
-    if (tls_door_open(&service->door, err) != STATUS_OK)
+    if (tls_handshaker_open(&service->handshaker, err) != STATUS_OK)
         return err->status;
-    return loop_start(&service->door.loop, "kvd-tls", err);
+    return loop_start(&service->handshaker.loop, "kvd-tls", err);
 }
 
 static enum status open_service(struct service_host *host, void **state, struct error *err)
@@ -96,7 +96,7 @@ static enum status open_service(struct service_host *host, void **state, struct 
     if (!service)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for the TCP listeners");
     *service = (struct tcp_service){.server = host->server};
-    enum status status = open_door(service, err);
+    enum status status = open_handshaker(service, err);
     for (uint32_t i = 0; i < addresses->count && status == STATUS_OK; i++)
         status = open_port(service, &service->ports[i], &addresses->items[i], err);
     if (status != STATUS_OK) {

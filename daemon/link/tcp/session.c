@@ -15,8 +15,10 @@
 #include "daemon/serve/greeting.h"
 
 enum {
-    FORWARD_LIMIT = 12 << 10, /* replies wait in their rings while the stream holds this much */
-    OUTPUT_LIMIT = 64 << 10,  /* that, the pulls and the control messages of a client that reads */
+    /* Replies wait in their rings while the stream holds this much. */
+    FORWARD_LIMIT = 12 << 10,
+    /* Enough for those replies, pulls and control messages. A client that needs more is ended. */
+    OUTPUT_LIMIT = 64 << 10,
     READ_A_TURN = 256 << 10
 };
 
@@ -27,11 +29,12 @@ struct traffic {
     uint32_t acked;     /* the last reply frame whose slot the worker may use again */
 };
 
+/* How far a connection has come before its first frame. */
 enum opening {
     OPENING_DONE,
-    OPENING_SILENT, /* its first byte will tell whether it speaks TLS */
-    OPENING_AWAITS_CLIENT,
-    OPENING_AWAY /* on the door's thread */
+    OPENING_SILENT,        /* its first byte will tell whether it speaks TLS */
+    OPENING_AWAITS_CLIENT, /* its TLS handshake waits for the socket */
+    OPENING_ON_HANDSHAKER  /* that thread is using the socket, which must therefore stay open */
 };
 
 struct tcp_session {
@@ -41,7 +44,7 @@ struct tcp_session {
     struct job send_job;
     struct watch watch;
     enum opening opening;
-    struct tls_arrival arrival;
+    struct tls_handshake handshake;
     struct tcp_moves moves;
     char peer[ENDPOINT_TEXT_SIZE];
     struct iovec inbox_part; /* what is left of the FRAME_INBOX that is being read */
@@ -207,7 +210,7 @@ static enum status read_input(struct tcp_session *tcp, struct error *err)
          total += got) {
         struct bytes frame;
 
-        /* What is in the buffer is still handled, since epoll knows only of the socket. */
+        /* This stops only the system calls. epoll would not wake us for what is buffered. */
         tcp->stream.drained |= total >= READ_A_TURN;
         if (tcp->moves.arriving > 0) {
             status = tcp_moves_read(&tcp->moves, &got, err);
@@ -242,8 +245,8 @@ static enum status begin_tls(struct tcp_session *tcp, struct error *err)
 {
     tcp->opening = OPENING_DONE;
     tcp->watch.ready = on_socket;
-    tcp->stream.tls = tcp->arrival.tls;
-    tcp->arrival.tls = NULL;
+    tcp->stream.tls = tcp->handshake.tls;
+    tcp->handshake.tls = NULL;
     if (greeting_bind(&tcp->session, tcp->stream.tls, err) ||
         loop_watch(tcp->session.owner, &tcp->watch, EPOLLIN, err))
         return err->status;
@@ -254,12 +257,12 @@ static enum status begin_tls(struct tcp_session *tcp, struct error *err)
 
 static void take_tls_step(struct tcp_session *tcp)
 {
-    struct error *err = &tcp->arrival.outcome;
+    struct error *err = &tcp->handshake.outcome;
     enum status status = err->status;
 
     if (status == STATUS_AGAIN)
         status = loop_watch(tcp->session.owner, &tcp->watch,
-                            tls_unsent(tcp->arrival.tls) > 0 ? EPOLLOUT : EPOLLIN, err);
+                            tls_unsent(tcp->handshake.tls) > 0 ? EPOLLOUT : EPOLLIN, err);
     else if (status == STATUS_OK)
         status = begin_tls(tcp, err);
     if (status == STATUS_OK)
@@ -273,7 +276,7 @@ static void take_tls_step(struct tcp_session *tcp)
 
 static void tls_step_done(struct offload *offload)
 {
-    struct tcp_session *tcp = CONTAINER_OF(offload, struct tcp_session, arrival.offload);
+    struct tcp_session *tcp = CONTAINER_OF(offload, struct tcp_session, handshake.offload);
 
     tcp->opening = OPENING_AWAITS_CLIENT;
     if (tcp->session.state != SESSION_ENDED)
@@ -295,10 +298,10 @@ static void on_opening_socket(struct watch *watch, uint32_t events)
         on_socket(watch, events);
         return;
     }
-    tcp->opening = OPENING_AWAY;
+    tcp->opening = OPENING_ON_HANDSHAKER;
     loop_unwatch(tcp->session.owner, watch);
     session_retain(&tcp->session);
-    tls_arrival_step(&tcp->arrival, tcp->session.owner, tls_step_done);
+    tls_handshake_step(&tcp->handshake, tcp->session.owner, tls_step_done);
 }
 
 static bool send_control(struct session *session, struct bytes message)
@@ -306,12 +309,14 @@ static bool send_control(struct session *session, struct bytes message)
     struct tcp_session *tcp = tcp_of(session);
     struct error ignored;
 
-    if (tcp->opening > OPENING_SILENT)
+    if (tcp->opening == OPENING_AWAITS_CLIENT || tcp->opening == OPENING_ON_HANDSHAKER)
         return false;
     if (stream_held(&tcp->stream) + FRAME_HEADER_SIZE + message.size > OUTPUT_LIMIT)
         return false;
     stream_put_message(&tcp->stream, FRAME_CONTROL, message);
-    /* At once, since a refusal is followed by the end. */
+    /*
+     * Flush now, since the session ends right after a refusal, and a later job would not send it.
+     */
     if (stream_flush(&tcp->stream, &ignored) != STATUS_OK || tcp->batch_end != 0)
         session_post(session, &tcp->send_job);
     return true;
@@ -365,8 +370,8 @@ static void stop(struct session *session)
 
     loop_unwatch(session->owner, &tcp->watch);
     tcp->home->sockets--;
-    tcp->arrival.is_unwanted = true;
-    if (tcp->opening != OPENING_AWAY)
+    tcp->handshake.is_unwanted = true;
+    if (tcp->opening != OPENING_ON_HANDSHAKER)
         stream_close(&tcp->stream);
     tcp_moves_close(&tcp->moves);
 }
@@ -374,7 +379,7 @@ static void stop(struct session *session)
 static void destroy(struct session *session)
 {
     stream_close(&tcp_of(session)->stream);
-    tls_close(tcp_of(session)->arrival.tls);
+    tls_close(tcp_of(session)->handshake.tls);
     in_process_free_lanes(session);
     free(tcp_of(session));
 }
@@ -413,7 +418,8 @@ static void start_now(struct job *job)
         session_end(&tcp->session, err.text);
 }
 
-void tcp_session_start(struct worker *home, struct tls_door *door, int socket, const char *peer)
+void tcp_session_start(struct worker *home, struct tls_handshaker *handshaker, int socket,
+                       const char *peer)
 {
     struct tcp_session *tcp = calloc(1, sizeof *tcp);
 
@@ -425,10 +431,10 @@ void tcp_session_start(struct worker *home, struct tls_door *door, int socket, c
     tcp->home = home;
     tcp->start_job.run = start_now;
     tcp->send_job.run = send_now;
-    tcp->opening = door ? OPENING_SILENT : OPENING_DONE;
-    tcp->arrival.door = door;
-    tcp->arrival.fd = socket;
-    tcp->watch = (struct watch){.ready = door ? on_opening_socket : on_socket, .fd = socket};
+    tcp->opening = handshaker ? OPENING_SILENT : OPENING_DONE;
+    tcp->handshake.handshaker = handshaker;
+    tcp->handshake.fd = socket;
+    tcp->watch = (struct watch){.ready = handshaker ? on_opening_socket : on_socket, .fd = socket};
     tcp->stream.fd = socket;
     tcp_moves_init(&tcp->moves, home->server, &tcp->stream);
     snprintf(tcp->peer, sizeof tcp->peer, "%s", peer);

@@ -4,8 +4,9 @@
  */
 #pragma once
 
-#include "daemon/link/tcp/door.h"
+#include "daemon/link/tcp/handshaker.h"
 #include "daemon/serve/server.h"
 
-/* Takes a client's socket, from any thread. With a door, the client may also speak TLS. */
-void tcp_session_start(struct worker *home, struct tls_door *door, int socket, const char *peer);
+/* Takes a client's socket, from any thread. With a handshaker, the client may also speak TLS. */
+void tcp_session_start(struct worker *home, struct tls_handshaker *handshaker, int socket,
+                       const char *peer);

@@ -234,7 +234,7 @@ static enum status open_listener(struct name_listener *listener, struct error *e
     return status;
 }
 
-static void add_sign(struct name_listener *listener, struct listener_addresses *addresses)
+static void publish_if_usable(struct name_listener *listener, struct listener_addresses *addresses)
 {
     bool was_published = listener->published;
     char gid[DEVICE_TEXT_SIZE];
@@ -265,7 +265,7 @@ bool name_listeners_refresh(struct name_listeners *listeners)
         if (!listener->nic)
             open_listener(listener, &err);
         whole &= listener->nic && !listener->nic->failed;
-        add_sign(listener, &addresses);
+        publish_if_usable(listener, &addresses);
     }
     pthread_mutex_lock(&presence->lock);
     presence->rdma.size = 0;

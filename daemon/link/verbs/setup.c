@@ -9,8 +9,9 @@ static struct way *way_of(struct offload *offload)
     return CONTAINER_OF(offload, struct way, offload);
 }
 
-static void send_away(struct way *way, const struct verbs_message *request,
-                      void (*work)(struct offload *offload), void (*done)(struct offload *offload))
+static void start_on_helper(struct way *way, const struct verbs_message *request,
+                            void (*work)(struct offload *offload),
+                            void (*done)(struct offload *offload))
 {
     way->message = *request;
     way->references++;
@@ -96,7 +97,7 @@ static enum status start_spare(struct connection *connection, const struct verbs
     connection->spare = way_create(connection, nic, &ends, &control_user);
     if (!connection->spare)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory");
-    send_away(connection->spare, request, connect_spare, spare_connected);
+    start_on_helper(connection->spare, request, connect_spare, spare_connected);
     return STATUS_OK;
 }
 
@@ -125,7 +126,7 @@ enum status setup_take_message(struct session *session, struct bytes bytes, stru
     if (message.type == VERBS_START) {
         connection->way->state = WAY_STARTING;
         connection->way->replies.name = message.mailbox;
-        send_away(connection->way, &message, open_requests, requests_opened);
+        start_on_helper(connection->way, &message, open_requests, requests_opened);
     } else if (message.type == VERBS_BULK_GONE) {
         rails_stop_one(connection, message.rail);
     } else if (message.type == VERBS_SPARE) {

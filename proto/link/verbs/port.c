@@ -274,7 +274,7 @@ struct path port_path(const struct port *port, const struct place *peer,
     return path;
 }
 
-struct tour {
+struct port_walk {
     const struct port_wish *wish;
     port_visitor *visit;
     void *state;
@@ -282,7 +282,7 @@ struct tour {
     bool going;
 };
 
-static void visit_device(struct tour *tour, const char *device)
+static void visit_device(struct port_walk *walk, const char *device)
 {
     struct ibv_device_attr attr = {0};
     struct ibv_context *context;
@@ -290,18 +290,18 @@ static void visit_device(struct tour *tour, const char *device)
     struct port port = {0};
 
     if (port_open_device(device, &context, &problem) != STATUS_OK) {
-        tour->found = true;
-        tour->going = tour->visit(tour->state, device, &port, &problem);
+        walk->found = true;
+        walk->going = walk->visit(walk->state, device, &port, &problem);
         return;
     }
     ibv_query_device(context, &attr);
-    for (unsigned number = 1; number <= attr.phys_port_cnt && tour->going; number++) {
-        if (tour->wish->port && tour->wish->port != number)
+    for (unsigned number = 1; number <= attr.phys_port_cnt && walk->going; number++) {
+        if (walk->wish->port && walk->wish->port != number)
             continue;
         problem.text[0] = '\0';
-        problem.status = port_inspect(context, (uint8_t)number, tour->wish, &port, &problem);
-        tour->found = true;
-        tour->going = tour->visit(tour->state, device, &port, &problem);
+        problem.status = port_inspect(context, (uint8_t)number, walk->wish, &port, &problem);
+        walk->found = true;
+        walk->going = walk->visit(walk->state, device, &port, &problem);
     }
     ibv_close_device(context);
 }
@@ -309,14 +309,14 @@ static void visit_device(struct tour *tour, const char *device)
 enum status port_visit_all(const struct port_wish *wish, port_visitor *visit, void *state,
                            struct error *err)
 {
-    struct tour tour = {.wish = wish, .visit = visit, .state = state, .going = true};
+    struct port_walk walk = {.wish = wish, .visit = visit, .state = state, .going = true};
     struct device_names names;
 
     if (port_list_devices(wish->device, &names, err) != STATUS_OK)
         return err->status;
-    for (uint32_t i = 0; i < names.count && tour.going; i++)
-        visit_device(&tour, names.items[i]);
-    if (tour.found)
+    for (uint32_t i = 0; i < names.count && walk.going; i++)
+        visit_device(&walk, names.items[i]);
+    if (walk.found)
         return STATUS_OK;
     return FAIL(err, STATUS_UNSUPPORTED,
                 "%s has no port %u; leave rdma.port out, or pick one that `rdma link` lists",

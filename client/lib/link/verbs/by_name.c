@@ -10,7 +10,7 @@ enum { SENDS = 32, SEND_BYTES = 4096, RECEIVES = 8, MOST_ROUNDS = 8 };
 #define FIRST_REQUEST_NS (50 * NS_PER_MS)
 #define SLOWEST_REQUEST_NS (800 * NS_PER_MS)
 
-struct visit {
+struct name_attempt {
     struct verbs_link *link;
     struct registry *registry;
     const struct node_record *node;
@@ -25,18 +25,19 @@ struct visit {
 
 static void take_answer(void *context, struct bytes datagram)
 {
-    struct visit *visit = context;
+    struct name_attempt *attempt = context;
 
-    if (!visit->answered)
-        visit->answered =
-            answer_decode(datagram, &visit->answer) && visit->answer.request_id == visit->id;
+    if (!attempt->answered)
+        attempt->answered =
+            answer_decode(datagram, &attempt->answer) && attempt->answer.request_id == attempt->id;
 }
 
-/* Sets visit->answered. STATUS_OK without it means that the time to ask again has come. */
-static enum status await_answer(struct visit *visit, uint64_t patience_ns, struct error *err)
+/* Sets attempt->answered. STATUS_OK without it means that the time to ask again has come. */
+static enum status await_answer(struct name_attempt *attempt, uint64_t patience_ns,
+                                struct error *err)
 {
-    struct ibv_comp_channel *events = visit->link->way.events;
-    struct dial wait = visit->dial;
+    struct ibv_comp_channel *events = attempt->link->way.events;
+    struct dial wait = attempt->dial;
     struct ibv_cq *cq;
     void *context;
 
@@ -44,17 +45,17 @@ static enum status await_answer(struct visit *visit, uint64_t patience_ns, struc
     do {
         while (ibv_get_cq_event(events, &cq, &context) == 0)
             ibv_ack_cq_events(cq, 1);
-        mailbox_arm(&visit->mailbox);
-        mailbox_receive(&visit->mailbox, take_answer, visit);
-        if (visit->answered)
+        mailbox_arm(&attempt->mailbox);
+        mailbox_receive(&attempt->mailbox, take_answer, attempt);
+        if (attempt->answered)
             return STATUS_OK;
-        if (visit->mailbox.failed)
+        if (attempt->mailbox.failed)
             return FAIL(err, STATUS_UNAVAILABLE, "cannot send to the node over RDMA");
     } while (dial_wait(&wait, events->fd, POLLIN, err) == STATUS_OK);
 
     uint64_t now_ns = clock_now_ns();
 
-    if (now_ns >= wait.deadline_ns && now_ns < visit->dial.deadline_ns)
+    if (now_ns >= wait.deadline_ns && now_ns < attempt->dial.deadline_ns)
         return STATUS_OK;
     return FAIL(err, STATUS_UNAVAILABLE,
                 "the node does not answer over RDMA; it may be down, on another fabric, or unable "
@@ -62,50 +63,52 @@ static enum status await_answer(struct visit *visit, uint64_t patience_ns, struc
 }
 
 /* The registry may have been emptied meanwhile, or the node restarted behind another listener. */
-static enum status look_again(struct visit *visit, struct error *err)
+static enum status look_again(struct name_attempt *attempt, struct error *err)
 {
     struct node_record node;
-    enum status status = registry_read_node(visit->registry, visit->node->name, &node, err);
+    enum status status = registry_read_node(attempt->registry, attempt->node->name, &node, err);
 
-    if (status == STATUS_OK && node.instance != visit->node->instance)
+    if (status == STATUS_OK && node.instance != attempt->node->instance)
         return FAIL(err, STATUS_UNAVAILABLE, "the node has restarted");
-    return registry_publish_client(visit->registry, visit->id, &visit->record, err);
+    return registry_publish_client(attempt->registry, attempt->id, &attempt->record, err);
 }
 
-static enum status ask_to_meet(struct visit *visit, struct error *err)
+static enum status ask_to_meet(struct name_attempt *attempt, struct error *err)
 {
-    enum status status = registry_publish_client(visit->registry, visit->id, &visit->record, err);
+    enum status status =
+        registry_publish_client(attempt->registry, attempt->id, &attempt->record, err);
     uint64_t patience_ns = FIRST_REQUEST_NS;
     uint8_t buffer[MEETING_MAX_SIZE];
 
     if (status != STATUS_OK)
         return status;
-    while (status == STATUS_OK && !visit->answered) {
-        mailbox_send(&visit->mailbox, &visit->listener, meet_request_encode(buffer, visit->id));
-        mailbox_flush(&visit->mailbox);
-        status = await_answer(visit, patience_ns, err);
-        if (status == STATUS_OK && !visit->answered && patience_ns == SLOWEST_REQUEST_NS)
-            status = look_again(visit, err);
+    while (status == STATUS_OK && !attempt->answered) {
+        mailbox_send(&attempt->mailbox, &attempt->listener,
+                     meet_request_encode(buffer, attempt->id));
+        mailbox_flush(&attempt->mailbox);
+        status = await_answer(attempt, patience_ns, err);
+        if (status == STATUS_OK && !attempt->answered && patience_ns == SLOWEST_REQUEST_NS)
+            status = look_again(attempt, err);
         patience_ns = MIN(2 * patience_ns, SLOWEST_REQUEST_NS);
     }
-    registry_withdraw_client(visit->registry, visit->id);
+    registry_withdraw_client(attempt->registry, attempt->id);
     return status;
 }
 
-static enum status prepare(struct visit *visit, const struct listener_address *listener,
+static enum status prepare(struct name_attempt *attempt, const struct listener_address *listener,
                            const struct local_port *local, const struct pair *pair,
                            struct error *err)
 {
-    struct verbs_link *link = visit->link;
+    struct verbs_link *link = attempt->link;
     struct sockaddr_storage source = gid_to_address(local->gids[pair->gid]);
     struct offer offer;
 
-    if (!secret_random(&visit->id, sizeof visit->id))
+    if (!secret_random(&attempt->id, sizeof attempt->id))
         return FAIL(err, STATUS_SYSTEM, "the kernel gives no random bytes: %m");
     if (verbs_prepare(link, local->device->context->device->name, local->number, &source, &offer,
                       err) != STATUS_OK ||
         port_pair_finish(&link->met, &listener->place, &listener->fabric, err) != STATUS_OK ||
-        qp_open_address(link->way.pd, &link->met.path, &visit->listener.ah, err) != STATUS_OK)
+        qp_open_address(link->way.pd, &link->met.path, &attempt->listener.ah, err) != STATUS_OK)
         return err->status;
 
     struct mailbox_shape shape = {
@@ -118,11 +121,11 @@ static enum status prepare(struct visit *visit, const struct listener_address *l
         .events = link->way.events,
     };
 
-    if (mailbox_open(&visit->mailbox, link->way.pd, &shape, err) != STATUS_OK)
+    if (mailbox_open(&attempt->mailbox, link->way.pd, &shape, err) != STATUS_OK)
         return err->status;
-    offer.mailbox = visit->mailbox.name;
-    visit->record.size = (uint16_t)offer_encode(visit->record.data, &offer).size;
-    visit->listener.name = listener->mailbox;
+    offer.mailbox = attempt->mailbox.name;
+    attempt->record.size = (uint16_t)offer_encode(attempt->record.data, &offer).size;
+    attempt->listener.name = listener->mailbox;
     return STATUS_OK;
 }
 
@@ -132,24 +135,24 @@ struct search {
     struct pairs pairs;
 };
 
-static enum status go(struct visit *visit, struct search *search, struct pair_index index,
-                      struct error *err)
+static enum status try_pair(struct name_attempt *attempt, struct search *search,
+                            struct pair_index index, struct error *err)
 {
-    enum status status = verbs_create(&visit->link, err);
+    enum status status = verbs_create(&attempt->link, err);
 
     if (status != STATUS_OK)
         return status;
-    status = prepare(visit, &search->listeners.items[index.remote],
+    status = prepare(attempt, &search->listeners.items[index.remote],
                      &search->pairs.locals[index.local], pair_at(&search->pairs, index), err);
     if (status == STATUS_OK)
-        status = ask_to_meet(visit, err);
-    mailbox_close(&visit->mailbox, false);
-    if (visit->listener.ah)
-        ibv_destroy_ah(visit->listener.ah);
+        status = ask_to_meet(attempt, err);
+    mailbox_close(&attempt->mailbox, false);
+    if (attempt->listener.ah)
+        ibv_destroy_ah(attempt->listener.ah);
     if (status == STATUS_OK)
-        status = verbs_connect(visit->link, &visit->answer, err);
+        status = verbs_connect(attempt->link, &attempt->answer, err);
     if (status != STATUS_OK)
-        verbs_close(&visit->link->link, false);
+        verbs_close(&attempt->link->link, false);
     return status;
 }
 
@@ -181,7 +184,7 @@ static enum status find_pairs(struct search *search, const char *devices, uint32
  * Gives each pair a turn, beginning at a listener that is chosen by chance. Those that were only
  * silent get twice the time in each later round. A pair's retry_ns holds its next round.
  */
-static enum status try_pairs(const struct visit *plan, struct search *search, uint32_t left,
+static enum status try_pairs(const struct name_attempt *plan, struct search *search, uint32_t left,
                              struct link **link, struct error *err)
 {
     uint32_t favoured = search->pairs.seed / PAIRS_MOST_LOCAL % search->listeners.count;
@@ -191,19 +194,19 @@ static enum status try_pairs(const struct visit *plan, struct search *search, ui
     do {
         while (!pairs_next(&search->pairs, (struct pair_cover){0}, favoured, round, &index))
             round++;
-        struct visit visit = *plan;
+        struct name_attempt attempt = *plan;
         if (left > 1)
-            visit.dial.deadline_ns =
-                MIN(visit.dial.deadline_ns,
+            attempt.dial.deadline_ns =
+                MIN(attempt.dial.deadline_ns,
                     clock_now_ns() + (FIRST_TURN_NS << MIN(round, MOST_ROUNDS)));
-        if (go(&visit, search, index, err) == STATUS_OK) {
-            *link = &visit.link->link;
-            gid_format((*link)->address, visit.answer.place.gid);
+        if (try_pair(&attempt, search, index, err) == STATUS_OK) {
+            *link = &attempt.link->link;
+            gid_format((*link)->address, attempt.answer.place.gid);
             return STATUS_OK;
         }
-        bool silent = clock_now_ns() >= visit.dial.deadline_ns;
+        bool silent = clock_now_ns() >= attempt.dial.deadline_ns;
         pair_at(&search->pairs, index)->retry_ns = silent ? round + 1 : NEVER;
-        left = visit.answered ? 0 : left - !silent;
+        left = attempt.answered ? 0 : left - !silent;
     } while (left > 0 && clock_now_ns() < plan->dial.deadline_ns);
     return err->status;
 }
@@ -211,7 +214,7 @@ static enum status try_pairs(const struct visit *plan, struct search *search, ui
 enum status verbs_dial_record(struct registry *registry, const struct node_record *record,
                               const struct dial *dial, struct link **link, struct error *err)
 {
-    struct visit plan = {.registry = registry, .node = record, .dial = *dial};
+    struct name_attempt plan = {.registry = registry, .node = record, .dial = *dial};
     struct search search = {0};
     uint32_t count = 0;
 

@@ -1,4 +1,4 @@
-#include "daemon/link/tcp/door.h"
+#include "daemon/link/tcp/handshaker.h"
 
 #include <openssl/ssl.h>
 #include <openssl/x509.h>
@@ -28,36 +28,37 @@ static enum status make_key(SSL_CTX *context, struct error *err)
     return made ? STATUS_OK : tls_failure(STATUS_SYSTEM, "cannot make a key for TLS", err);
 }
 
-enum status tls_door_open(struct tls_door *door, struct error *err)
+enum status tls_handshaker_open(struct tls_handshaker *handshaker, struct error *err)
 {
-    if (tls_open_context(true, &door->context, err) != STATUS_OK)
+    if (tls_open_context(true, &handshaker->context, err) != STATUS_OK)
         return err->status;
-    if (make_key(door->context, err) == STATUS_OK && loop_open(&door->loop, err) == STATUS_OK)
+    if (make_key(handshaker->context, err) == STATUS_OK &&
+        loop_open(&handshaker->loop, err) == STATUS_OK)
         return STATUS_OK;
-    SSL_CTX_free(door->context);
-    door->context = NULL;
+    SSL_CTX_free(handshaker->context);
+    handshaker->context = NULL;
     return err->status;
 }
 
-void tls_door_close(struct tls_door *door)
+void tls_handshaker_close(struct tls_handshaker *handshaker)
 {
-    loop_close(&door->loop);
-    SSL_CTX_free(door->context);
+    loop_close(&handshaker->loop);
+    SSL_CTX_free(handshaker->context);
 }
 
 static void take_step(struct offload *offload)
 {
-    struct tls_arrival *arrival = CONTAINER_OF(offload, struct tls_arrival, offload);
-    struct error *outcome = &arrival->outcome;
+    struct tls_handshake *handshake = CONTAINER_OF(offload, struct tls_handshake, offload);
+    struct error *outcome = &handshake->outcome;
 
-    if (!arrival->is_unwanted &&
-        (arrival->tls ||
-         tls_open_server(arrival->door->context, arrival->fd, &arrival->tls, outcome) == STATUS_OK))
-        outcome->status = tls_shake_hands(arrival->tls, outcome);
+    if (!handshake->is_unwanted &&
+        (handshake->tls || tls_open_server(handshake->handshaker->context, handshake->fd,
+                                           &handshake->tls, outcome) == STATUS_OK))
+        outcome->status = tls_shake_hands(handshake->tls, outcome);
 }
 
-void tls_arrival_step(struct tls_arrival *arrival, struct loop *home,
-                      void (*done)(struct offload *offload))
+void tls_handshake_step(struct tls_handshake *handshake, struct loop *home,
+                        void (*done)(struct offload *offload))
 {
-    offload_start(&arrival->offload, home, &arrival->door->loop, take_step, done);
+    offload_start(&handshake->offload, home, &handshake->handshaker->loop, take_step, done);
 }
