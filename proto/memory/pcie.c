@@ -81,6 +81,17 @@ uint32_t pcie_distance(const struct pcie_place *a, const struct pcie_place *b)
     return MAX(links, 1U);
 }
 
+uint32_t pcie_distance_to_gpu(const struct pcie_place *nic, struct gpu *gpu)
+{
+    struct gpu_description description;
+    struct error ignored;
+
+    if (!gpu || gpu_describe(gpu, &description, &ignored) != STATUS_OK)
+        return PCIE_UNKNOWN;
+    struct pcie_place place = pcie_find_gpu(PCIE_SYSFS, description.pci_address);
+    return pcie_distance(nic, &place);
+}
+
 const char *pcie_distance_name(uint32_t distance)
 {
     static const char *const names[] = {"unknown", "bridge", "node", "socket"};

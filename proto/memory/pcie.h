@@ -8,6 +8,7 @@
 
 #include "proto/base/bytes.h"
 #include "proto/base/error.h"
+#include "proto/memory/gpu.h"
 
 #define PCIE_SYSFS "/sys"
 
@@ -30,6 +31,9 @@ enum {
 };
 
 uint32_t pcie_distance(const struct pcie_place *a, const struct pcie_place *b);
+
+/* The same from a NIC to an open GPU. PCIE_UNKNOWN if `gpu` is NULL, or cannot be described. */
+uint32_t pcie_distance_to_gpu(const struct pcie_place *nic, struct gpu *gpu);
 
 /* One word for a distance: "switch", "bridge", "node", "socket" or "unknown". */
 const char *pcie_distance_name(uint32_t distance);

@@ -9,18 +9,6 @@
 /* Each port that a session uses may need reply queues for all workers, and a staging buffer. */
 enum { MEMLOCK_A_PORT = 4 << 20 };
 
-static uint32_t distance_to_gpu(const struct server *server, const struct pcie_place *nic)
-{
-    struct gpu_description description;
-    struct error ignored;
-
-    if (!server->device_memory.gpu ||
-        gpu_describe(server->device_memory.gpu, &description, &ignored) != STATUS_OK)
-        return PCIE_UNKNOWN;
-    struct pcie_place gpu = pcie_find_gpu(PCIE_SYSFS, description.pci_address);
-    return pcie_distance(nic, &gpu);
-}
-
 enum status ports_get(struct server_link *server_link, const char *device, uint8_t number,
                       struct server_port **out, struct error *err)
 {
@@ -37,9 +25,10 @@ enum status ports_get(struct server_link *server_link, const char *device, uint8
     if (!port)
         return FAIL(err, STATUS_NO_MEMORY, "out of memory for an RDMA port");
     struct pcie_place place = pcie_find_nic(PCIE_SYSFS, device);
+    struct gpu *gpu = server_link->server->device_memory.gpu;
     *port = (struct server_port){.number = number,
                                  .index = (uint8_t)server_link->port_count,
-                                 .gpu_distance = distance_to_gpu(server_link->server, &place)};
+                                 .gpu_distance = pcie_distance_to_gpu(&place, gpu)};
     snprintf(port->device, sizeof port->device, "%s", device);
     if (bulk_thread_start(&port->bulk, place.numa_node, err) != STATUS_OK) {
         free(port);

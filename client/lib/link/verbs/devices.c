@@ -113,23 +113,14 @@ void host_device_take_events(struct host_device *device, uint32_t ready)
         device->failed = true;
 }
 
-static uint32_t measure(const struct host_device *device, struct gpu *gpu)
-{
-    struct gpu_description description;
-    struct error ignored;
-
-    if (gpu_describe(gpu, &description, &ignored) != STATUS_OK)
-        return PCIE_UNKNOWN;
-    struct pcie_place nic = pcie_find_nic(PCIE_SYSFS, device->context->device->name);
-    struct pcie_place place = pcie_find_gpu(PCIE_SYSFS, description.pci_address);
-    return pcie_distance(&nic, &place);
-}
-
 uint32_t host_device_distance(struct host_device *device, struct gpu *gpu)
 {
     _Atomic uint32_t *known = &device->gpu_distances[gpu_ordinal(gpu) % DEVICES_MOST_GPUS];
 
-    if (*known == 0)
-        *known = measure(device, gpu);
+    if (*known == 0) {
+        struct pcie_place nic = pcie_find_nic(PCIE_SYSFS, device->context->device->name);
+
+        *known = pcie_distance_to_gpu(&nic, gpu);
+    }
     return *known;
 }
