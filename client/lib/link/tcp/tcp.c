@@ -1,14 +1,12 @@
 #include "client/lib/link/tcp/tcp.h"
 
-#include <errno.h>
 #include <linux/sockios.h>
-#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "client/lib/link/wait.h"
+#include "client/lib/link/tcp/socket_private.h"
 #include "proto/link/stream.h"
 
 _Static_assert((int)LINK_MOST_PARTS <= (int)STREAM_MAX_PARTS, "they are read in one call");
@@ -369,43 +367,6 @@ static const struct link_ops tcp_ops = {.transport = TRANSPORT_TCP, STREAM_OPS};
 static const struct link_ops tls_ops = {
     .transport = TRANSPORT_TLS, .bind = bind_to_tls, STREAM_OPS};
 
-static enum status connect_socket(int fd, const struct sockaddr_storage *address,
-                                  const struct dial *dial, struct error *err)
-{
-    int code =
-        connect(fd, (const struct sockaddr *)address, sockaddr_size(address)) == 0 ? 0 : errno;
-
-    if (code == EINPROGRESS) {
-        enum status status = dial_wait(dial, fd, POLLOUT, err);
-        if (status != STATUS_OK)
-            return status;
-        getsockopt(fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
-    }
-    if (code != 0)
-        return FAIL(err, STATUS_UNAVAILABLE, "%s; %s", strerror(code),
-                    dial_remedy(dial, "check that kvd runs there, and its listen setting"));
-    stream_tune_socket(fd);
-    return STATUS_OK;
-}
-
-static enum status connect_any(const struct resolved *resolved, const struct dial *dial, int *fd,
-                               struct error *err)
-{
-    enum status status = STATUS_UNAVAILABLE;
-
-    for (uint32_t i = 0; i < resolved->count && status != STATUS_OK; i++) {
-        const struct sockaddr_storage *address = &resolved->addresses[i];
-        struct dial part = dial_part(dial, resolved->count - i);
-
-        *fd = socket(address->ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        status = *fd < 0 ? FAIL(err, STATUS_SYSTEM, "cannot make a socket: %m; raise ulimit -n")
-                         : connect_socket(*fd, address, &part, err);
-        if (status != STATUS_OK && *fd >= 0)
-            close(*fd);
-    }
-    return status;
-}
-
 static enum status dial_stream(const struct link_ops *ops, const struct endpoint *endpoint,
                                const struct dial *dial, struct link **link, struct error *err)
 {
@@ -418,7 +379,7 @@ static enum status dial_stream(const struct link_ops *ops, const struct endpoint
         return status;
 
     endpoint_format(name, endpoint);
-    status = connect_any(&resolved, dial, &fd, err);
+    status = tcp_socket_connect(&resolved, dial, &fd, err);
     if (status != STATUS_OK) {
         error_prefix(err, "cannot connect to %s://%s", scheme, name);
         return status;
@@ -441,22 +402,6 @@ enum status tcp_dial(const struct endpoint *endpoint, const struct dial *dial, s
     return dial_stream(&tcp_ops, endpoint, dial, link, err);
 }
 
-static enum status start_tls(struct stream *stream, const struct dial *dial, struct error *err)
-{
-    enum status status = tls_open_client(stream->fd, &stream->tls, err);
-
-    while (status == STATUS_OK && (status = tls_shake_hands(stream->tls, err)) == STATUS_AGAIN) {
-        if (dial_wait(dial, stream->fd, tls_unsent(stream->tls) > 0 ? POLLOUT : POLLIN, err))
-            return err->status;
-        status = STATUS_OK;
-    }
-    if (status != STATUS_UNAVAILABLE && status != STATUS_PROTOCOL)
-        return status;
-    return FAIL(err, status,
-                "%s; check that this kvd has an auth.secret_file, and is new enough for TLS",
-                err->text);
-}
-
 enum status tcp_dial_tls(const struct endpoint *endpoint, const struct dial *dial,
                          struct link **link, struct error *err)
 {
@@ -464,7 +409,7 @@ enum status tcp_dial_tls(const struct endpoint *endpoint, const struct dial *dia
 
     if (dial_stream(&tls_ops, endpoint, dial, &made, err) != STATUS_OK)
         return err->status;
-    if (start_tls(&tcp_of(made)->stream, dial, err) != STATUS_OK) {
+    if (tcp_socket_start_tls(&tcp_of(made)->stream, dial, err) != STATUS_OK) {
         error_prefix(err, "%s", made->address);
         close_link(made, false);
         return err->status;
