@@ -31,7 +31,7 @@ bool bulk_step(struct bulk *bulk)
 
 uint64_t bulk_next_duty_ns(const struct bulk *bulk)
 {
-    /* Nobody says when another worker lets go of a value. */
+    /* No worker wakes us when it frees memory, so the first put in line has to keep looking. */
     return is_first_in_line(bulk) ? *bulk->config.now_ns + NS_PER_MS : holds_next_duty_ns(bulk);
 }
 

@@ -27,8 +27,9 @@ struct attachments {
 };
 
 /*
- * What pins all of a cache's spare memory is mostly gone in a moment. The put cannot wait longer,
- * since its lane may have the very transfers that it waits for.
+ * Whether a put that found a cache full should try again. The transfers that pin a cache's spare
+ * memory mostly end in a moment. The wait must be short, since the put stalls its lane, and those
+ * transfers may be behind it in that very lane.
  */
 static bool may_wait(struct holder *holder, uint32_t size)
 {

@@ -32,7 +32,9 @@ static inline bool gpu_batch_has_room(const struct gpu_batch *batch)
     return batch->count < GPU_BATCH_COPIES && batch->bytes < GPU_BATCH_BYTES;
 }
 
-/* Starts a copy of a piece's size. Even if it returns false, the loan stays until the batch ends.
+/*
+ * Starts a copy of as many bytes as the loan's piece has. It returns false if the copy has failed,
+ * and even then the loan stays in the batch until that ends.
  */
 bool gpu_batch_add(struct gpu_batch *batch, struct loan loan, uint64_t to, uint64_t from);
 

@@ -45,7 +45,12 @@ struct holder {
     _Atomic uint64_t *moved_ns;
     struct holds *holds; /* NULL while it has none */
     struct meter meter;  /* of its lane, frames included */
-    bool saw_loss; /* the move that returns tells a miss, which is news. The lane clears this */
+
+    /*
+     * Set before move_returned() if the move's value could not be read from the disk tier, so that
+     * its get ends as a miss. The lane clears it.
+     */
+    bool saw_loss;
 
     /* For carry.h. */
     _Atomic(struct attachments *) attachments; /* NULL until the first */

@@ -37,7 +37,9 @@ enum status shm_send(int socket, struct bytes message, int fd, struct error *err
 
 enum { SHM_FD_LOST = -2 }; /* one was sent, and this process had no number free for it */
 
-/* Receives one, or returns STATUS_AGAIN. On STATUS_OK the caller closes *fd unless it is negative.
+/*
+ * Receives a message, or returns STATUS_AGAIN. On STATUS_OK the caller closes *fd, unless that is
+ * negative.
  */
 enum status shm_receive(int socket, uint8_t buffer[WIRE_MAX_CONTROL], struct bytes *message,
                         int *fd, struct error *err);

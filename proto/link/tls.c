@@ -20,14 +20,16 @@ enum {
     RECORDS_A_KEY = 1 << 23, /* AES-GCM is safe for about 2^24.5: RFC 8446, section 5.5 */
 };
 
-/* Records can be all padding or all new keys, so a peer's bytes are bounded, and not their content.
+/*
+ * These bound the work that a peer can cause. They count its bytes on the socket and its handshake
+ * messages, and not its data, since a record may hold only padding or a change of keys.
  */
 enum {
-    STRANGERS_BYTES = 16 << 10,
+    BYTES_BEFORE_PROOF = 16 << 10,
     SERVERS_RECEIVES_A_TURN = 8,
     CLIENTS_RECEIVES_A_TURN = 1024, /* more than a socket holds, so it gets a server's last words */
-    FREE_MESSAGES = 8,              /* after the handshake */
-    LEAST_READS_A_KEY = 1 << 20
+    FREE_MESSAGES = 8, /* the handshake messages that a peer may send after the handshake */
+    LEAST_READS_A_KEY = 1 << 20 /* it may send one more for each this many reads of its data */
 };
 
 /* OpenSSL reads the socket through us, and writes to `output`, so that records share a send. */
@@ -101,7 +103,10 @@ static long control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-/* OpenSSL would take any number of KeyUpdates in one read. Once shut down, it ends that read. */
+/*
+ * OpenSSL would take any number of KeyUpdates in one read, and keep the thread busy with them.
+ * Marking the connection as shut down makes it return.
+ */
 static void watch_messages(int is_ours, int version, int type, const void *message, size_t size,
                            SSL *ssl, void *context)
 {
@@ -168,7 +173,7 @@ static enum status open_with(SSL_CTX *context, int fd, bool is_server, struct tl
     memset(tls, 0, offsetof(struct tls, output));
     tls->ssl = ssl;
     tls->fd = fd;
-    tls->bytes_left = is_server ? STRANGERS_BYTES : UINT64_MAX;
+    tls->bytes_left = is_server ? BYTES_BEFORE_PROOF : UINT64_MAX;
     tls->receives_a_turn = is_server ? SERVERS_RECEIVES_A_TURN : CLIENTS_RECEIVES_A_TURN;
     BIO_set_data(bio, tls);
     SSL_set_bio(ssl, bio, bio);

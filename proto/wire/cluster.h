@@ -63,7 +63,9 @@ struct stamp {
     uint32_t epoch;   /* of the sender's map when it made the change */
     uint32_t session; /* counts that worker's sessions with the receiver */
     uint64_t serial;  /* counts its changes, from 1, in 48 bits */
-    /* If other copies get the change too: the lowest serial that may not be at all of them; or 0.
+    /*
+     * The lowest serial that may not have reached all the copies yet. It is 0 unless other copies
+     * get this change too.
      */
     uint64_t doubtful;
 };

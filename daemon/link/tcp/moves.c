@@ -114,7 +114,10 @@ static void push_next(struct tcp_moves *moves, struct move *move)
     }
 }
 
-/* Short stretches share a system call, unless they pass through the one free slot for the GPU. */
+/*
+ * Queues several short stretches for one system call. A stretch on the GPU goes alone, since only
+ * one slot is free to stage it in.
+ */
 static void push_some(struct tcp_moves *moves, struct move *move)
 {
     uint32_t start = move->done;
@@ -195,7 +198,9 @@ enum status tcp_moves_read(struct tcp_moves *moves, size_t *got, struct error *e
     run.size = (uint32_t)*got;
     if (run.on_device)
         store_staged(&moves->in, move, &run);
-    /* Its worker polls on, since waking it for the next bytes would cost as much as copying them.
+    /*
+     * Keep the lane's worker polling while bytes arrive. If it slept, waking it for the rest of the
+     * value would cost as much as copying that.
      */
     lane_wake(lane_of_move(move));
     moves->arriving -= (uint32_t)*got;

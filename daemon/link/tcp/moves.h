@@ -6,8 +6,7 @@
 #include "daemon/serve/server.h"
 #include "proto/link/stream.h"
 
-/* For values on the GPU, in one direction: the socket uses one slot while the GPU copies the other.
- */
+/* Stages GPU values in one direction. The socket uses one slot while the GPU copies the other. */
 struct slot_pair {
     struct staging staging; /* opened at first use */
     uint32_t current;

@@ -208,8 +208,11 @@ enum status acceptor_open(struct server_link *server_link, struct error *err)
     for (uint32_t i = 0; i < server_link->settings->listen.resolved.count; i++) {
         enum status status = listen_on(acceptor, i, err);
 
+        /* Our caller takes STATUS_UNSUPPORTED to mean no connection manager, and would go on. */
+        if (status == STATUS_UNSUPPORTED)
+            status = err->status = STATUS_INVALID;
         if (status != STATUS_OK && status != STATUS_UNAVAILABLE)
-            return status == STATUS_UNSUPPORTED ? (err->status = STATUS_INVALID) : status;
+            return status;
         listening |= status == STATUS_OK;
     }
     return listening ? STATUS_OK : STATUS_UNAVAILABLE;

@@ -3,11 +3,15 @@
 #include "daemon/serve/topology.h"
 #include "proto/base/spin.h"
 
-/* Several times what a full window takes at 400 Gb/s. An interrupt would cost more than the wait.
+/*
+ * How long the thread polls in vain before it sleeps. It is several times what a full window takes
+ * at 400 Gb/s, since an interrupt for each window would cost more than the wait.
  */
 #define POLL_FOR_NS (200 * NS_PER_US)
 
-/* Each look takes the inbox's cache line from the workers, so it lets them post a few moves first.
+/*
+ * Each look for jobs takes their queue's cache line away from the workers that post them. This
+ * pause lets a worker post a few moves for one such loss.
  */
 #define LOOK_EVERY_NS (2 * NS_PER_US)
 

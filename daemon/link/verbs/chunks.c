@@ -151,7 +151,11 @@ enum status chunks_find(struct chunks *chunks, struct ibv_sge *piece, struct chu
     ask_for(chunks, index, asker);
     if (!chunk->mr)
         return chunk->refused ? STATUS_UNSUPPORTED : STATUS_AGAIN;
-    /* A growing store needs the next one soon. A limit, BAR1 too, is kept for those in use. */
+    /*
+     * A growing store will soon need the next chunk, so register that ahead of time. Under a
+     * memlock limit, or on a GPU, whose BAR1 is limited too, only the chunks in use are worth the
+     * room.
+     */
     if (index + 1 < chunks->count && chunks->allowance == SIZE_MAX && !chunks->memory.gpu)
         ask_for(chunks, index + 1, asker);
     piece->lkey = chunk->mr->lkey;

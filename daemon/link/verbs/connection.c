@@ -52,7 +52,7 @@ enum status connection_check_parts(const struct connection *connection, struct e
     return FAIL(err, STATUS_LIMIT, "the session's old queue pairs are still closing; try again");
 }
 
-/* It has its way until it is closing, so only then can this be the last. */
+/* A connection keeps its way until it is closing, so no open one can lose its last part. */
 void connection_release_part(struct connection *connection)
 {
     if (--connection->parts == 0)
@@ -225,7 +225,10 @@ static const struct session_link verbs_link = {
     .bulk.start_move = start_move,
 };
 
-/* The answer needs its address even if it is a refusal, and after the first way has gone. */
+/*
+ * An answer by name gets an address handle of its own. It needs one even if it is a refusal, and
+ * its datagram may still be unsent when the first way has been closed.
+ */
 static void prepare(struct offload *offload)
 {
     struct connection *connection = CONTAINER_OF(offload, struct connection, offload);

@@ -86,7 +86,11 @@ void connection_offer_ports(struct connection *connection);
 enum status connection_resolve(struct connection *connection, const struct named_pair *pair,
                                struct nic **nic, struct path_ends *ends, struct error *err);
 
-/* Only a path that the session's way has proved is sure not to block a helper for long. */
+/*
+ * The helper that should connect a queue pair on this path. Connecting can block for a second
+ * unless the session's way already uses the path, so any other path gets the helper for trials, and
+ * does not hold up other sessions.
+ */
 struct loop *connection_helper_for(struct connection *connection, const struct path_ends *ends);
 
 /* Refuses a client that asks for ways and rails faster than its old ones are closed. */

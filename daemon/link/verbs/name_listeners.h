@@ -22,6 +22,8 @@ bool name_listeners_refresh(struct name_listeners *listeners);
 void name_listeners_stop(struct name_listeners *listeners);
 bool name_listeners_are_idle(const struct name_listeners *listeners);
 
-/* On the main thread, once the listeners are idle, no connection is left and the loop has stopped.
+/*
+ * On the main thread. The listeners must be idle, no connection may be left, and the link's main
+ * loop must have stopped.
  */
 void name_listeners_close(struct name_listeners *listeners);

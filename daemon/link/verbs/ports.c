@@ -40,7 +40,10 @@ enum status ports_get(struct server_link *server_link, const char *device, uint8
     return STATUS_OK;
 }
 
-/* A node that listens on some addresses alone is not opened to the other Ethernet networks. */
+/*
+ * Returns whether the port may be offered. If `listen` names particular addresses, an Ethernet port
+ * that has none of them is not, since that would open the node to another network.
+ */
 static bool inspect(struct server_port *entry, const struct nic *nic, struct port *port)
 {
     const struct server_link *server_link = nic->server_link;

@@ -1,4 +1,6 @@
-/* A rail, as rail.c and rail_work.c share it. Threads: the port's bulk thread, except where noted.
+/*
+ * A rail, as rail.c and rail_work.c share it. Threads: the port's bulk thread, except where a
+ * comment names another.
  */
 #pragma once
 

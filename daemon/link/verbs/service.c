@@ -180,7 +180,7 @@ static bool listens_beyond_loopback(const struct settings *settings)
     return false;
 }
 
-/* A node that keeps to loopback means it, unless it asks for RDMA. */
+/* A node that listens only on loopback is not opened to the fabric, unless RDMA is required. */
 static bool meets_by_name(const struct settings *settings)
 {
     return settings->registry_servers.count > 0 &&
@@ -246,7 +246,7 @@ static enum status open_ports(struct server_link *server_link, const struct port
     return STATUS_OK;
 }
 
-/* With `prefault` no request is to wait for a page, and so no move for a registration. */
+/* With `prefault` no request should wait for memory, so the store is registered at the start. */
 static enum status register_store(struct server_link *server_link, struct error *err)
 {
     enum status status = STATUS_OK;

@@ -1,4 +1,6 @@
-/* RDMA clients, met through librdmacm on the `listen` addresses, or by name through the registry.
+/*
+ * The service for RDMA clients. It meets them through librdmacm on the `listen` addresses, or by
+ * name through the registry.
  */
 #pragma once
 

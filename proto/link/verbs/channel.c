@@ -223,7 +223,9 @@ void channel_take_over(struct channel *spare, struct channel *old)
     uint8_t position[sizeof(uint64_t)];
     struct error ignored; /* it leaves a gap in the stream, which the spare then finds */
 
-    /* The peer counts whatever our NIC has acknowledged as delivered, so all of that must be read.
+    /*
+     * The peer will not send again what our NIC has acknowledged. So stop the old queue pair, and
+     * read all that it has received.
      */
     ibv_modify_qp(old->queue.qp, &(struct ibv_qp_attr){.qp_state = IBV_QPS_ERR}, IBV_QP_STATE);
     note_failure(old, IBV_WC_WR_FLUSH_ERR);

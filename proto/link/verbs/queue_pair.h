@@ -41,7 +41,9 @@ enum { QP_PATIENT_TIMEOUT = 17 };
 enum status cq_open_events(struct ibv_context *context, struct ibv_comp_channel **events,
                            struct error *err);
 
-/* events may be NULL. A CQ that has them starts armed, and takes the device's interrupts in turn.
+/*
+ * events may be NULL. A CQ that has them starts armed, and such CQs are spread over the device's
+ * interrupt vectors.
  */
 enum status cq_open(struct ibv_context *context, uint32_t entries, struct ibv_comp_channel *events,
                     void *cq_context, struct ibv_cq **cq, struct error *err);

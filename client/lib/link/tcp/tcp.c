@@ -45,7 +45,7 @@ struct tcp_link {
     struct bytes control;  /* held in the stream's buffer until it is taken */
     struct bytes arriving; /* what is left of the push that is being read */
     struct bytes early;    /* a reply frame, held there until its ring has room */
-    bool cannot_send;      /* so no more will arrive, and one receive() takes all that has */
+    bool cannot_send;      /* the server has gone, so receive() reads on to its last words */
     bool needs_no_acks;    /* the server sends replies as fast as we read them */
     uint64_t frames_end;   /* where the last frame that we have queued ends */
     struct error failure;  /* of read_attached() */
@@ -286,7 +286,8 @@ static size_t read_attached(struct link *link, const struct iovec *parts, size_t
 
 /*
  * Bytes that we send count once the server's host has acknowledged them. The host of a stopped
- * server does that too, but only until its socket is full, and with no queue before that.
+ * server acknowledges bytes too, until its socket is full. But it takes them as fast as they come,
+ * so they never wait in a queue, and do not count as `queued`.
  */
 static struct link_flow measure_flow(struct link *link)
 {

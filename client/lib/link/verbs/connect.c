@@ -76,7 +76,10 @@ static enum status survey(struct verbs_link *link, const struct dial *dial, stru
     return STATUS_OK;
 }
 
-/* A handle makes progress only in its calls, and its next may come after a network has failed. */
+/*
+ * Waits briefly for the spare way. A handle makes progress only during its calls, so if the network
+ * failed before the next call, the session would have no spare to move to.
+ */
 static void await_spare(struct verbs_link *link, const struct dial *dial)
 {
     uint64_t until_ns = MIN(dial->deadline_ns, clock_now_ns() + SPARE_PATIENCE_NS);

@@ -43,7 +43,9 @@ enum status host_device_open(const char *name, struct host_device **device, stru
 
     roll_lock(&devices);
     *device = find(name);
-    /* No link may have been there to hear that it has failed, if only registrations kept it open.
+    /*
+     * If only registrations have kept the device open, no link has been reading its events, and it
+     * may have failed unnoticed.
      */
     if (*device)
         host_device_take_events(*device, 0);

@@ -124,7 +124,10 @@ static void take_reply(void *context, struct bytes frame)
         ring_deliver(&lane->replies, *lane->done, frame);
 }
 
-/* Takes no more than the queue held at the start, which is all that arming would not report. */
+/*
+ * Takes at most one queue's worth of replies. That covers all that had arrived before the queue was
+ * armed, and any later reply raises an event.
+ */
 static enum status take_replies(struct verbs_link *link, struct error *err)
 {
     uint32_t taken = 0;

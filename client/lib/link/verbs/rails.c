@@ -221,7 +221,10 @@ void client_rails_tend(struct verbs_link *link, uint64_t now_ns)
     link->rails.plan_ns = now_ns + PLAN_EVERY_NS;
 }
 
-/* Nothing would wake us for another rail's steps, but this one's only wait is for a message. */
+/*
+ * Asks for a rail on the way's own pair of ports. That one waits only for a message, which wakes
+ * the caller. Nothing would wake it for the steps of a rail on another pair.
+ */
 enum status client_rails_await(struct verbs_link *link, struct error *err)
 {
     struct client_rails *rails = &link->rails;

@@ -4,7 +4,7 @@
  */
 #include "client/lib/link/verbs/private.h"
 
-/* How long the way's probe may go unanswered after the spare's has come back. */
+/* The way counts as failed if its probe is unanswered for this long, and the spare's is not. */
 #define SILENCE_NS (500 * NS_PER_MS)
 #define KEEPALIVE_NS (5 * NS_PER_S)
 #define SEARCH_EVERY_NS (250 * NS_PER_MS)
