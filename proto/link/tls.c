@@ -39,6 +39,7 @@ struct tls {
     uint32_t records; /* that our key has sealed */
     bool has_shaken_hands;
     bool is_greedy; /* the peer has gone past a bound */
+    bool closed;    /* it has closed its socket, or sent a close_notify */
     uint64_t bytes_left;
     uint32_t receives; /* since the socket last counted as empty */
     uint32_t receives_a_turn;
@@ -48,7 +49,6 @@ struct tls {
     /* Of one call into OpenSSL. */
     bool drained;
     bool would_block;
-    bool closed;
     int socket_error;
 
     size_t start;
@@ -103,19 +103,22 @@ static long control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-/*
- * OpenSSL would take any number of KeyUpdates in one read, and keep the thread busy with them.
- * Marking the connection as shut down makes it return.
- */
 static void watch_messages(int is_ours, int version, int type, const void *message, size_t size,
                            SSL *ssl, void *context)
 {
     struct tls *tls = context;
 
     (void)version;
-    (void)message;
-    (void)size;
-    if (type == SSL3_RT_HANDSHAKE && !is_ours && tls->has_shaken_hands &&
+    if (is_ours)
+        return;
+    /* An alert is its level and then its kind. kvd sends no close_notify, but other clients do. */
+    if (type == SSL3_RT_ALERT && size == 2 && ((const uint8_t *)message)[1] == SSL_AD_CLOSE_NOTIFY)
+        tls->closed = true;
+    /*
+     * OpenSSL would take any number of KeyUpdates in one read, and keep the thread busy with them.
+     * Marking the connection as shut down makes it return.
+     */
+    if (type == SSL3_RT_HANDSHAKE && tls->has_shaken_hands &&
         ++tls->key_changes > FREE_MESSAGES + tls->reads / LEAST_READS_A_KEY) {
         tls->is_greedy = true;
         SSL_set_shutdown(ssl, SSL_RECEIVED_SHUTDOWN);
@@ -348,15 +351,16 @@ enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, b
 {
     struct walk walk = {parts, parts + count, 0};
     enum status status = STATUS_AGAIN;
+    struct error why;
 
     begin_call(tls, *drained);
     *got = 0;
-    while (walk.part < walk.end && (!tls->drained || SSL_has_pending(tls->ssl))) {
+    while (walk.part < walk.end && (!tls->drained || tls->closed || SSL_has_pending(tls->ssl))) {
         struct iovec rest = rest_of_part(&walk, SIZE_MAX);
         size_t size;
 
         if (!SSL_read_ex(tls->ssl, rest.iov_base, rest.iov_len, &size)) {
-            status = judge(tls, "the TLS session was damaged on its way", err);
+            status = judge(tls, "the TLS session was damaged on its way", &why);
             break;
         }
         tls->reads++;
@@ -365,5 +369,9 @@ enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, b
     }
     *drained = tls->drained;
     /* The end of the connection shows again at the next call, after the peer's last words. */
-    return *got > 0 && status != STATUS_PROTOCOL ? STATUS_OK : status;
+    if (*got > 0 && status != STATUS_PROTOCOL)
+        return STATUS_OK;
+    if (status != STATUS_AGAIN)
+        *err = why;
+    return status;
 }

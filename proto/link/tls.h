@@ -55,7 +55,7 @@ size_t tls_unsent(const struct tls *tls);
 /*
  * Fills some of the parts, or returns STATUS_AGAIN. While *drained is set it gives only what it has
  * taken from the socket already. It sets that when it finds the socket empty, or has read enough
- * for one turn.
+ * for one turn. *err changes only if it fails.
  */
 enum status tls_read(struct tls *tls, const struct iovec *parts, size_t count, bool *drained,
                      size_t *got, struct error *err);
