@@ -234,12 +234,23 @@ def test_cas_lets_one_writer_win(server, client):
     assert client.exchange(b"get n\r\n") == found(b"n", b"200") + b"END\r\n"
 
 
-def test_one_client_wins_each_recache(server, client):
-    gets = b"".join(b"mg key%d N100\r\n" % i for i in range(200))
-    for _ in range(2):
-        replies = in_parallel(server, 6, lambda client, _: client.exchange(gets).splitlines())
-        assert [sum(b"W" in line for line in lines) for lines in zip(*replies)] == [1] * 200
-        client.exchange(b"".join(b"md key%d I\r\n" % i for i in range(200)))
+def check_one_client_wins_each_recache(server):
+    """The keys are missing at first, and then stale. The flag T makes a get an update."""
+    keys = [b"key%d" % i for i in range(200)]
+
+    def get_all(flags, client, number):
+        gets = (b"mg %s %s\r\n" % (key, flags[number % len(flags)]) for key in keys)
+        return client.exchange(b"".join(gets)).splitlines()
+
+    for flags in [b"N100"], [b"N100"], [b"s", b"T100"], [b"h", b"T100", b"v"]:
+        replies = in_parallel(server, 6, functools.partial(get_all, flags))
+        heads = ([line for line in lines if line] for lines in replies)
+        assert [sum(b"W" in line for line in lines) for lines in zip(*heads)] == [1] * len(keys)
+        exchange(server, *(b"md %s I\r\n" % key for key in keys))
+
+
+def test_one_client_wins_each_recache(server):
+    check_one_client_wins_each_recache(server)
 
 
 def test_append_gets_through_a_stream_of_sets(server, client):

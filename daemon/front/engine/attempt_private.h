@@ -45,6 +45,16 @@ static inline bool front_attempt_writes(const struct front_transaction *transact
     return transaction->plan.write.code != 0 && transaction->plan.outcome.status == STATUS_OK;
 }
 
+/*
+ * Whether plan.write is a touch. A touch leaves the version as it is, so its condition cannot show
+ * that another one has changed the marks since the read. It may therefore be sent only from the
+ * queue of the key's updates, or two clients could both be told that they were the first.
+ */
+static inline bool front_attempt_touches(const struct front_transaction *transaction)
+{
+    return front_attempt_writes(transaction) && transaction->plan.write.code == OP_TOUCH;
+}
+
 /* Returns whether another attempt is needed. If not, plan.outcome is final. */
 bool front_attempt_take_written(struct front_transaction *transaction,
                                 const struct wire_reply *reply);

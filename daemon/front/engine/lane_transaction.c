@@ -115,6 +115,8 @@ static void take_read(struct front_transaction *transaction, const struct wire_r
     transaction->must_release = reply->fields & REPLY_HELD;
     if (run_of(transaction)->room_wanted != 0)
         transaction->phase = FINISHED;
+    else if (transaction->hold >= WRITE_QUEUES && front_attempt_touches(transaction))
+        transaction->phase = CHANGING_QUEUE;
     else if (!place)
         prepare_write(transaction);
     else if (reply->fields & REPLY_HELD)

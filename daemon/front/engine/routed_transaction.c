@@ -17,7 +17,7 @@ enum { UPDATES_A_PAUSE = 256 };
 enum { GROWTH_SHARE = 8 }; /* a large value may grow by this share between two reads, and fit */
 
 /* What the transaction's next operation is for. */
-enum transaction_phase { QUEUED, BEGINNING, READING, WRITING, FINISHED };
+enum transaction_phase { JOINING_QUEUE, QUEUED, BEGINNING, READING, WRITING, FINISHED };
 
 static bool wants_value(struct front_transaction *transaction)
 {
@@ -42,6 +42,19 @@ static uint8_t *room_to_read(struct front_transaction *transaction)
     return room ? room + FRONT_MAX_ANSWER + kept : NULL;
 }
 
+static bool is_in_queue(const struct front_transaction *transaction)
+{
+    return !list_is_empty(&transaction->queued);
+}
+
+static enum transaction_phase phase_after_plan(struct front_transaction *transaction)
+{
+    if (run_of(transaction)->room_wanted != 0 || !front_attempt_writes(transaction))
+        return FINISHED;
+    return front_attempt_touches(transaction) && !is_in_queue(transaction) ? JOINING_QUEUE
+                                                                           : WRITING;
+}
+
 static void take_read(struct front_transaction *transaction, const struct wire_reply *reply)
 {
     if (front_must_repeat(worker_of(transaction), &transaction->call)) {
@@ -51,10 +64,9 @@ static void take_read(struct front_transaction *transaction, const struct wire_r
         transaction->phase = BEGINNING;
     } else {
         const uint8_t *unfilled = front_attempt_take_read(transaction, reply);
-        bool goes_on = run_of(transaction)->room_wanted == 0 && front_attempt_writes(transaction);
 
         ASSERT(!unfilled);
-        transaction->phase = goes_on ? WRITING : FINISHED;
+        transaction->phase = phase_after_plan(transaction);
     }
 }
 
@@ -131,6 +143,14 @@ static void join_queue(struct front_slow *slow)
         begin_update(transaction);
 }
 
+static void go_to_queue(struct front_transaction *transaction)
+{
+    struct front_slow *slow = &run_of(transaction)->slow;
+    uint32_t workers = slow->context->front->worker_count;
+
+    front_slow_go(slow, placement_worker(placement_hash(transaction->key), workers), join_queue);
+}
+
 static void finish(struct front_transaction *transaction)
 {
     struct front_slow_run *run = run_of(transaction);
@@ -142,7 +162,7 @@ static void finish(struct front_transaction *transaction)
         outcome->cause = front_routing_explain(worker_of(transaction), &transaction->call);
     if (run->room_wanted == 0)
         front_attempt_answer(transaction);
-    if (!list_is_empty(&transaction->queued))
+    if (is_in_queue(transaction))
         leave_queue(transaction, failed);
     front_slow_finish(&run->slow);
 }
@@ -152,6 +172,10 @@ static bool resume(struct front_sender *sender)
     struct front_transaction *transaction = CONTAINER_OF(sender, struct front_transaction, sender);
     kvd_piece room = {0};
 
+    if (transaction->phase == JOINING_QUEUE) {
+        go_to_queue(transaction);
+        return true;
+    }
     if (transaction->phase == BEGINNING) {
         front_attempt_begin(transaction);
         transaction->phase = starts_with_read(transaction) ? READING : WRITING;
@@ -179,11 +203,8 @@ void front_routed_transaction_start(struct front_slow *slow)
     transaction->calls = (struct front_calls){.sender = &transaction->sender};
     transaction->conflicts = 0;
     expect_size(transaction, run->size_seen);
-    if (slow->request->kind != FRONT_UPDATE)
-        begin(transaction);
+    if (slow->request->kind == FRONT_UPDATE)
+        go_to_queue(transaction);
     else
-        front_slow_go(
-            slow,
-            placement_worker(placement_hash(transaction->key), slow->context->front->worker_count),
-            join_queue);
+        begin(transaction);
 }
