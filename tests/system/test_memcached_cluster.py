@@ -19,6 +19,7 @@ import test_memcached_binary_differential as binary_script
 import test_memcached_differential as text_script
 from clusters import Cluster, secret_file
 from memcached_client import Client, exchange, found, store
+from test_memcached import check_one_client_wins_each_recache
 from test_memcached_tools import tool
 
 ROUNDS = 10
@@ -114,6 +115,18 @@ def check_updates_are_atomic(cluster):
 def test_every_member_of_a_fixed_cluster_serves_all_keys(fixed):
     check_all_members_serve_all_keys(fixed)
     check_updates_are_atomic(fixed)
+
+
+def test_one_client_of_a_member_wins_each_recache(fixed):
+    check_one_client_wins_each_recache(fixed.nodes["a"])
+
+
+def test_a_member_without_keys_shows_the_slab_class_that_lists_the_clusters(fixed):
+    exchange(fixed.nodes["a"], store(b"only", b"x"))
+    for node in fixed.nodes.values():
+        assert b"STAT items:1:number " in exchange(node, b"stats items\r\n")
+        assert b"STAT active_slabs 1\r\n" in exchange(node, b"stats slabs\r\n")
+        assert b"ITEM only " in exchange(node, b"stats cachedump 1 0\r\n")
 
 
 def test_clients_that_fill_sessions_max_do_not_keep_out_the_members_own_front(fixed):

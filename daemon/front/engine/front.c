@@ -56,6 +56,11 @@ static void take_client(struct listener *listener, int fd, const char *peer)
     front_adopt(port->front, fd, peer, port->address);
 }
 
+bool front_is_routed(const struct front *front)
+{
+    return front->routed;
+}
+
 uint64_t front_refusals(const struct front *front)
 {
     return front->refusals;

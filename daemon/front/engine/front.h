@@ -57,6 +57,9 @@ void front_adopt(struct front *front, int fd, const char *peer, const char *list
 /* On a worker: the rule of the front's user, or NULL. */
 const struct rule *front_rule(const struct front *front);
 
+/* Any thread. Whether it serves the keys of a whole cluster. */
+bool front_is_routed(const struct front *front);
+
 /* Any thread. How many clients have been refused since the start. */
 uint64_t front_refusals(const struct front *front);
 

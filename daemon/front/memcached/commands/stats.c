@@ -149,10 +149,15 @@ static void print_settings(struct front_slow *slow, const struct counters *serve
  */
 _Static_assert(MC_ONLY_CLASS == 1, "the names of the figures have it");
 
-/* A user with a prefix is not told whether there are keys. */
+/*
+ * A member of a cluster counts only its own keys, but lists those of all members. And a user with a
+ * prefix is not told whether there are keys.
+ */
 static bool may_have_keys(const struct front_slow *slow, const struct counters *server)
 {
-    return server->keys > 0 || rule_hides_keys(front_rule(slow->context->front));
+    const struct front *front = slow->context->front;
+
+    return server->keys > 0 || front_is_routed(front) || rule_hides_keys(front_rule(front));
 }
 
 static void print_items(struct front_slow *slow, const struct counters *server)
