@@ -90,7 +90,10 @@ static enum status enter(struct partition *partition, const struct lookup *looku
     return STATUS_NOT_FOUND;
 }
 
-/* A key that this copy dropped by itself must not come back from another. */
+/*
+ * This copy may have dropped the key by itself. The miss then goes to the others as a removal, or
+ * the key could come back at the next failover.
+ */
 static enum status report_miss(struct partition *partition, const struct lookup *lookup)
 {
     if (!partition->hot.lead->has_holes[partition->slot])

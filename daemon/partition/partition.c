@@ -69,13 +69,12 @@ struct store *partition_store_to_fill(struct partition *partition)
 
 void partition_set_time(struct partition *partition, uint64_t unix_ms)
 {
-    partition->config.unix_ms = unix_ms;
     store_set_time(partition->hot.store, unix_ms);
 }
 
 bool partition_has_expired(const struct partition *partition, const struct item *item)
 {
-    return item->expires_at_ms != 0 && item->expires_at_ms <= partition->config.unix_ms;
+    return store_is_past(partition->hot.store, item->expires_at_ms);
 }
 
 void partition_set_evict(struct partition *partition, bool evict)

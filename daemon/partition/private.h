@@ -12,7 +12,7 @@ struct partition {
     struct change_reader *readers;
     struct partition_disk *disk;    /* or NULL */
     struct unsettled *unsettled;    /* there while replies wait */
-    struct partition_config config; /* with the time and `evict` as they are now */
+    struct partition_config config; /* with `evict` as it is now */
 
     /* With a lead: the operation under way, and the keys that expired as they were read. */
     uint32_t slot;

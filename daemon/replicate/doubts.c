@@ -7,7 +7,9 @@
 
 #include "daemon/replicate/private.h"
 
-/* A source's outbox bounds its records. This is for one that sends the same ones again and again.
+/*
+ * A source normally has no more records than its primary's outbox has entries. MOST_BYTES bounds
+ * those of a primary that sends the same changes again and again.
  */
 enum { LEAST_BYTES = 4 << 10, MOST_BYTES = 8 << 20 };
 
@@ -86,7 +88,7 @@ bool doubts_remember(struct replicator *replicator, struct source *source,
                      const struct stamp *stamp, uint32_t slot, struct bytes key)
 {
     forget(replicator, source, stamp->doubtful);
-    /* An operation that has had to wait runs again. */
+    /* A change that had to wait for the store comes here again, and needs no second record. */
     if (source->end > 0 && record_at(source, source->last)->serial == stamp->serial &&
         record_at(source, source->last)->term == replicator->holdings[slot].term)
         return true;

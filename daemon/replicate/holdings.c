@@ -74,10 +74,10 @@ static void adopt_slot(struct replicator *replicator, uint32_t number)
         holding->must_empty = lead->keys[number] > 0;
         holding->since_term = slot->term;
         replicator->sweep.wanted |= holding->must_empty;
-        /* Its last key may have gone just now, by an eviction that is not on the disk yet. */
+        /* A slot with no keys is not durably empty while its last eviction is not on disk. */
         if (holding->role != role || holding->since != (own ? own->since : 0))
             replicator->sweep.disk_mark = partition_disk_mark(replicator->partition);
-        /* It will get only what the primary has, and a cache's other backups may have more. */
+        /* A new copy gets only the primary's keys, and a cache's other backups may have more. */
         lead->has_holes[number] = partition_evicts(replicator->partition) && slot->count > 2;
     }
     if ((role == ROLE_PRIMARY) != lead->leads[number] || (is_new_term && lead->leads[number])) {

@@ -90,17 +90,17 @@ static bool rests(struct replicator *replicator)
     if (worker->now_ns >= replicator->pass.period_end_ns) {
         uint64_t ops = counter_read(&worker->counters.ops);
 
-        replicator->pass.has_company = ops - replicator->pass.ops >= BUSY_OPS_A_PERIOD;
+        replicator->pass.clients_are_busy = ops - replicator->pass.ops >= BUSY_OPS_A_PERIOD;
         replicator->pass.ops = ops;
         replicator->pass.period_end_ns = worker->now_ns + PERIOD_NS;
     }
-    return replicator->pass.has_company &&
+    return replicator->pass.clients_are_busy &&
            worker->now_ns + REST_NS >= replicator->pass.period_end_ns;
 }
 
 uint64_t lessons_next_step_ns(const struct replicator *replicator)
 {
-    return replicator->pass.stage == PASS_SCANNING && replicator->pass.has_company
+    return replicator->pass.stage == PASS_SCANNING && replicator->pass.clients_are_busy
                ? replicator->pass.period_end_ns
                : NEVER;
 }

@@ -28,7 +28,7 @@ struct view {
     bool is_last; /* the node is no member any more, so it serves nothing and takes no changes */
     struct slot_map *map;
     uint8_t intents[SLOT_COUNT];
-    uint8_t witnesses[SLOT_COUNT]; /* that member, for INTENT_WITNESS */
+    uint8_t witnesses[SLOT_COUNT]; /* for INTENT_WITNESS, the member whose lease is needed */
 };
 
 /* What a member's last heartbeat said. The node's own entry has only the room. */

@@ -1,7 +1,7 @@
-/* The entries that a worker has made for other members, in order, until all have acknowledged them.
- */
+/* Keeps a worker's entries for other members, in order, until all have acknowledged them. */
 #include <stdlib.h>
 
+#include "daemon/partition/unsettled.h"
 #include "daemon/replicate/private.h"
 
 enum {
@@ -44,7 +44,8 @@ bool outbox_has_room(const struct outbox *outbox, enum outbox_use use, uint64_t 
 {
     uint64_t eighths = use == OUTBOX_FOR_CLIENT ? 5 : use == OUTBOX_FOR_NODE ? 6 : 7;
 
-    _Static_assert(RING_SIZE / 8 * 7 / sizeof(struct entry) < 16384, "see unsettled.h");
+    _Static_assert(RING_SIZE / 8 * 7 / sizeof(struct entry) < UNSETTLED_CHANGES,
+                   "the table of unsettled keys never forgets a change that is in the outbox");
     return outbox->head - outbox->tail < RING_SIZE / 8 * eighths &&
            (value_size <= STORE_MAX_SMALL || outbox->large_bytes == 0 ||
             outbox->large_bytes + value_size <= MOST_LARGE_BYTES);
@@ -176,7 +177,10 @@ void outbox_review(struct replicator *replicator)
         for (struct send *send = entry->sends; send < entry->sends + entry->send_count; send++)
             if (send->state != SEND_DONE && !is_wanted(replicator, send))
                 stream_cancel(replicator->streams[send->member], send);
-        /* It is not at every copy that may lead next, or at too few. */
+        /*
+         * A change whose send was given up must not be acknowledged if the slot's next primary may
+         * lack it, or if it is now at fewer than cluster.min_copies.
+         */
         if (first_lost == 0 && entry->holds_replies && count_awaited(entry) != awaited &&
             (!is_still_led(replicator, entry) || replicator->holdings[entry->slot].is_short))
             first_lost = entry->serial;

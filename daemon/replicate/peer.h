@@ -18,7 +18,7 @@ struct peer {
     void (*returned)(struct peer *peer, struct call *call, bool answered);
 
     struct client_session *session;
-    bool ended;         /* and waits for peer_close() */
+    bool ended;         /* the session or the dial has failed, and the owner must close it */
     struct error cause; /* of the last end */
     uint64_t due_ns;    /* when peer_poll() next has work, if no packet comes */
 

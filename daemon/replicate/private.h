@@ -14,35 +14,35 @@ enum role {
     ROLE_PRIMARY
 };
 
-/* How far a primary has come with its slot's learner. */
+/* A *lesson* is the copying of one slot to its learner. This is how far the primary has come. */
 enum lesson {
     LESSON_NONE,
     LESSON_WAITING, /* for the learner to empty the slot, and for the next pass */
     LESSON_COPYING,
-    LESSON_LEARNT,
-    LESSON_SPOILT
+    LESSON_LEARNT, /* the learner has all this worker's keys of the slot on its disk */
+    LESSON_SPOILT  /* the learner has missed changes, so the map must drop it */
 };
 
 /* What this worker has of a slot. */
 struct holding {
     uint8_t others[SLOT_MOST_COPIES - 1]; /* a primary's backups, and then its learner */
     uint8_t other_count;
-    uint8_t followers; /* so many of those, from the first on, get its changes */
-    uint8_t backups;   /* so many must have them, and grant leases */
+    uint8_t followers; /* how many of `others`, from the first on, are sent the slot's changes */
+    uint8_t backups;   /* how many of those count as copies, and must grant leases */
     bool has_witness;  /* which only grants leases */
     uint8_t witness;
     uint64_t closed_ns; /* since when a primary has not been able to serve it, or NEVER */
     uint32_t term;
-    uint32_t since;      /* of its own copy */
-    uint32_t since_term; /* the term in which that began */
+    uint32_t since;      /* the epoch at which this node's copy began */
+    uint32_t since_term; /* the slot's term at that time; doubts from earlier terms are void */
     uint32_t learner_since;
     uint8_t primary;
     uint8_t learner;
     uint8_t role;
     uint8_t lesson;
     bool must_empty;
-    bool is_ready;   /* a primary has settled what the last one left */
-    bool is_short;   /* of min_copies */
+    bool is_ready;   /* a new primary has its changes on disk, and has had all the doubts */
+    bool is_short;   /* it has fewer copies than cluster.min_copies, and refuses writes */
     bool is_blocked; /* it is being handed over, or a backup has restarted */
 };
 
@@ -79,8 +79,8 @@ struct entry {
     uint8_t send_count;
     uint8_t waiting; /* sends that are not done */
     bool holds_replies;
-    bool outruns_learner; /* replies do not wait for the last send; the pass's end does */
-    bool answers;
+    bool outruns_learner; /* the last send is to a learner, for which replies do not wait */
+    bool answers;         /* it answers a doubt */
     struct send sends[];
 };
 
@@ -92,8 +92,8 @@ struct outbox {
     uint64_t tail;      /* every entry before this is done */
     uint64_t serial;    /* of the last entry */
     uint64_t large_bytes;
-    uint64_t lesson_bytes;
-    bool is_answering;
+    uint64_t lesson_bytes; /* of the entries that a pass has made, with their large values */
+    bool is_answering;     /* the entry that is added next answers a doubt */
 };
 
 /* What this worker has used of a member's room, and the member's figures may not show yet. */
@@ -101,8 +101,8 @@ struct allowance {
     uint64_t memory, disk;               /* by the changes after `mark` */
     uint64_t memory_before, disk_before; /* by those up to it */
     uint64_t mark;
-    bool has_settled;     /* the mark has, so the member has stored those changes */
-    uint32_t room_serial; /* of the figures that came next */
+    bool has_settled;     /* `mark` has settled, so the member has stored the changes up to it */
+    uint32_t room_serial; /* of the first figures that came after it had settled */
 };
 
 struct stream {
@@ -112,12 +112,12 @@ struct stream {
     uint32_t member;
     uint32_t session;   /* counts its dials */
     uint32_t waiting;   /* sends that are not done */
-    uint32_t doubts;    /* of those */
-    uint32_t unhurried; /* of those that wait, the ones that hold no reply back */
+    uint32_t doubts;    /* how many of `waiting` are doubts */
+    uint32_t unhurried; /* how many of `waiting` are live changes that outrun a learner */
     uint64_t polled_ns;
-    bool is_spoilt; /* a send has failed, so later acknowledgements do not count */
-    bool is_stuck;  /* until the map drops the member, or it takes all that waits */
-    bool spoils_lessons;
+    bool is_spoilt;      /* a send has failed, so later acknowledgements do not count */
+    bool is_stuck;       /* the member does not take changes; cleared once no send waits for it */
+    bool spoils_lessons; /* the member has no room for a slot that it is learning */
     uint64_t retry_ns;
     uint64_t pause_ns;
     uint64_t failing_ns; /* since when none has been acknowledged, though some have failed */
@@ -148,13 +148,13 @@ struct replicator {
     struct report report;
     bool report_changed;
 
-    member_set leases;      /* that open_terms counts on */
-    uint64_t leases_end_ns; /* the first end of one of them, on the lease clock */
-    uint32_t unready;       /* slots */
-    uint64_t takeover_mark; /* they also wait for the disk to reach this */
-    uint64_t drain_position;
-    uint64_t lagged_ns;
-    bool owes_copies; /* some slot that it leads has a target with no copy in sync */
+    member_set leases;       /* the members whose leases lead.open_terms relies on */
+    uint64_t leases_end_ns;  /* when the first of those leases ends, on the lease clock */
+    uint32_t unready;        /* how many of the slots that it leads are not is_ready */
+    uint64_t takeover_mark;  /* the disk must reach this before any of them becomes ready */
+    uint64_t drain_position; /* the outbox's head when the view was adopted */
+    uint64_t lagged_ns;      /* when the counter of the lag was last set */
+    bool owes_copies;        /* some slot that it leads has a target with no copy in sync */
 
     struct outbox outbox;
     struct stream *streams[MOST_MEMBERS];
@@ -163,21 +163,21 @@ struct replicator {
 
     struct source *sources[MOST_MEMBERS]; /* each by worker, or NULL */
     uint64_t incarnations[MOST_MEMBERS];
-    bool has_doubts; /* that it may have yet to raise */
+    bool has_doubts; /* some doubts may not have been raised under this view yet */
 
     struct {
         enum pass_stage stage;
         bool may_begin;
         uint64_t cursor;
-        uint64_t keys;     /* that it has sent */
-        uint64_t position; /* that the outbox's tail must pass */
-        member_set learners;
-        uint32_t learner;     /* the one of them that is getting its OP_COPY_ENDs, */
-        uint32_t next_worker; /* and how far that has come */
+        uint64_t keys;        /* that it has sent */
+        uint64_t position;    /* that the outbox's tail must pass */
+        member_set learners;  /* that have yet to be sent their OP_COPY_ENDs */
+        uint32_t learner;     /* the one that is being sent them now */
+        uint32_t next_worker; /* the worker of that learner whose turn is next */
         bool is_blocked;
         uint64_t period_end_ns;
-        uint64_t ops;     /* the worker's count when this period began */
-        bool has_company; /* clients were busy in the period before */
+        uint64_t ops;          /* the worker's count when this period began */
+        bool clients_are_busy; /* as judged by the period before */
     } pass;
 
     struct {
@@ -208,7 +208,11 @@ void holdings_adopt(struct replicator *replicator);
 void holdings_check_leases(struct replicator *replicator, bool renewed);
 bool holdings_step(struct replicator *replicator);
 
-/* outbox.c. A client's write leaves room for the node's own entries, and those for answers. */
+/*
+ * outbox.c. Clients' writes may not fill the outbox so far that the node's own entries find no
+ * room, and those in turn leave room for answers to doubts. Two nodes whose outboxes were full of
+ * doubts for each other could otherwise never answer any.
+ */
 enum outbox_use { OUTBOX_FOR_CLIENT, OUTBOX_FOR_NODE, OUTBOX_FOR_ANSWER };
 
 bool outbox_open(struct outbox *outbox);
@@ -222,7 +226,10 @@ uint64_t outbox_add(struct replicator *replicator, const struct entry *what, con
 /* The first entry from *position on, which then lies after it. NULL at the head. */
 struct entry *outbox_next(const struct outbox *outbox, uint64_t *position);
 
-/* Beyond this, clients must wait for a slow learner, or they would leave its pass no room. */
+/*
+ * Whether replies may go ahead of a learner. Once this is false they wait for it, since clients'
+ * writes would otherwise fill the outbox and leave no room for the learner's pass.
+ */
 bool outbox_is_roomy(const struct outbox *outbox);
 
 /* Gives up the sends that the holdings no longer call for. */
@@ -240,8 +247,7 @@ bool streams_step(struct replicator *replicator);
 bool streams_arm(struct replicator *replicator);
 uint64_t streams_next_step_ns(const struct replicator *replicator);
 
-/* allowance.c: whether the slot's copies have the room for a write, which then counts against it.
- */
+/* allowance.c: whether the slot's copies have room for a write. If so, the write takes it. */
 enum status allowance_take(struct replicator *replicator, const struct holding *holding,
                            const struct lead_write *write);
 

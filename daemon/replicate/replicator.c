@@ -3,11 +3,12 @@
 
 #include "daemon/replicate/private.h"
 
-/* With two leases: how long an operation waits for a slot that this node leads but cannot serve. */
+/* An operation waits this long plus two leases for a slot that is led here but not served. */
 #define CLOSED_PATIENCE_NS (3 * NS_PER_S)
-/* With two leases at least: how long another member may go without taking changes. */
+/* Another member may go without taking changes for this long, or for two leases if that is more. */
 #define STREAM_PATIENCE_NS (2 * NS_PER_S)
 #define LAG_INTERVAL_NS (100 * NS_PER_MS)
+#define EXCHANGE_RETRY_NS (100 * NS_PER_US)
 
 static struct replicator *replicator_of(const struct lead *lead)
 {
@@ -143,7 +144,8 @@ static enum status take(struct lead *lead, const struct wire_op *op, const struc
     return backup_take(replicator_of(lead), op, lookup, item);
 }
 
-static bool has_unfinished_talk(const struct replicator *replicator)
+/* Whether a report or new orders are waiting, because the exchange's lock was taken. */
+static bool must_retry_exchange(const struct replicator *replicator)
 {
     return replicator->report_changed ||
            replicator->version !=
@@ -157,8 +159,8 @@ static uint64_t next_step_ns(const struct lead *lead)
     uint64_t next_ns = streams_next_step_ns(replicator);
 
     next_ns = MIN(next_ns, lessons_next_step_ns(replicator));
-    if (has_unfinished_talk(replicator))
-        return MIN(next_ns, now_ns + NS_PER_MS / 10);
+    if (must_retry_exchange(replicator))
+        return MIN(next_ns, now_ns + EXCHANGE_RETRY_NS);
     if (replicator->sweep.retry_ns > now_ns)
         next_ns = MIN(next_ns, replicator->sweep.retry_ns);
     if (counter_read(&replicator->worker->counters.replication_lag_ms) > 0 ||

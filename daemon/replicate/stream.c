@@ -198,7 +198,7 @@ void stream_add(struct stream *stream, struct send *send)
 
 void stream_cancel(struct stream *stream, struct send *send)
 {
-    /* A session gives nothing back unless it ends. */
+    /* A session cannot cancel one call, and must not go on using an entry that is released. */
     if (send->state == SEND_OUT)
         hang_up(stream);
     finish(stream, send);

@@ -5,23 +5,24 @@ enum { STEP_BUCKETS = 32, STEP_BYTES = 4 << 10 };
 
 #define RETRY_NS NS_PER_MS
 
-struct doomed {
+/* The keys that one step has found to remove. A scan's visitor may not remove them itself. */
+struct found_keys {
     const struct replicator *replicator;
     struct encoder keys;
 };
 
 static bool add_key(void *context, struct bytes key, const struct item *item)
 {
-    struct doomed *doomed = context;
-    const struct replicator *replicator = doomed->replicator;
+    struct found_keys *found = context;
+    const struct replicator *replicator = found->replicator;
 
     (void)item;
     if (!replicator->holdings[lead_slot_of(&replicator->lead, key)].must_empty)
         return true;
-    if (doomed->keys.size + sizeof(uint16_t) + key.size > doomed->keys.capacity)
+    if (found->keys.size + sizeof(uint16_t) + key.size > found->keys.capacity)
         return false;
-    encode_u16(&doomed->keys, (uint16_t)key.size);
-    encode_bytes(&doomed->keys, key.data, key.size);
+    encode_u16(&found->keys, (uint16_t)key.size);
+    encode_bytes(&found->keys, key.data, key.size);
     return true;
 }
 
@@ -58,11 +59,11 @@ static void end_pass(struct replicator *replicator)
 static bool sweep_on(struct replicator *replicator)
 {
     uint8_t buffer[STEP_BYTES];
-    struct doomed doomed = {replicator, {.data = buffer, .capacity = sizeof buffer}};
+    struct found_keys found = {replicator, {.data = buffer, .capacity = sizeof buffer}};
     uint64_t cursor = replicator->sweep.cursor;
-    bool more = partition_scan_all(replicator->partition, &cursor, STEP_BUCKETS, add_key, &doomed);
+    bool more = partition_scan_all(replicator->partition, &cursor, STEP_BUCKETS, add_key, &found);
 
-    if (!remove_keys(replicator, encoded(&doomed.keys))) {
+    if (!remove_keys(replicator, encoded(&found.keys))) {
         replicator->sweep.retry_ns = replicator->worker->now_ns + RETRY_NS;
         return false;
     }

@@ -3,7 +3,6 @@
 
 #include "client/lib/router/managed_private.h"
 
-#define REDIAL_AFTER_NS (50 * NS_PER_MS)
 /* A dial that gets no answer repeats itself ever more slowly, so a new map ends one this old. */
 #define STALE_DIAL_NS (3 * NS_PER_S)
 
@@ -51,7 +50,10 @@ bool router_is_managed(const struct router *router)
     return router->follower != NULL;
 }
 
-/* Of a list, only the host that has answered leads to this node. The others would be bothered. */
+/*
+ * The router's own address, for dialling this node again. If that is a list of hosts, only the one
+ * that has answered is kept, since the others would get a connection that is of no use.
+ */
 static struct address own_way_to(const struct node *node)
 {
     struct address address = node->router->origin;
@@ -68,7 +70,7 @@ static bool is_same_host(const struct address *a, const struct address *b)
     return a->host_count == 1 && b->host_count == 1 && endpoint_equal(&a->endpoint, &b->endpoint);
 }
 
-/* The handle's own way to a node comes first, where it has one. The map's is for all. */
+/* A node that the router found by its own address is dialled there first, and then by the map's. */
 static struct target target_of(const struct node *node, const struct slot_member *member)
 {
     const struct router *router = node->router;
@@ -207,7 +209,8 @@ static bool forget_departed(struct router *router)
         return false;
     map->member_count -= follower->departed;
     follower_adopt(router, map);
-    return router->stirred = true;
+    router->stirred = true;
+    return true;
 }
 
 void follower_adopt(struct router *router, struct slot_map *map)

@@ -4,7 +4,6 @@
 
 #include "client/lib/router/private.h"
 
-#define REDIAL_AFTER_NS (50 * NS_PER_MS)
 /* For this long after a failure, operations fail at once. */
 #define KNOWN_DOWN_NS (250 * NS_PER_MS)
 /* The pause after which take_second_look() dials afresh, and how long it waits for that. */

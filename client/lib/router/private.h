@@ -4,6 +4,9 @@
 #include "client/lib/router/router.h"
 #include "proto/base/spin.h"
 
+/* The least time between two dials of a node that is down. */
+#define REDIAL_AFTER_NS (50 * NS_PER_MS)
+
 enum node_state { NODE_DOWN, NODE_DIALLING, NODE_UP };
 
 /* The members, a spare session with each, and one with the router's address. */
@@ -15,7 +18,7 @@ struct standing {
     bool told[WIRE_MAX_WORKERS]; /* whether each worker's lane has been sent the map's epoch */
     bool trusted;                /* it has shown a map of our cluster */
     bool knows_more;             /* it is to be asked for its map */
-    bool has_answered;           /* such a question, in full, since the last survey began */
+    bool has_answered;           /* it has given its map, or none, since the last survey began */
     bool behind;                 /* it has refused an epoch, and ends once it is idle */
     uint32_t session_number;
     uint64_t silent_ns; /* client_session_silent_since(), at the last look */

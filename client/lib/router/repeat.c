@@ -1,5 +1,4 @@
-/* Takes operations to a managed cluster's primaries, keeps those that must wait, and repeats them.
- */
+/* Takes operations to a managed cluster's primaries, and keeps and repeats those that must wait. */
 #include "client/lib/router/managed_private.h"
 
 /* How often we look whether a paused slot's last operations have come back. */
@@ -266,20 +265,20 @@ void repeat_take_waiting(struct follower *follower, struct op_queue *to)
 }
 
 /* What is found among the operations that one node has. */
-struct survey {
+struct findings {
     const struct node *node;
     struct slot_set *busy; /* the paused slots that have any */
     bool deposed;          /* one is for a slot that has gone on without the node */
 };
 
-static void survey_op(void *context, const kvd_op *op)
+static void note_op_in_flight(void *context, const kvd_op *op)
 {
-    struct survey *survey = context;
-    struct follower *follower = survey->node->router->follower;
+    struct findings *findings = context;
+    struct follower *follower = findings->node->router->follower;
     if (call_of(op)) {
-        bool deposed =
-            call_covers_slots(call_of(op)) && !member_has(&follower->holders, survey->node->index);
-        survey->deposed |= deposed;
+        bool deposed = call_covers_slots(call_of(op)) &&
+                       !member_has(&follower->holders, findings->node->index);
+        findings->deposed |= deposed;
         follower->draining |= deposed;
         return;
     }
@@ -287,14 +286,14 @@ static void survey_op(void *context, const kvd_op *op)
     uint32_t slot = (uint32_t)hash_of(op) & follower->slot_mask;
     if (follower->routes[slot] != ROUTE_PAUSED)
         return;
-    slot_set_put(survey->busy, slot, true);
+    slot_set_put(findings->busy, slot, true);
     follower->draining = true;
-    survey->deposed |= !slot_is_in_sync(&follower->map->slots[slot], survey->node->index);
+    findings->deposed |= !slot_is_in_sync(&follower->map->slots[slot], findings->node->index);
 }
 
 /*
  * A primary that hands a slot over stays in sync, and soon refuses what it was sent. One that has
- * been dropped, and is silent too, has hung. Returns whether it has left any such node.
+ * been dropped, and is silent too, has hung. Returns whether it has ended such a node's session.
  */
 static bool find_busy_slots(struct router *router, struct slot_set *busy, uint64_t now_ns)
 {
@@ -306,11 +305,11 @@ static bool find_busy_slots(struct router *router, struct slot_set *busy, uint64
     follower->draining = false;
     for (uint32_t i = 0; i < router->node_count; i++) {
         struct node *node = router->nodes[i];
-        struct survey survey = {node, busy, false};
+        struct findings findings = {node, busy, false};
         if (node->state != NODE_UP)
             continue;
-        client_session_visit(node->session, survey_op, &survey);
-        if (survey.deposed &&
+        client_session_visit(node->session, note_op_in_flight, &findings);
+        if (findings.deposed &&
             member_silence_ns(node, now_ns) >= follower->map->lease_ms * NS_PER_MS / 2) {
             client_session_fail(node->session, &hung);
             left = true;
@@ -329,8 +328,7 @@ static bool resume_slots(struct router *router, uint64_t now_ns)
         follower->refused = (struct slot_set){0};
     for (uint32_t i = 0; i <= follower->slot_mask; i++) {
         const struct slot *slot = &follower->map->slots[i];
-        /* A primary that has restarted would keep the lane waiting, with other slots' operations.
-         */
+        /* A primary that has restarted would stall the lane, and other slots' operations in it. */
         if (follower->routes[i] == ROUTE_PAUSED && !slot_set_has(&busy, i) &&
             !slot_set_has(&follower->refused, i) && slot->copies[0].state == COPY_IN_SYNC)
             follower->routes[i] = (uint16_t)slot_primary(slot);

@@ -112,8 +112,7 @@ struct link_counters router_counters(const struct router *router);
 
 struct buffers *router_buffers(const struct router *router);
 
-/* Registers a new buffer with the NICs that the open sessions would use, so that no operation
- * waits. */
+/* Registers a new buffer with the open sessions' NICs now, so that no operation waits for that. */
 void router_prepare_buffer(struct router *router, const struct buffer *buffer);
 
 /* Waits until no buffer is lent, for at most wait_ns. */

@@ -29,8 +29,7 @@ struct front {
     uint32_t worker_count;
     struct front_worker *workers;
     bool routed;
-    uint32_t
-        share_count; /* that the keys are divided into: one a worker, or one in all if routed */
+    uint32_t share_count;        /* of the keys: one for each worker, or one in all if routed */
     struct front_walker *walker; /* if routed */
     uint32_t port_count;
     struct front_port *ports;

@@ -18,16 +18,14 @@ struct front_transaction {
     uint32_t conflicts;
     uint64_t give_up_ns;
     struct front_plan plan;
-    uint8_t
-        *answer_end; /* of an answer that was written early, to receive the value that is read */
+    uint8_t *answer_end; /* of an answer that was written ahead of its value, or NULL */
     uint8_t decoded_key[WIRE_MAX_KEY];
 
     union {
         /* lane_transaction.c */
         struct {
             uint8_t hold;
-            bool must_release;   /* the hold has a value that was read, and no move is going to free
-                                    it */
+            bool must_release;   /* the hold has a value that no move is going to free */
             bool must_pause;     /* the store has answered `op` with STATUS_AGAIN */
             uint64_t stalled_ns; /* since when it has kept its queue waiting for the store, or 0 */
             uint64_t mark;       /* the highest that its replies have had */

@@ -8,8 +8,8 @@ enum { PAGE_BYTES = 4096 }; /* for the keys of one step */
 struct front_walker {
     struct loop loop;
     kvd_client *client;
-    struct keyring
-        keyring;       /* a copy of the server's as of the last walk, since it may outlive it */
+    /* The thread may outlive the server's keyring, so each new walk copies that to here. */
+    struct keyring keyring;
     struct list walks; /* only its own thread uses this */
 
     pthread_mutex_t lock; /* between its thread and the main thread, for these two */

@@ -146,7 +146,9 @@ static enum status metrics_open(struct service_host *host, void **state, struct 
     struct metrics *metrics = calloc(1, sizeof *metrics);
     if (!metrics)
         return FAIL(err, STATUS_NO_MEMORY, "metrics.listen: out of memory");
-    for (uint32_t i = 0; i < addresses->count; i = ++metrics->site_count) {
+    for (; metrics->site_count < addresses->count; metrics->site_count++) {
+        uint32_t i = metrics->site_count;
+
         if (open_site(host, &addresses->items[i], &metrics->sites[i], err)) {
             error_prefix(err, "metrics.listen");
             metrics_close(metrics, err);
