@@ -1,9 +1,8 @@
 #include "daemon/daemon.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "daemon/allowance.h"
 #include "daemon/base/log.h"
@@ -19,13 +18,12 @@
 #include "daemon/link/verbs/service.h"
 #include "daemon/persist/files/disk.h"
 #include "daemon/persist/service.h"
+#include "daemon/reloader.h"
 #include "daemon/serve/service.h"
 #include "daemon/serve/users.h"
+#include "daemon/start_log.h"
 #include "daemon/tier/service.h"
 #include "proto/base/clock.h"
-#include "proto/base/text.h"
-#include "proto/base/units.h"
-#include "proto/base/version.h"
 
 /*
  * Metrics is first, to answer probes throughout. Membership may refuse storage.dir, so it comes
@@ -41,19 +39,13 @@ static const struct service *const services[] = {
 
 enum { SERVICE_COUNT = COUNT_OF(services) - 1 };
 
-/* What a cgroup should allow beside `memory`: a tenth of its limit, and at least 64 MiB. */
-enum { SPARE_MEMORY_SHARE = 10, LEAST_SPARE_MEMORY = 64 << 20 };
-
 #define HEALTH_INTERVAL_NS NS_PER_S
 #define STALL_NS (5 * NS_PER_S)
 
 struct daemon {
     struct service_host host;
-    const struct settings_source *source;
     void *states[COUNT_OF(services)];
-    struct settings in_force; /* as at the start, but for what reloads have changed */
-    struct settings reloaded;
-    struct settings next; /* what would be in force after the reload */
+    struct reloader reloader;
     struct allowance allowance;
     uint64_t progress_ns;
 };
@@ -102,64 +94,6 @@ static enum status open_server(struct service_host *host, struct error *err)
         return STATUS_OK;
     server_close(host->server);
     return err->status;
-}
-
-static bool file_sets_nothing(const struct settings *settings)
-{
-    for (size_t i = 0; i < SETTING_COUNT; i++) {
-        if (settings->origins[i] > 0)
-            return false;
-    }
-    return settings->file != NULL;
-}
-
-static void warn_of_limits(const struct service_host *host)
-{
-    const struct cgroup_limits *limits = &host->limits;
-    const struct server_config *config = &host->server->config;
-    uint64_t machine = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
-    uint64_t spare = MAX(limits->memory / SPARE_MEMORY_SHARE, (uint64_t)LEAST_SPARE_MEMORY);
-    char size[UNITS_TEXT_SIZE];
-    char spare_size[UNITS_TEXT_SIZE];
-
-    if (limits->memory > 0 && limits->memory < machine && config->memory + spare > limits->memory)
-        log_warning("memory does not leave %s for clients and buffers within the %s that kvd's "
-                    "cgroup allows; lower it or raise that limit, or the kernel may end kvd as it "
-                    "fills",
-                    units_format_bytes(spare_size, spare),
-                    units_format_bytes(size, limits->memory));
-    else if (config->memory > machine)
-        log_warning("memory is more than the %s that this machine has; lower it, or the kernel "
-                    "may end kvd as it fills",
-                    units_format_bytes(size, machine));
-    if (limits->millicpus > 0 && (uint64_t)config->workers * MILLICPUS_PER_CPU > limits->millicpus)
-        log_warning("each busy worker takes a whole CPU, and kvd's cgroup allows %g, so the kernel "
-                    "will pause kvd under load; raise that limit%s",
-                    (double)limits->millicpus / MILLICPUS_PER_CPU,
-                    config->workers > 1 ? ", or lower workers" : "");
-}
-
-static void log_start(const struct service_host *host)
-{
-    const struct settings *settings = host->settings;
-    uint32_t workers = host->server->config.workers;
-    char size[UNITS_TEXT_SIZE];
-
-    log_info("kvd %s, pid %d: %s of memory, %u worker%s, %s when full", KVD_VERSION, getpid(),
-             units_format_bytes(size, settings->memory), workers, workers == 1 ? "" : "s",
-             settings->when_full == WHEN_FULL_EVICT ? "evicts keys" : "rejects writes");
-    if (file_sets_nothing(settings))
-        log_warning("%s sets nothing, so the defaults apply", ESCAPED(settings->file));
-    warn_of_limits(host);
-    if (settings->storage_dir[0] == '\0' && settings->storage_sync != STORAGE_SYNC_SECOND)
-        log_warning("storage.sync does nothing without storage.dir");
-    if (settings->storage_dir[0] == '\0' && settings->disk_dir[0] &&
-        !settings_are_managed(settings))
-        log_info("only large values survive a restart, and only a clean one; set storage.dir to "
-                 "keep the rest");
-    else if (settings->storage_dir[0] == '\0')
-        log_info("nothing survives a restart%s; set storage.dir to keep the data",
-                 settings_are_managed(settings) ? " but for its copies on other nodes" : "");
 }
 
 /* False if the daemon was told to stop meanwhile. */
@@ -215,7 +149,8 @@ static enum status start(struct daemon *daemon, struct error *err)
 {
     struct service_host *host = &daemon->host;
 
-    log_start(host);
+    start_log_write(host);
+    /* Metrics opens before the memory is touched, which may take long, so as to answer probes. */
     if (open_service(daemon, 0, err))
         return err->status;
     if (host->settings->prefault && !prefault(host->server))
@@ -276,70 +211,15 @@ static bool stop(struct daemon *daemon)
     return clean && !host->gave_up;
 }
 
-static void log_change(const char *name, const char *value, bool live)
-{
-    if (live)
-        log_info("%s is now %s", name, value);
-    else
-        log_warning("%s cannot be reloaded; restart kvd for it to become \"%s\"", name,
-                    ESCAPED(value));
-}
-
-static enum status read_again(struct daemon *daemon, struct error *err)
-{
-    const char *file = daemon->source->file;
-    struct stat info;
-
-    /* A pipe would hang, or seem to be an empty file. */
-    if (file && stat(file, &info) == 0 && !S_ISREG(info.st_mode))
-        return FAIL(err, STATUS_INVALID, "%s is not a regular file", ESCAPED(file));
-    if (settings_load(&daemon->reloaded, daemon->source, err))
-        return err->status;
-    if (daemon->in_force.disk_dir[0] && daemon->reloaded.when_full != WHEN_FULL_EVICT)
-        return FAIL(
-            err, STATUS_INVALID,
-            "the disk tier that is running needs when_full = \"evict\"; restart kvd instead");
-    return STATUS_OK;
-}
-
-static enum status prepare_reload(struct daemon *daemon, struct error *err)
-{
-    if (read_again(daemon, err))
-        return err->status;
-    daemon->next = daemon->in_force;
-    settings_take_live(&daemon->next, &daemon->reloaded);
-    return settings_check_reloaded(&daemon->next, daemon->in_force.secrets.first.present, err);
-}
-
-static void change_access(struct server *server, const struct settings *old,
-                          const struct settings *fresh)
-{
-    struct error err;
-
-    keyring_replace(&server->keyring, fresh->secrets);
-    if (memcmp(&old->secrets, &fresh->secrets, sizeof old->secrets) != 0)
-        log_info("the secrets have changed, and new sessions need %s",
-                 fresh->secrets.second.present ? "one of the two" : "that of auth.secret_file");
-    if (users_set(server, &fresh->users, &err) != STATUS_OK)
-        log_error("%s; reload again", err.text);
-}
-
 static void reload(struct daemon *daemon)
 {
-    struct settings *settings = &daemon->in_force;
+    const struct settings *settings = &daemon->reloader.in_force;
     struct error err;
 
-    if (prepare_reload(daemon, &err)) {
+    if (reloader_run(&daemon->reloader, daemon->host.server, &err)) {
         log_error("not reloaded, so the old settings stay: %s", err.text);
         return;
     }
-    settings_compare(settings, &daemon->reloaded, log_change);
-    change_access(daemon->host.server, settings, &daemon->next);
-    *settings = daemon->next;
-
-    server_set_evict(daemon->host.server, settings->when_full == WHEN_FULL_EVICT);
-    server_set_session_limits(daemon->host.server, settings->sessions_max,
-                              settings->sessions_memory);
     allowance_apply(&daemon->allowance, daemon->host.server, settings->sessions_max);
     for (size_t i = 0; services[i]; i++) {
         if (daemon->states[i] && services[i]->reload)
@@ -370,7 +250,7 @@ static void check_workers(struct daemon *daemon)
 /* Checking the workers wakes them, so it is done only where someone reads the result. */
 static bool checks_workers(const struct daemon *daemon)
 {
-    return supervisor_watchdog_ns() > 0 || daemon->in_force.metrics_listen.count > 0;
+    return supervisor_watchdog_ns() > 0 || daemon->host.settings->metrics_listen.count > 0;
 }
 
 static void check_health(struct daemon *daemon)
@@ -452,8 +332,8 @@ int daemon_run(const struct settings *settings, const struct settings_source *so
     static struct daemon daemon;
     struct error err;
 
-    daemon.source = source;
-    daemon.in_force = *settings;
+    daemon.reloader.source = source;
+    daemon.reloader.in_force = *settings;
     if (open_host(&daemon.host, settings))
         return EXIT_FAILURE;
 
