@@ -94,11 +94,6 @@ bool evict_has_only_leased(const struct store *store, uint32_t queue)
            MIN(store->eviction.spared[queue], store->leases.weight[queue / TIER_QUEUES]);
 }
 
-static bool is_leased(const struct store *store, uint64_t hash, const uint8_t *record)
-{
-    return UNLIKELY(leases_exist(&store->leases)) && lease_covers(store, hash, record);
-}
-
 /* One batch from the front of a queue. */
 struct pass {
     uint32_t queue;

@@ -361,12 +361,17 @@ void stub_clear_after(struct store *store, const struct list *link);
 bool stub_has_work(const struct store *store);
 uint32_t stub_step(struct store *store);
 
-/* lease.c. The last three are for a store in which leases_exist(). */
+/* lease.c. Call lease_covers(), lease_follow() and lease_end() only while leases_exist(). */
 bool lease_open(struct store *store);
 void lease_pass_time(struct store *store);
 bool lease_covers(const struct store *store, uint64_t hash, const uint8_t *record);
 void lease_follow(struct store *store, uint64_t hash, const uint8_t *record);
 void lease_end(struct store *store, uint64_t hash);
+
+static inline bool is_leased(const struct store *store, uint64_t hash, const uint8_t *record)
+{
+    return UNLIKELY(leases_exist(&store->leases)) && lease_covers(store, hash, record);
+}
 
 /* extent.c */
 void extent_release(struct store *store, struct extent *extent);

@@ -151,11 +151,6 @@ enum status store_attach(struct store *store, const struct lookup *lookup, uint6
     return STATUS_OK;
 }
 
-static bool is_leased(const struct store *store, uint64_t hash, const uint8_t *record)
-{
-    return leases_exist(&store->leases) && lease_covers(store, hash, record);
-}
-
 static bool drop(struct store *store, uint64_t hash, uint8_t *record)
 {
     if (store->config.may_evict &&

@@ -7,6 +7,7 @@
 #include <inttypes.h>
 
 #include "daemon/base/log.h"
+#include "daemon/persist/files/value_copy.h"
 #include "daemon/tier/private.h"
 #include "proto/memory/region.h"
 
@@ -43,22 +44,16 @@ static bool copy_buffered(struct gpu *gpu, const struct tier_job *job,
                           const struct stretch_of_file *stretch, uint8_t *buffer)
 {
     uint32_t end = MIN(stretch->end, job->size);
+    uint32_t size = end - MIN(end, stretch->buffered);
     struct error err;
+    enum status status =
+        job->direction == TO_DISK
+            ? value_copy_out(gpu, job->extent, stretch->buffered, buffer, size, &err)
+            : value_copy_in(gpu, job->extent, stretch->buffered, buffer, size, &err);
 
-    for (uint32_t at = stretch->buffered; at < end;) {
-        struct run run = extent_run(job->extent, at);
-        uint32_t size = MIN(run.size, end - at);
-        uint64_t in_buffer = address_of(buffer + (at - stretch->buffered));
-        uint64_t to = job->direction == TO_DISK ? in_buffer : run.address;
-        uint64_t from = job->direction == TO_DISK ? run.address : in_buffer;
-
-        if (!run.on_device) {
-            memcpy(pointer_to(to), pointer_to(from), size);
-        } else if (gpu_copy(gpu, to, from, size, &err) != STATUS_OK) {
-            log_warning("the disk tier has dropped a value: %s", err.text);
-            return false;
-        }
-        at += size;
+    if (status != STATUS_OK) {
+        log_warning("the disk tier has dropped a value: %s", err.text);
+        return false;
     }
     if (job->direction == TO_DISK && end < stretch->end)
         memset(buffer + (end - stretch->buffered), 0, stretch->end - end);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/memory/region.h"
+#include "daemon/persist/files/value_copy.h"
 
 enum {
     COPY_SIZE = 64 << 10,
@@ -126,18 +126,10 @@ static enum status take_part(struct appender *appender, struct feed *feed, struc
     uint8_t *record = appender->buffer + appender->filled;
     uint32_t size = MIN(pin->size - feed->value_offset, (uint32_t)CHANGE_PART_SIZE);
 
-    for (uint32_t done = 0; done < size;) {
-        struct run run = extent_run(pin->extent, feed->value_offset + done);
-        uint32_t part = MIN(run.size, size - done);
-        uint8_t *to = record + CHANGE_HEAD_SIZE + done;
-
-        if (!run.on_device) {
-            memcpy(to, pointer_to(run.address), part);
-        } else if (gpu_copy(appender->gpu, address_of(to), run.address, part, err) != STATUS_OK) {
-            error_prefix(err, "cannot fetch a value from the GPU for %s", appender->name.text);
-            return STATUS_SYSTEM;
-        }
-        done += part;
+    if (value_copy_out(appender->gpu, pin->extent, feed->value_offset, record + CHANGE_HEAD_SIZE,
+                       size, err) != STATUS_OK) {
+        error_prefix(err, "cannot fetch a value from the GPU for %s", appender->name.text);
+        return STATUS_SYSTEM;
     }
     change_set_head(record, CHANGE_PART, 0, size);
     accept_record(appender, CHANGE_HEAD_SIZE + size);

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "proto/memory/region.h"
+#include "daemon/persist/files/value_copy.h"
 
 enum { MAX_CHANGES = READER_BUFFER_SIZE / (CHANGE_HEAD_SIZE + 1), GROUP = 32 };
 
@@ -87,25 +87,6 @@ enum status replay_read(struct replay *replay, struct file_stretch stretch, stru
     return STATUS_OK;
 }
 
-static enum status fill_extent(struct replay *replay, const struct extent *extent, uint32_t offset,
-                               struct bytes data, struct error *err)
-{
-    for (uint32_t done = 0; done < data.size;) {
-        struct run run = extent_run(extent, offset + done);
-        uint32_t part = MIN(run.size, (uint32_t)data.size - done);
-
-        if (!run.on_device) {
-            memcpy(pointer_to(run.address), data.data + done, part);
-        } else if (gpu_copy(replay->gpu, run.address, address_of(data.data + done), part, err) !=
-                   STATUS_OK) {
-            error_prefix(err, "cannot load a value into the GPU");
-            return STATUS_SYSTEM;
-        }
-        done += part;
-    }
-    return STATUS_OK;
-}
-
 static enum status read_value(struct replay *replay, uint64_t at, const struct item *item,
                               struct error *err)
 {
@@ -120,10 +101,11 @@ static enum status read_value(struct replay *replay, uint64_t at, const struct i
             return status;
         if (verdict != RECORD_GOOD || data.item.size > item->size - offset)
             return fail_changed(&replay->values, err);
-        status = fill_extent(replay, item->extent, offset,
-                             bytes_of(data.item.value, data.item.size), err);
-        if (status != STATUS_OK)
-            return status;
+        if (value_copy_in(replay->gpu, item->extent, offset, data.item.value, data.item.size,
+                          err) != STATUS_OK) {
+            error_prefix(err, "cannot load a value into the GPU");
+            return STATUS_SYSTEM;
+        }
         at += data.size;
         offset += data.item.size;
     }
