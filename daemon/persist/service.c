@@ -216,7 +216,7 @@ static enum status persist_open(struct service_host *host, void **state, struct 
     return STATUS_OK;
 }
 
-static void persist_check(void *state)
+static void check_for_hang(void *state)
 {
     struct persist *persist = state;
     uint64_t now_ns = clock_now_ns();
@@ -267,7 +267,7 @@ static enum status persist_salvage(struct service_host *host, struct error *err)
 
 const struct service persist_service = {
     .open = persist_open,
-    .check = persist_check,
+    .check = check_for_hang,
     .close = persist_close,
     .salvage = persist_salvage,
 };

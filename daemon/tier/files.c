@@ -31,55 +31,62 @@ static _Atomic(struct disk_file *) *entry_of(struct disk_tier *tier, uint64_t nu
     return &tier->files[number % TIER_MOST_FILES];
 }
 
-struct opening {
+static bool is_in_log(const struct disk_tier *tier, uint64_t number)
+{
+    return number >= tier->first_file &&
+           number < ROUND_UP(tier->head, tier->file_size) / tier->file_size;
+}
+
+/* A walk over the directory. After its first failure it does nothing more. */
+struct walk {
     struct disk_tier *tier;
     struct error *err;
     enum status status;
-    bool sweeps;
 };
 
-static void open_or_remove(void *context, const char *name)
+static void open_if_in_log(void *context, const char *name)
 {
-    struct opening *opening = context;
-    struct disk_tier *tier = opening->tier;
-    struct disk *disk = tier->config.disk;
+    struct walk *walk = context;
+    struct disk *disk = walk->tier->config.disk;
     struct disk_file *file;
     uint64_t number;
 
-    if (opening->status != STATUS_OK || !parse_name(name, &number))
+    if (walk->status != STATUS_OK || !parse_name(name, &number) || !is_in_log(walk->tier, number))
         return;
-    if (number < tier->first_file ||
-        number >= ROUND_UP(tier->head, tier->file_size) / tier->file_size) {
-        if (opening->sweeps)
-            opening->status =
-                disk_check(disk, disk->remove(disk, name), "remove", name, opening->err);
-        return;
-    }
-    if (opening->sweeps)
-        return;
-    opening->status =
-        disk_check(disk, disk->open(disk, name, DISK_UPDATE, &file), "open", name, opening->err);
-    if (opening->status == STATUS_OK)
-        *entry_of(tier, number) = file;
+    walk->status =
+        disk_check(disk, disk->open(disk, name, DISK_UPDATE, &file), "open", name, walk->err);
+    if (walk->status == STATUS_OK)
+        *entry_of(walk->tier, number) = file;
 }
 
-static enum status visit_files(struct disk_tier *tier, bool sweeps, struct error *err)
+static void remove_unless_in_log(void *context, const char *name)
+{
+    struct walk *walk = context;
+    struct disk *disk = walk->tier->config.disk;
+    uint64_t number;
+
+    if (walk->status == STATUS_OK && parse_name(name, &number) && !is_in_log(walk->tier, number))
+        walk->status = disk_check(disk, disk->remove(disk, name), "remove", name, walk->err);
+}
+
+static enum status visit_files(struct disk_tier *tier,
+                               void (*visit)(void *context, const char *name), struct error *err)
 {
     struct disk *disk = tier->config.disk;
-    struct opening opening = {tier, err, STATUS_OK, sweeps};
-    int result = disk->list(disk, open_or_remove, &opening);
+    struct walk walk = {tier, err, STATUS_OK};
+    int result = disk->list(disk, visit, &walk);
 
-    return opening.status != STATUS_OK ? opening.status : disk_check(disk, result, "list", "", err);
+    return walk.status != STATUS_OK ? walk.status : disk_check(disk, result, "list", "", err);
 }
 
 enum status files_open(struct disk_tier *tier, struct error *err)
 {
-    return visit_files(tier, false, err);
+    return visit_files(tier, open_if_in_log, err);
 }
 
 enum status files_sweep(struct disk_tier *tier, struct error *err)
 {
-    return visit_files(tier, true, err);
+    return visit_files(tier, remove_unless_in_log, err);
 }
 
 /* A file has its full size from the start, since writes that extend one run one at a time. */

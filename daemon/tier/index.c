@@ -21,7 +21,7 @@ uint64_t tier_header_encode(uint8_t out[TIER_HEADER_SIZE], const struct tier_hea
     encode_u64(&encoder, header->floor);
     encode_u64(&encoder, header->head);
     encode_u64(&encoder, header->next_version);
-    encode_u64(&encoder, header->bond);
+    encode_u64(&encoder, header->fingerprint);
     encode_u64(&encoder, XXH3_64bits(out, HEADER_CHECKSUM_AT));
     return load_u64(out + HEADER_CHECKSUM_AT);
 }
@@ -45,7 +45,7 @@ enum status tier_header_parse(const uint8_t in[TIER_HEADER_SIZE], struct tier_he
     header->floor = decode_u64(&decoder);
     header->head = decode_u64(&decoder);
     header->next_version = decode_u64(&decoder);
-    header->bond = decode_u64(&decoder);
+    header->fingerprint = decode_u64(&decoder);
     *checksum = decode_u64(&decoder);
 
     bool has_magic = memcmp(in, MAGIC, sizeof MAGIC) == 0;

@@ -21,7 +21,7 @@ struct tier_header {
     uint64_t floor;
     uint64_t head;
     uint64_t next_version;
-    uint64_t bond;
+    uint64_t fingerprint; /* of storage.dir, or 0 without one */
 };
 
 struct tier_entry {

@@ -204,5 +204,5 @@ enum status restore_all(struct disk_tier *tier, struct error *err);
 /* For good, so that no later start can use it. */
 enum status restore_remove_index(struct disk_tier *tier, struct error *err);
 
-/* bond.c: a number that any run on a storage.dir changes. 0 for none. */
-enum status bond_of(struct disk *storage, uint64_t *bond, struct error *err);
+/* fingerprint.c: a checksum that any run on a storage.dir changes. It is 0 only for NULL. */
+enum status fingerprint_of(struct disk *storage, uint64_t *fingerprint, struct error *err);

@@ -37,13 +37,13 @@ static enum status read_header(struct restoring *restoring, struct error *err)
     struct disk_tier *tier = restoring->tier;
     struct tier_header *header = &restoring->header;
     uint8_t bytes[TIER_HEADER_SIZE];
-    uint64_t bond;
+    uint64_t fingerprint;
 
     if (read_next(restoring, bytes, sizeof bytes, err) ||
         tier_header_parse(bytes, header, &restoring->seed, err) ||
-        bond_of(tier->config.storage, &bond, err))
+        fingerprint_of(tier->config.storage, &fingerprint, err))
         return err->status;
-    if (tier->config.starts_empty || bond != header->bond)
+    if (tier->config.starts_empty || fingerprint != header->fingerprint)
         return FAIL(err, STATUS_INVALID, "storage.dir is not as it was when the tier was saved");
     if (!space_divide(tier, header->file_size))
         return FAIL(err, STATUS_INVALID, "disk.size has changed too much to keep the same files");
@@ -73,8 +73,7 @@ static void restore_key(struct disk_tier *tier, const struct tier_entry *entry)
     store_step(worker->store);
 }
 
-/* STATUS_PENDING unless the chunk was the last. */
-static enum status read_chunk(struct restoring *restoring, struct error *err)
+static enum status read_chunk(struct restoring *restoring, bool *is_last, struct error *err)
 {
     uint8_t *chunk = restoring->chunk;
     uint64_t offset = restoring->offset;
@@ -96,7 +95,8 @@ static enum status read_chunk(struct restoring *restoring, struct error *err)
     }
     if (!is_sound)
         return FAIL(err, STATUS_INVALID, "it is damaged after offset %" PRIu64, offset);
-    return size > 0 ? STATUS_PENDING : STATUS_OK;
+    *is_last = size == 0;
+    return STATUS_OK;
 }
 
 static void read_index(struct restoring *restoring)
@@ -104,6 +104,7 @@ static void read_index(struct restoring *restoring)
     struct disk_tier *tier = restoring->tier;
     const struct tier_config *config = &tier->config;
     enum status status;
+    bool is_last = false;
     uint64_t keys = 0;
     struct error err;
 
@@ -112,9 +113,9 @@ static void read_index(struct restoring *restoring)
                     config->disk->path, err.text);
         return;
     }
-    while ((status = read_chunk(restoring, &err)) == STATUS_PENDING)
+    while ((status = read_chunk(restoring, &is_last, &err)) == STATUS_OK && !is_last)
         if (config->progress)
-            config->progress(config->context, "loading");
+            config->progress(config->context);
     if (status != STATUS_OK)
         log_warning("some keys of %s/" TIER_INDEX_NAME " are lost, since %s; check the disk",
                     config->disk->path, err.text);

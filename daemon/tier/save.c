@@ -140,7 +140,7 @@ static enum status write_index(struct saving *saving, struct error *err)
 
     for (uint32_t i = 0; i < tier->config.partition_count; i++)
         header.next_version = MAX(header.next_version, store_next_version(tier->workers[i].store));
-    if (bond_of(tier->config.storage, &header.bond, err) ||
+    if (fingerprint_of(tier->config.storage, &header.fingerprint, err) ||
         disk_check(disk, disk->open(disk, TIER_NEXT_INDEX_NAME, DISK_CREATE, &saving->file),
                    "create", TIER_NEXT_INDEX_NAME, err))
         return err->status;

@@ -52,15 +52,19 @@ static void wake_io(void *context, enum disk_direction direction)
         sem_post(work);
 }
 
-static void show_progress(void *context, const char *doing)
+static void show_progress(struct tier_host *own, const char *doing)
 {
-    struct tier_host *own = context;
     uint64_t now_ns = clock_now_ns();
 
     if (now_ns - own->told_ns < NS_PER_S)
         return;
     own->told_ns = now_ns;
     supervisor_progress("%s the disk tier", doing);
+}
+
+static void show_loading(void *context)
+{
+    show_progress(context, "loading");
 }
 
 static void *run(void *argument)
@@ -97,7 +101,10 @@ static enum status start_threads(struct tier_host *own, struct error *err)
     return STATUS_OK;
 }
 
-/* A call that hangs still has the store's memory, so nothing may be freed behind it. */
+/*
+ * A read or write that hangs may still use the store's memory, so that cannot be freed. If the
+ * thread does not end, and `watched` makes no progress either, kvd exits instead.
+ */
 static void join_or_exit(struct tier_host *own, pthread_t thread, const struct disk_tier *watched)
 {
     uint64_t alive_ns = clock_now_ns();
@@ -198,7 +205,7 @@ static enum status open_tier(struct tier_host *own, struct error *err)
                                  .now_ns = clock_now_ns,
                                  .wake_worker = wake_worker,
                                  .wake_io = wake_io,
-                                 .progress = show_progress,
+                                 .progress = show_loading,
                                  .context = own};
 
     for (uint32_t i = 0; i < config.partition_count; i++)

@@ -45,7 +45,7 @@ struct tier_config {
     /* Any thread calls these, to have partition_step() or tier_io_step() run soon. */
     void (*wake_worker)(void *context, uint32_t worker);
     void (*wake_io)(void *context, enum disk_direction direction);
-    void (*progress)(void *context, const char *doing); /* while it opens; may be NULL */
+    void (*progress)(void *context); /* while it opens; may be NULL */
     void *context;
 };
 

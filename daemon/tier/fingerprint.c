@@ -1,6 +1,7 @@
 /*
- * A saved tier is true only of the storage.dir that was saved with it. After a run without the
- * tier, or the restore of a backup, it would bring back values that have been replaced.
+ * A saved tier matches only the storage.dir that was saved with it. After a run without the tier,
+ * or the restore of a backup, it would bring back values that have been replaced. So its index
+ * holds a fingerprint of that directory: of the manifest, and of the files' names and sizes.
  */
 #include "daemon/persist/files/manifest.h"
 #include "daemon/tier/private.h"
@@ -36,15 +37,15 @@ static void add_file(void *context, const char *name)
     disk->close(file);
 }
 
-enum status bond_of(struct disk *storage, uint64_t *bond, struct error *err)
+enum status fingerprint_of(struct disk *storage, uint64_t *fingerprint, struct error *err)
 {
     struct reading reading = {.disk = storage};
 
-    *bond = 0;
+    *fingerprint = 0;
     if (!storage)
         return STATUS_OK;
 
     int result = storage->list(storage, add_file, &reading);
-    *bond = reading.sum | 1;
+    *fingerprint = reading.sum | 1;
     return disk_check(storage, result != 0 ? result : reading.result, "read", "", err);
 }
