@@ -61,7 +61,9 @@ static enum status open_saver(struct storage *storage, struct saver *saver, stru
     change_queue_follow(&saver->queue, &saver->feed.cursor);
     status = appender_open(&saver->appender, id, &header, 0, err);
 
-    /* So that nobody takes the reserve's room during a long save. The writes will tell if it fits.
+    /*
+     * The reserve has been released, and another program could take that room during a long save.
+     * A failure here is ignored, since the snapshot may be smaller than the claim and still fit.
      */
     uint64_t claimed = storage->workers[id.worker].writer.claimed.snapshot;
     if (status == STATUS_OK && claimed > 0)

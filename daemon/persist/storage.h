@@ -43,8 +43,8 @@ struct storage_config {
     size_t memory;   /* for messages */
     bool evict;
     bool keeps_expired; /* in a managed cluster only a key's primary decides that it has expired */
-    bool
-        watches_room; /* others ask before they write, so it is measured while nothing is written */
+    /* Primaries ask how much room the disk has, so it is measured even while nothing is written. */
+    bool watches_room;
     const struct members *members;
     uint32_t node;
 

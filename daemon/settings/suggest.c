@@ -1,5 +1,4 @@
-/* Finds the setting that a misspelt name stands for. A wrong guess misleads, so it must be close.
- */
+/* Finds the setting that a misspelt name stands for. A wrong guess misleads, so it is strict. */
 #include <ctype.h>
 
 #include "daemon/settings/table.h"

@@ -53,7 +53,7 @@ static void begin_pass(struct store *store)
 {
     struct expiry *expiry = &store->expiry;
 
-    /* The one head takes the other's place in the ring. */
+    /* Moves all the segments to `unswept` at once: it joins their ring, and `waiting` leaves it. */
     list_append(&expiry->waiting, &expiry->unswept);
     list_remove(&expiry->waiting);
     expiry->next_ms = NO_TIME;

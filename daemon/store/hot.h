@@ -40,8 +40,7 @@ bool store_peek_any(struct store *store, const struct lookup *lookup, struct ite
 enum status store_put_any(struct store *store, const struct lookup *lookup,
                           struct store_rules rules, struct item *item);
 
-/* `flatten` inlines all of XXH3 here, and the bound on the size then leaves only its short branch.
- */
+/* `flatten` inlines all of XXH3, and the bound on the size then leaves only its short branch. */
 __attribute__((flatten)) static inline uint64_t store_hash_short(struct bytes key, uint64_t seed)
 {
     if (key.size > STORE_SHORT_HASH)

@@ -19,8 +19,7 @@ uint64_t order_stamp(struct store *store, uint64_t joining_bytes)
 
     if (!store->hot.evict)
         return 0;
-    /* The clock moves by whole blocks or more, so that a short value mostly writes nothing shared.
-     */
+    /* The clock moves by a block or more, so that a short value mostly writes nothing shared. */
     eviction->unclocked_bytes += joining_bytes;
     if (eviction->unclocked_bytes < BLOCK_SIZE_BYTES)
         return atomic_load_explicit(&store->pool->clock, memory_order_relaxed);
@@ -48,7 +47,10 @@ static uint64_t front_stamp(const struct store *store, uint32_t queue)
     return extent ? MAX(stamp, extent->stamp) : stamp;
 }
 
-/* Others see it in whole blocks, which change rarely. All must see the same, or none might evict.
+/*
+ * The other partitions see a queue's weight in whole blocks, which change rarely. Its owner uses
+ * the same figure, since partitions that chose different queues could each leave eviction to
+ * another.
  */
 static uint64_t shown_weight(const struct store *store, uint32_t queue)
 {
@@ -118,7 +120,9 @@ static struct turn turn_by_last_survey(const struct store *store, enum tier tier
     return turn.exists ? turn : turn_in(store, heavy ^ QUEUE_MAIN, clock, hurried);
 }
 
-/* A survey reads a line of every partition, so a recent one serves while it picks this partition.
+/*
+ * A survey reads a cache line of every partition. So a recent one is used again, for as long as it
+ * says that this partition is the one to evict.
  */
 struct turn order_next(struct store *store, enum tier tier, bool hurried)
 {

@@ -166,11 +166,10 @@ struct store {
     int64_t pinned_bytes[TIERS]; /* its part of the arena's `pinned` */
     struct claim claims[TIERS];
     struct packing packing;
-    /* The value that a carried put has replaced. Unless reused, it is freed within 1 ms.
-     */
+    /* The value that a carried put has replaced. Unless reused, it is freed within 1 ms. */
     struct extent *retired;
     uint64_t retired_ms;
-    bool retires; /* the next extent that ends, since such a put is under way */
+    bool retires; /* such a put is under way, so the next extent to be released is retired */
     struct tails tails[TIERS];
     struct leases leases;
     struct store_disk *disk; /* or NULL */
@@ -390,8 +389,9 @@ bool tail_can_pack(const struct store *store, enum urge urge);
 uint32_t tail_pack_step(struct store *store);
 
 /*
- * upkeep.c. A change ends with upkeep_note_change(), and a write without room with the other. Most
- * small writes only set `busy`, and leave it to the next step to publish their few bytes.
+ * upkeep.c. A change ends with upkeep_note_change(), and a write that finds no room with
+ * upkeep_want_room(). Most small writes only set `busy`, and leave it to the next step to tell the
+ * other partitions of their few bytes.
  */
 void upkeep_note_change(struct store *store);
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks);

@@ -129,7 +129,10 @@ static bool fits_beside(const struct store *store, enum tier tier, uint32_t size
     return most_blocks(size) + blocks <= arena_capacity(&store->pool->arenas[tier]);
 }
 
-/* Whether it would fit if every key were gone. In a cache it leaves room for a brief one too. */
+/*
+ * Whether the value would fit if every key were gone. In a cache with other values pinned, it must
+ * also leave room for one store_reserve_briefly().
+ */
 static bool could_fit(const struct store *store, enum tier tier, uint32_t size)
 {
     uint64_t pinned = atomic_load(&store->pool->arenas[tier].pinned);

@@ -3,6 +3,7 @@
 
 #include "daemon/store/arena.h"
 
+/* In the store, a tier is a kind of memory. The disk tier is not one of them: see stub.h. */
 enum tier { TIER_HOST, TIER_DEVICE, TIERS };
 
 /* Each tier has two queues of segments. A key starts on probation, and a hit earns it main. */

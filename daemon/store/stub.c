@@ -120,7 +120,10 @@ void store_note_written(struct store *store, const struct lookup *lookup, struct
         store_set_place(extent, place);
 }
 
-/* The value joins the queues as a key that is put again would, and the get was that put. */
+/*
+ * The value joins the queues as if its key had been put again. The get that caused the load stands
+ * for that put, so its hit is taken back.
+ */
 enum status store_attach(struct store *store, const struct lookup *lookup, uint64_t at,
                          struct extent *extent)
 {
@@ -254,7 +257,10 @@ static uint32_t trim_step(struct store *store)
     return batch.cost;
 }
 
-/* Recovery switches eviction off, since it would put an older value in a dropped stub's place. */
+/*
+ * No stub is dropped while eviction is off, as it is during recovery. The journal's replay would
+ * otherwise find the key absent, and could store an older value for it.
+ */
 bool stub_has_work(const struct store *store)
 {
     return store->hot.evict && (store->clearing.segment || stubs_are_too_many(store));

@@ -4,14 +4,19 @@
 #include "proto/base/clock.h"
 
 enum {
-    READING_MEMORY_SHARE = 8, /* values that are being read take this part of the memory, */
-    MOST_READING = 64 << 20   /* and at most this much at a worker */
+    /* A worker starts reads until they hold its part of an eighth of the memory, or 64 MiB. */
+    READING_MEMORY_SHARE = 8,
+    MOST_READING = 64 << 20
 };
 
-#define PATIENCE_NS (2 * NS_PER_S)       /* with a disk that gets nowhere */
-#define ROOM_PATIENCE_NS (10 * NS_PER_S) /* with a busy one, whose work may never free the room */
-#define REVIEW_NS (10 * NS_PER_MS)       /* nobody says when a wait gives up */
-#define RETRY_NS NS_PER_MS               /* nobody says when another worker has freed memory */
+/* How long a load waits for a disk that makes no progress. */
+#define PATIENCE_NS (2 * NS_PER_S)
+/* How long it waits for memory while the disk is busy, since that work may never free enough. */
+#define ROOM_PATIENCE_NS (10 * NS_PER_S)
+/* The tier is not told when a wait gives up, so it looks for abandoned loads this often. */
+#define REVIEW_NS (10 * NS_PER_MS)
+/* Nor is it told when another worker has freed memory, so a load asks for room this often. */
+#define RETRY_NS NS_PER_MS
 
 static struct tier_job *first_in(const struct list *stage)
 {
@@ -101,7 +106,7 @@ static uint64_t turn_deadline_ns(const struct tier_job *job)
     return MAX(job->since_ns, read_ns) + PATIENCE_NS;
 }
 
-/* Both reads and writes keep memory that they will give back. */
+/* Reads and writes both pin memory, so progress in either may bring the room that a load lacks. */
 static uint64_t room_deadline_ns(const struct tier_job *job)
 {
     const struct tier_worker *worker = job->worker;
@@ -116,7 +121,10 @@ static void give_up(struct tier_job *job, bool spares_key, const char *cause)
 {
     struct tier_worker *worker = job->worker;
 
-    /* Whoever fetches would ask again for ever, and hold up the floor or another member. */
+    /*
+     * The node repeats a load of its own for as long as the key exists. Unless the key goes, that
+     * would hold up the removal of the oldest file, or another member's copy, for good.
+     */
     job->spares_key = spares_key && !job->is_fetched;
     counter_add(&worker->counters->disk_errors, 1);
     if (tier_worker_may_log(worker))
@@ -149,7 +157,10 @@ static bool give_up_if_overdue(struct tier_job *job)
     return true;
 }
 
-/* A client may ask for one value's bytes only once it has another's, which then needs the room. */
+/*
+ * A client may not ask for this value's bytes until it has read another's. If values that were
+ * loaded ahead took all the memory, that other one could never be loaded.
+ */
 static bool is_too_early(const struct tier_job *job)
 {
     LIST_EACH (node, &job->waits)
@@ -171,7 +182,10 @@ static bool start_read(struct tier_job *job)
     worker->reading_bytes += job->size;
     job_move(job, &worker->reading);
     io_submit(job);
-    /* Else a long line of loads would wait out a hung disk batch by batch. */
+    /*
+     * While the disk hangs, the time that a load has already waited still counts. Otherwise each
+     * batch of a long line of loads would wait for the whole limit, one after the other.
+     */
     if (worker->stalled_ns > worker->tier->moved_ns[FROM_DISK])
         job->since_ns = since_ns;
     return true;
@@ -234,7 +248,7 @@ static enum status settle(struct tier_job *job, const struct lookup *lookup)
 {
     if (!job->is_lost)
         return STATUS_OK;
-    /* A key that stays may not be told as a miss. */
+    /* A get must not report a miss for a key that is still there. */
     return job->spares_key ? STATUS_TRANSFER_FAILED
                            : partition_lose_value(job->worker->partition, lookup, job->at);
 }

@@ -8,10 +8,10 @@
 
 enum { JOB_BUCKETS = 256, DIRECTIONS = 2 };
 
-/* Below every floor: for a value in memory whose write has failed. */
+/* The place of a value in memory whose write has failed. It lies below every floor. */
 enum { PLACE_LOST = 1 };
 
-/* Results beside errno's. */
+/* A job's result is 0, an errno value, or one of these. */
 enum { RESULT_DAMAGED = -1, RESULT_GPU_FAILED = -2 };
 
 /* The write or the load of one value. While in_io is set, an I/O thread may have it. */
@@ -22,8 +22,8 @@ struct tier_job {
     struct extent *extent; /* pinned; NULL while a load has no room */
     uint32_t size;
     uint64_t at;
-    uint64_t checksum; /* the I/O thread sets a write's */
-    int result;        /* and this */
+    uint64_t checksum; /* for a write, the I/O thread sets it */
+    int result;        /* the I/O thread sets it */
 
     /* Of a load that an I/O thread has begun: when it did so, or last read a stretch. */
     atomic_bool is_begun; /* set under the tier's lock, after moved_ns */
@@ -35,7 +35,7 @@ struct tier_job {
     struct list waits;
     bool in_io;
     bool is_lost;    /* a load that has failed, or was given up */
-    bool spares_key; /* it was given up before it reached the disk */
+    bool spares_key; /* it was given up before it reached the disk, so its key stays */
     bool is_fetched; /* the node itself needs the value, whether or not a client waits */
     uint64_t since_ns;
     uint32_t key_size;
@@ -56,14 +56,15 @@ struct tier_worker {
 
     struct list writing;
     uint64_t writing_bytes;
-    uint64_t blocked_since_ns; /* or 0 */
-    uint64_t asked_ns;
-    uint64_t waited_ns;     /* of late, by evictions for the disk */
-    uint64_t rewrite_bytes; /* that values which are on disk already may still be written */
+    uint64_t blocked_since_ns; /* when eviction began to wait for the disk, or 0 */
+    uint64_t asked_ns;         /* when eviction last asked for a write */
+    uint64_t waited_ns;        /* how long it has waited lately; this shrinks as time passes */
+    uint64_t rewrite_bytes;    /* the allowance for writing values that are on disk already */
 
-    struct list waiting; /* loads: for room, */
-    struct list reading; /* for the disk, */
-    struct list ending;  /* and for their waits and their keys to be told */
+    /* The stages of a load. */
+    struct list waiting; /* it has no room in memory yet */
+    struct list reading; /* it has been submitted to the I/O threads */
+    struct list ending;  /* its waits and its key have yet to learn the outcome */
     uint64_t reading_bytes;
     uint64_t loaded_ns;  /* when a load last went well */
     uint64_t stalled_ns; /* when one was last given up because of the disk */
@@ -148,9 +149,10 @@ struct tier_file_name {
 };
 struct tier_file_name files_name(uint64_t number);
 
-/* The first opens the files between the floor and the head. The second removes the tier's others.
- */
+/* Opens the files between the floor and the head. */
 enum status files_open(struct disk_tier *tier, struct error *err);
+
+/* Removes the tier's files that lie outside that range, such as those that a crash leaves. */
 enum status files_sweep(struct disk_tier *tier, struct error *err);
 
 /* For a write, it makes the file if need be. Returns 0 or an errno value. */
@@ -191,7 +193,7 @@ enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const 
                               struct disk_place *place);
 void spill_take_done(struct tier_job *job);
 
-/* load.c. Without a wait it is a fetch, which is never abandoned. */
+/* load.c. A load with no `wait` is for the node itself, and is never taken for abandoned. */
 bool load_value(struct partition_disk *hooks, struct bytes key, const struct item *item,
                 struct value_wait *wait);
 void load_take_done(struct tier_job *job);
@@ -201,7 +203,7 @@ uint64_t load_next_step_ns(const struct tier_worker *worker);
 /* restore.c */
 enum status restore_all(struct disk_tier *tier, struct error *err);
 
-/* For good, so that no later start can use it. */
+/* Removes the index and syncs the directory, so that no later start can use it. */
 enum status restore_remove_index(struct disk_tier *tier, struct error *err);
 
 /* fingerprint.c: a checksum that any run on a storage.dir changes. It is 0 only for NULL. */

@@ -36,7 +36,7 @@ static void visit_all(struct saving *saving, store_visitor *visit)
             tier_note_saving(tier);
 }
 
-/* No stub is read any more, so those below the floor are only left out of the index. */
+/* The workers have stopped, so stubs below the floor need no eviction. The index omits them. */
 static void remove_below_floor(struct disk_tier *tier)
 {
     for (uint32_t i = 0; i < tier->config.partition_count; i++)

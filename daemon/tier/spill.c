@@ -71,7 +71,7 @@ static uint64_t most_pinned(const struct disk_tier *tier, const struct extent *e
            PINNED_SHARE;
 }
 
-/* A disk that hangs keeps these bytes for good, so the new value counts too. */
+/* A write to a hung disk pins its value for good, so the bound must hold with the new value in. */
 static bool join_backlog(struct disk_tier *tier, const struct item *item)
 {
     _Atomic uint64_t *backlog = backlog_of(tier, item->extent);

@@ -87,7 +87,7 @@ bool tier_worker_take_done(struct tier_worker *worker)
 
     if (!atomic_load_explicit(&worker->has_done, memory_order_relaxed))
         return false;
-    /* The one head takes the other's place in the ring. */
+    /* Moves all the jobs to `done` at once: it joins their ring, and the old head leaves it. */
     pthread_mutex_lock(&worker->tier->lock);
     list_append(&worker->done, &done);
     list_remove(&worker->done);

@@ -54,8 +54,7 @@ struct disk {
                     struct iovec *parts, int count);
 };
 
-/* Makes the directory if it is missing, and locks it until disk_close(). Messages name `setting`.
- */
+/* Makes the directory if need be, and locks it until disk_close(). Messages name `setting`. */
 enum status disk_open(const char *setting, const char *path, struct disk **disk, struct error *err);
 void disk_close(struct disk *disk);
 

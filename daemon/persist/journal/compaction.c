@@ -99,7 +99,9 @@ static bool scan(struct compaction *compaction)
     return result == SCAN_MORE;
 }
 
-/* Puts wait a little for a compaction that waits for its turn, and then take the room that is left.
+/*
+ * A compaction that waits for its turn holds puts back for at most MOST_WAIT_NS. They then go on in
+ * the room that is left. Returns true when that time has just run out.
  */
 static bool follow_wait(struct compaction *compaction, enum compaction_phase phase, uint64_t now_ns)
 {

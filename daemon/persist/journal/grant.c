@@ -217,7 +217,7 @@ static enum status serve_puts(struct journal_writer *writer, struct error *err)
 
     if (wanted > credit)
         return grant_puts(writer, wanted, liked, err);
-    if (wanted != 0) /* it may have kept a larger wish to itself */
+    if (wanted != 0) /* the worker shows only its least need, and may be waiting for more */
         shared_wake_worker(shared);
 
     /* Without this much no put fits, and the disk counts as full before anyone has asked. */

@@ -21,7 +21,9 @@ struct journal {
     uint64_t woken_pins;
     uint64_t now_ns;
 
-    /* A change first waits until a sync is asked for, and then for that sync. One is out at a time.
+    /*
+     * A change first waits until a sync is asked for, and then for that sync. The next sync is not
+     * asked for before that one has ended.
      */
     bool waiting;
     bool asked;

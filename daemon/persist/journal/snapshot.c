@@ -143,7 +143,10 @@ static enum status finish(struct journal_writer *writer, struct error *err)
     if (!writer->snapshot.file)
         return end_compaction(writer, err);
 
-    /* The snapshot has seen changes, and must not outlive in a crash those that came before. */
+    /*
+     * The snapshot may hold changes that were made during its scan. The journal is synced first, or
+     * a crash could keep one of them and lose an earlier one.
+     */
     if (writer->sync_head == 0)
         writer->sync_head = change_queue_shown(shared->changes);
     if (SHARED_GET(shared, durable) < writer->sync_head)

@@ -27,7 +27,9 @@ void superseded_prefetch(const struct superseded *superseded, const struct looku
 enum supersession superseded_find(const struct superseded *superseded, const struct lookup *lookup,
                                   struct item *item);
 
-/* Records that a key is gone, or with `touch`, that one that is not in the table yet was touched.
+/*
+ * Records that a key is gone or, with `touch`, that it was touched. A touch is ignored if the key
+ * is in the table already, since that entry is newer.
  */
 enum status superseded_add(struct superseded *superseded, const struct lookup *lookup,
                            const struct item *touch, struct error *err);
