@@ -1,6 +1,7 @@
 """Measures the floor, kvd and its peers in one run, and prints them as one table."""
 
 import argparse
+import dataclasses
 import json
 import os
 import platform
@@ -124,22 +125,24 @@ def describe(rig: Rig) -> str:
 def run_sections(rig: Rig, names: list[str]) -> tuple[list[Figure], bool]:
     """Returns the figures, and whether every section either ran or was skipped."""
     figures: list[Figure] = []
-    whole = True
+    whole, stopped = True, False
     began = time.monotonic()
     for number, name in enumerate(names, 1):
         print(f"[{number}/{len(names)}, {time.monotonic() - began:.0f} s] {name}", file=sys.stderr)
+        taken: list[Figure] = []
         try:
             for figure in SECTIONS[name](rig):
-                figure.section = name
-                figures.append(figure)
+                taken.append(figure)
         except Missing as reason:
-            figures.append(Figure(name, note=f"skipped: {reason}", section=name))
+            taken.append(Figure(name, note=f"skipped: {reason}"))
         except (Failure, OSError, subprocess.TimeoutExpired) as reason:
-            figures.append(Figure(name, note=f"FAILED: {' '.join(str(reason).split())}",
-                                  section=name))
+            taken.append(Figure(name, note=f"FAILED: {' '.join(str(reason).split())}"))
             whole = False
         except KeyboardInterrupt:
-            figures.append(Figure(name, note="stopped", section=name))
+            taken.append(Figure(name, note="stopped"))
+            stopped = True
+        figures += [dataclasses.replace(figure, section=name) for figure in taken]
+        if stopped:
             return figures, False
     return figures, whole
 

@@ -11,7 +11,10 @@ import harness
 
 sys.path.insert(0, str(harness.ROOT))
 
+from bench.__main__ import SECTIONS, run_sections  # noqa: E402
 from bench.figures import Figure  # noqa: E402
+from bench.peers import Missing  # noqa: E402
+from bench.servers import Failure  # noqa: E402
 
 pytestmark = pytest.mark.unsanitized
 needs_two_cpus = pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")
@@ -32,6 +35,22 @@ def test_a_target_bounds_the_ratio_of_medians_or_else_the_figure():
     assert Figure("size", [640.5], "MiB", at_most=640).cells()[-2:] == ("<= 640 MiB", "NO")
     assert Figure("size", [1]).met is None
     assert Figure("trace", note="skipped", at_most=25).met is None
+
+
+@pytest.mark.parametrize("ending, note, goes_on, whole", [
+    (Missing("no peer"), "skipped: no peer", True, True),
+    (Failure("no\nstart"), "FAILED: no start", True, False),
+    (KeyboardInterrupt(), "stopped", False, False)])
+def test_a_section_that_ends_early_keeps_its_figures(monkeypatch, ending, note, goes_on, whole):
+    def first(rig):
+        yield Figure("taken", [1])
+        raise ending
+
+    monkeypatch.setitem(SECTIONS, "first", first)
+    monkeypatch.setitem(SECTIONS, "second", lambda rig: [Figure("later", [2])])
+    expected = [Figure("taken", [1], section="first"), Figure("first", note=note, section="first")]
+    expected += [Figure("later", [2], section="second")] * goes_on
+    assert run_sections(None, ["first", "second"]) == (expected, whole)
 
 
 @needs_two_cpus
