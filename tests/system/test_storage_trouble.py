@@ -1,44 +1,20 @@
 """A disk that is too small, is filled by another program, or hangs, with the real daemon."""
 
 import contextlib
-import errno
 import http.client
 import random
 import re
 import resource
-import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import harness
 import pytest
 from python_package import pykvd
+from small_disk import SmallDisk
 
 MIB = 1 << 20
 MODES = ["always", "second", "shutdown"]
-
-
-class SmallDisk:
-    """A tmpfs in a mount namespace of the test's own, which outlives each daemon."""
-
-    def __init__(self, stack, directory, size):
-        directory.mkdir()
-        holder = subprocess.Popen(
-            ["unshare", "--map-root-user", "--mount", "sh", "-c",
-             f'mount -t tmpfs -o size={size} tmpfs "$0" && echo mounted && exec cat', directory],
-            stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        stack.enter_context(holder)
-        answer = holder.stdout.readline().strip()
-        if answer != "mounted":
-            pytest.skip(f"cannot mount a tmpfs in a namespace: {answer}")
-        self.path = Path(f"/proc/{holder.pid}/root{directory}")
-        self.filler = self.path / "filler"
-
-    def fill(self):
-        with pytest.raises(OSError) as raised, self.filler.open("ab", buffering=0) as file:
-            for _ in range(100000):
-                file.write(bytes(4096))
-        assert raised.value.errno == errno.ENOSPC
 
 
 @pytest.fixture
