@@ -6,6 +6,7 @@ import random
 import pytest
 
 import behaviour_suite
+import disk_tier
 import harness
 import memcached_client
 import releases
@@ -156,6 +157,25 @@ def test_a_cluster_may_mix_the_two(both_ways, make_kvd, memcached, tmp_path):
         writer.ctl(cluster.address, "put", key, "value", env=cluster.env)
     reader.ctl(cluster.address, "exists", *keys, env=cluster.env)
     assert all(cluster.stats_of(node)["keys"] for node in cluster.nodes)
+
+
+@over_each_link
+def test_the_release_reads_values_from_todays_disk_tier(release, make_kvd, tmp_path, link):
+    values = {f"of{size}": LARGE[-size:] for size in (64 << 10, 300_001, len(LARGE))}
+    daemon = disk_tier.cache_in(make_kvd, tmp_path)
+    address = daemon.socket if link == "shm" else daemon.tcp
+    for key, value in values.items():
+        release.ctl(address, "put", key, input=value)
+
+    # After a clean stop, every value is only on disk.
+    assert daemon.restart().stats()["disk_keys"] == len(values)
+    assert {key: release.ctl(address, "get", key) for key in values} == values
+    assert daemon.stats()["disk_loads"] == len(values)
+
+    assert daemon.restart().stats()["disk_keys"] == len(values)
+    other = make_kvd()
+    other.ctl("load", input=release.ctl(address, "dump"))
+    assert {key: other.ctl("get", key).stdout for key in values} == values
 
 
 def test_a_managed_cluster_needs_only_todays_library(release, today, make_managed):
