@@ -145,6 +145,8 @@ static enum status write_index(struct saving *saving, struct error *err)
                    "create", TIER_NEXT_INDEX_NAME, err))
         return err->status;
 
+    saving->keys = saving->offset = 0;
+    saving->result = 0;
     saving->seed = tier_header_encode(saving->buffer, &header);
     append(saving, TIER_HEADER_SIZE);
     saving->chunk = (struct encoder){.data = saving->buffer + TIER_CHUNK_HEAD_SIZE,
@@ -162,13 +164,27 @@ static enum status write_index(struct saving *saving, struct error *err)
     return status;
 }
 
+/* If the disk is full, the oldest files give their room to the index. Without it, all are lost. */
+static enum status fit_index(struct saving *saving, struct error *err)
+{
+    struct disk_tier *tier = saving->tier;
+    enum status status;
+
+    while ((status = write_index(saving, err)) == STATUS_STORAGE &&
+           tier->floor + tier->file_size < tier->head) {
+        space_raise_floor(tier, tier->floor + tier->file_size);
+        remove_below_floor(tier);
+    }
+    return status;
+}
+
 static enum status save_keys(struct saving *saving, struct error *err)
 {
     struct disk *disk = saving->tier->config.disk;
 
     if (!make_room_for_index(saving))
         return FAIL(err, STATUS_STORAGE, "%s has no room for the keys; check the disk", disk->path);
-    if (files_sync(saving->tier, err) || write_index(saving, err) ||
+    if (files_sync(saving->tier, err) || fit_index(saving, err) ||
         disk_check_sync(disk, disk->sync_names(disk), "", err) ||
         disk_check(disk, disk->rename(disk, TIER_NEXT_INDEX_NAME, TIER_INDEX_NAME), "replace",
                    TIER_INDEX_NAME, err)) {

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import errno
 import functools
 import os
@@ -14,6 +15,7 @@ import pytest
 import harness
 from disk_tier import KEYS, MIB, OLD, SIZE, cache_in, figure, fill, present, value_of
 from python_package import pykvd
+from small_disk import SmallDisk
 
 
 @pytest.fixture
@@ -45,6 +47,20 @@ def test_a_failing_or_full_disk_gives_misses_until_it_mends(make_troubled, numbe
         kvd.failing.unlink()
         fill(client, KEYS)
         assert present(client, KEYS) == KEYS
+
+
+def test_a_stop_on_a_full_disk_gives_up_the_oldest_file_for_the_index(make_kvd, tmp_path):
+    with contextlib.ExitStack() as stack:
+        disk = SmallDisk(stack, tmp_path / "disk", "40M")
+        kvd = cache_in(make_kvd, disk.path)
+        with pykvd.Client(kvd.socket) as client:
+            fill(client, KEYS)
+        # After a restart no value is left to write, so the index is the first to find no room.
+        kvd.restart()
+        disk.fill()
+        with pykvd.Client(kvd.restart().socket) as client:
+            in_one_file = 2 * MIB // SIZE + 1
+            assert len(present(client, KEYS)) == len(KEYS) - in_one_file
 
 
 def test_gets_share_a_load_and_their_lanes_do_not_wait_for_it(make_troubled):
