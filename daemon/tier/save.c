@@ -167,14 +167,11 @@ static enum status write_index(struct saving *saving, struct error *err)
 /* If the disk is full, the oldest files give their room to the index. Without it, all are lost. */
 static enum status fit_index(struct saving *saving, struct error *err)
 {
-    struct disk_tier *tier = saving->tier;
     enum status status;
 
     while ((status = write_index(saving, err)) == STATUS_STORAGE &&
-           tier->floor + tier->file_size < tier->head) {
-        space_raise_floor(tier, tier->floor + tier->file_size);
-        remove_below_floor(tier);
-    }
+           tier_give_up_oldest_file(saving->tier))
+        remove_below_floor(saving->tier);
     return status;
 }
 

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <semaphore.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "daemon/base/log.h"
@@ -30,6 +31,7 @@ struct tier_host {
     sem_t work[2]; /* for each direction */
     atomic_bool stopping;
     bool is_committed;
+    bool is_beside_storage; /* storage.dir lies on the same file system */
     uint8_t *buffers;
     struct io_thread threads[THREADS];
     uint32_t thread_count;
@@ -214,6 +216,14 @@ static enum status open_tier(struct tier_host *own, struct error *err)
     return tier_open(&config, &own->tier, err);
 }
 
+static bool share_file_system(const char *path, const char *other_path)
+{
+    struct stat one;
+    struct stat other;
+
+    return stat(path, &one) == 0 && stat(other_path, &other) == 0 && one.st_dev == other.st_dev;
+}
+
 static enum status tier_service_open(struct service_host *host, void **state, struct error *err)
 {
     if (host->settings->disk_dir[0] == '\0')
@@ -231,6 +241,8 @@ static enum status tier_service_open(struct service_host *host, void **state, st
         destroy(own);
         return err->status;
     }
+    own->is_beside_storage =
+        host->disk && share_file_system(host->settings->disk_dir, host->settings->storage_dir);
     *state = own;
     return STATUS_OK;
 }
@@ -241,6 +253,28 @@ static enum status tier_service_commit(void *state, struct error *err)
 
     own->is_committed = true;
     return tier_commit(own->tier, err);
+}
+
+static bool storage_is_full(const struct server *server)
+{
+    for (uint32_t i = 0; i < server->config.workers; i++)
+        if (counter_read(&server->workers[i]->counters.storage_full))
+            return true;
+    return false;
+}
+
+/*
+ * The tier gives up a file when a write of its own finds the disk full. But while the journal
+ * refuses puts, nothing is evicted and the tier writes nothing, so it would keep the room for good.
+ */
+static void tier_service_check(void *state)
+{
+    struct tier_host *own = state;
+
+    if (own->is_beside_storage && storage_is_full(own->host->server) &&
+        tier_give_up_oldest_file(own->tier))
+        log_warning("the disk tier gives up its oldest file, since storage.dir is on the same disk "
+                    "and has no room; lower disk.size, or make room on that disk");
 }
 
 static enum status tier_service_close(void *state, struct error *err)
@@ -259,5 +293,7 @@ static enum status tier_service_close(void *state, struct error *err)
     return STATUS_OK;
 }
 
-const struct service tier_service = {
-    .open = tier_service_open, .commit = tier_service_commit, .close = tier_service_close};
+const struct service tier_service = {.open = tier_service_open,
+                                     .commit = tier_service_commit,
+                                     .check = tier_service_check,
+                                     .close = tier_service_close};

@@ -49,6 +49,16 @@ void space_raise_floor(struct disk_tier *tier, uint64_t floor)
         tier->config.wake_worker(tier->config.context, i);
 }
 
+bool tier_give_up_oldest_file(struct disk_tier *tier)
+{
+    uint64_t floor = (tier->first_file + 1) * tier->file_size;
+
+    if (floor <= tier->floor || floor >= tier->head)
+        return false;
+    space_raise_floor(tier, floor);
+    return true;
+}
+
 uint64_t space_take(struct disk_tier *tier, uint32_t size)
 {
     pthread_mutex_lock(&tier->lock);

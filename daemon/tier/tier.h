@@ -71,6 +71,12 @@ bool tier_io_step(struct disk_tier *tier, enum disk_direction direction, uint8_t
  */
 enum status tier_save(struct disk_tier *tier, struct error *err);
 
+/*
+ * Any thread. Has the oldest file's keys evicted, and the file removed soon after. Returns false if
+ * that is under way already, or if no other file is left.
+ */
+bool tier_give_up_oldest_file(struct disk_tier *tier);
+
 /* Any thread. When a read, a write or the save last got further, or 0. */
 uint64_t tier_progress_ns(const struct disk_tier *tier);
 

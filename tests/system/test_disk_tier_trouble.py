@@ -63,6 +63,28 @@ def test_a_stop_on_a_full_disk_gives_up_the_oldest_file_for_the_index(make_kvd, 
             assert len(present(client, KEYS)) == len(KEYS) - in_one_file
 
 
+def test_the_tier_gives_room_to_a_storage_dir_on_its_full_disk(make_kvd, tmp_path):
+    def is_stored(key):
+        with contextlib.suppress(pykvd.Error):
+            client.put(key, value_of(key))
+            return True
+
+    with contextlib.ExitStack() as stack:
+        disk = SmallDisk(stack, tmp_path / "disk", "120M")
+        kvd = cache_in(make_kvd, disk.path, {"storage.dir": disk.path / "data",
+                                             "storage.sync": "shutdown", "workers": 1})
+        with pykvd.Client(kvd.socket) as client:
+            fill(client, KEYS)
+        # The memory is now empty, so no put makes the tier write, and meet the full disk itself.
+        kvd.restart()
+        disk.fill()
+        with pykvd.Client(kvd.socket) as client:
+            for number in range(10):
+                harness.wait_until(lambda: is_stored(f"later{number}"), "room for a put")
+            assert "gives up its oldest file" in kvd.log()
+            assert not client.exists(KEYS[0]) and len(present(client, KEYS)) > 0
+
+
 def test_gets_share_a_load_and_their_lanes_do_not_wait_for_it(make_troubled):
     kvd = make_troubled()
     kvd.hung.touch()
