@@ -7,6 +7,7 @@ import harness
 import pytest
 from clusters import SECRET, Cluster, secret_file
 from findings import findings_of
+from users import ADMIN, Users
 
 HAS_RDMA = os.path.isdir("/sys/class/infiniband") and os.listdir("/sys/class/infiniband")
 FAKE_CUDA = harness.BUILD / "tests/fake_cuda"
@@ -76,6 +77,17 @@ def test_registry_faults_are_named(make_kvd, make_memcached, tmp_path):
     assert "disagree on the members" in doctor(address, 3, **cluster.env)("FAIL", "member")
     memcached.kill()
     assert "systemctl start memcached" in doctor(address, 3)("FAIL", "registry")
+
+
+def test_a_users_rule_and_secret_are_not_taken_for_faults(make_kvd, memcached, tmp_path):
+    users = Users(tmp_path)
+    cluster = Cluster(make_kvd, [memcached], "ab", secret=users.secret_file(ADMIN),
+                      settings=users.settings)
+    cluster.wait_until_whole()
+    found = doctor(cluster.nodes["a"].tcp, **users.env("web"))
+    assert found("ok", "round trip").count("answered") == 2
+    found = doctor(cluster.address + "?transport=tcp", 3, **users.env("web"))
+    assert "connect by the nodes' addresses" in found("FAIL", "round trip")
 
 
 @pytest.mark.skipif(not (FAKE_CUDA / "libcuda.so.1").exists(), reason="built without GPU support")

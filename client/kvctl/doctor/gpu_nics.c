@@ -10,8 +10,7 @@ enum { PROBE_SIZE = 64 << 10, REMOTE_ACCESS = IBV_ACCESS_REMOTE_READ | IBV_ACCES
 
 #define PATIENCE_NS (10 * NS_PER_S)
 
-/* A queue pair that is connected to itself, with host memory at one end and a GPU's at the other.
- */
+/* A queue pair that is connected to itself, between host memory and a GPU's. */
 struct loopback {
     struct ibv_context *context;
     struct ibv_pd *pd;

@@ -23,11 +23,15 @@ static void send_full_frames(struct doctor *doctor, kvd_client *client, enum ver
         }
         for (size_t i = 0; i < COUNT_OF(ops); i++)
             ops[i] = (kvd_op){.type = KVD_EXISTS_OP, .key = key, .key_size = sizeof key};
-        if (kvd_batch(client, ops, COUNT_OF(ops)) != KVD_OK)
+        /* A user's rule may refuse the key, but the frames have then arrived. */
+        kvd_status status = kvd_batch(client, ops, COUNT_OF(ops));
+        for (size_t i = 0; i < COUNT_OF(ops) && status == KVD_DENIED; i++)
+            status = (kvd_status)ops[i].status;
+        if (status != KVD_OK && status != KVD_DENIED)
             finding(doctor, on_failure, "mtu",
                     "a ping passes over %s, and full frames do not (%s); give both hosts and the "
                     "switches one MTU: sudo ip link set INTERFACE mtu 1500",
-                    kvd_transport(client), kvd_strerror((kvd_status)ops[COUNT_OF(ops) - 1].status));
+                    kvd_transport(client), kvd_strerror(status));
     }
 }
 

@@ -157,6 +157,10 @@ bool doctor_check_registry(struct doctor *doctor)
         finding(doctor, VERDICT_FAILURE, "registry", "%s", err.text);
         return false;
     }
+    /* A user lacks the secret that signs the records, which does not make its own wrong. */
+    const char *user = doctor->options.user ? doctor->options.user : getenv("KVD_USER");
+    if (user && user[0])
+        registry_ignore_signatures(registry);
     bool found = check_cluster(doctor, registry);
     registry_close(registry);
     return found;
