@@ -28,7 +28,8 @@ declares every call, and states who owns what.
 
 Keys are 1 to 512 bytes, and values 0 bytes to 1 GiB. Both may hold any bytes.
 Options may be NULL; otherwise zero them, and set their _size_ field to their
-size.
+size. Do the same for a structure that a call fills in. One that the library
+passes to a function of yours has the library's _size_, and no field beyond that.
 
 A handle belongs to one thread at a time. After *fork*(2), a child may only close
 a handle that it inherited. The library never exits, aborts or prints.
@@ -42,7 +43,7 @@ a handle that it inherited. The library never exits, aborts or prints.
 	allocated values; free the operations themselves only afterwards.
 
 *kvd_transport*()
-	The link in use: "shm", "rdma" or "tcp".
+	The link in use: "shm", "rdma", "tcp" or "tls".
 
 *kvd_strerror*(), *kvd_last_error*(), *kvd_version*()
 	A status in a few words; the cause and remedy of this thread's last failure;
@@ -115,8 +116,8 @@ when they lie in the handle's buffers.
 
 *kvd_node_count*(), *kvd_node_describe*(), *kvd_node_of*(), *kvd_ping*()
 	The members of the cluster; one's name and state; the owner of a key; one round
-	trip. A handle follows a cluster that restarts with other members, and the nodes
-	then get other numbers.
+	trip. A handle follows a cluster whose members change, and the nodes then get
+	other numbers.
 
 *kvd_node_stats*(), *kvd_client_stats*()
 	Visit the counters of a node, or of the handle.
@@ -152,7 +153,8 @@ that was in flight at a node that crashed or hung is *KVD_OUTCOME_UNKNOWN*.
 
 These four return once the map has the change, and the slots then move by
 themselves. *KVD_FULL* means that they would not fit. After *KVD_TIMEOUT* the change
-may have been made, and asking again is safe.
+may have been made, and asking again is safe. A removal that has finished
+meanwhile then gives *KVD_NOT_FOUND*. Only the administrator may make these calls.
 
 # RETURN VALUE
 

@@ -9,7 +9,7 @@
 
 #define ROW "%-*s  %-*s  %-9s  %-*s  %8s  %12s  %10s  %10s\n"
 
-struct roll_call {
+struct client_list {
     char node[WIRE_NAME_SIZE];
     json_t *clients;
 };
@@ -21,12 +21,12 @@ static json_int_t clamped(uint64_t number)
 
 static void take_session(void *context, const kvd_session_info *info)
 {
-    struct roll_call *call = context;
+    struct client_list *list = context;
 
-    json_array_append_new(call->clients,
-                          json_pack("{ss ss ss ss? sb sf sI sI sI}", "node", call->node, "address",
-                                    ESCAPED(info->address), "link", ESCAPED(info->link), "user",
-                                    info->user[0] ? ESCAPED(info->user) : NULL, "member",
+    json_array_append_new(list->clients,
+                          json_pack("{ss ss ss ss? sb sf sI sI sI}", "node", list->node, "address",
+                                    ESCAPED(info->address), "link", ESCAPED(info->transport),
+                                    "user", info->user[0] ? ESCAPED(info->user) : NULL, "member",
                                     info->is_member != 0, "age_s", (double)info->age_ms / 1000,
                                     "ops", clamped(info->ops), "bytes_in", clamped(info->bytes_in),
                                     "bytes_out", clamped(info->bytes_out)));
@@ -86,15 +86,15 @@ int command_clients(struct request *request)
     if (!nodes_choose(request, &choice))
         return EXIT_USAGE;
 
-    struct roll_call call = {.clients = json_array()};
+    struct client_list list = {.clients = json_array()};
     for (size_t node = choice.first; node < choice.first + choice.count; node++) {
-        snprintf(call.node, sizeof call.node, "%s", node_name(request->client, node));
-        if (kvd_node_sessions(request->client, node, take_session, &call) != KVD_OK)
+        snprintf(list.node, sizeof list.node, "%s", node_name(request->client, node));
+        if (kvd_node_sessions(request->client, node, take_session, &list) != KVD_OK)
             status = request_failed("the list leaves out a node");
     }
     if (request->options[OPTION_JSON])
-        return output_json(call.clients) ? status : EXIT_FAILED;
-    print_table(call.clients);
-    json_decref(call.clients);
+        return output_json(list.clients) ? status : EXIT_FAILED;
+    print_table(list.clients);
+    json_decref(list.clients);
     return status;
 }

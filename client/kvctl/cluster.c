@@ -206,7 +206,7 @@ static void print_managed_table(const struct members_view *view)
         print_managed_row(&view->members[i], width);
 }
 
-/* Slots that only move are no failure. */
+/* A cluster whose slots are moving is not healthy, but that alone does not fail the command. */
 int cluster_show(const struct request *request, const struct members_view *view)
 {
     const kvd_cluster_info *map = &view->map;

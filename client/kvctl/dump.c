@@ -34,8 +34,7 @@ static bool fetch_and_write(struct dumping *dumping, kvd_op *ops, size_t count)
 
     kvd_batch(dumping->request->client, ops, count);
     for (kvd_op *op = ops; op < ops + count; op++) {
-        /* After a failover the library cannot repeat every get of a batch, but it can a lone one.
-         */
+        /* After a failover the library may not repeat a batch's get, but does repeat a lone one. */
         if (op->status == KVD_UNAVAILABLE && nodes_are_managed(dumping->request->client))
             kvd_batch(dumping->request->client, op, 1);
         if (op->status == KVD_NOT_FOUND || op->status == KVD_BUFFER_TOO_SMALL)

@@ -1,11 +1,11 @@
-/* Going through the keys of a cluster a node at a time, for keys and dump. */
+/* Going through the keys of a cluster a node at a time, for keys, big and dump. */
 #pragma once
 
 #include "client/kvctl/command.h"
 #include "proto/base/bytes.h"
 
 struct listing {
-    const char *result; /* what is being made, for messages: "list" or "dump" */
+    const char *result; /* what is being made, for messages, such as "list" or "dump" */
     struct bytes prefix;
     /* Takes one node's keys. Returns false, after reporting why, if it did not get them all. */
     bool (*take)(struct listing *listing, kvd_scan *scan);

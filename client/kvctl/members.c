@@ -87,7 +87,7 @@ static bool lacks_etcd(const struct members_view *view, const struct member *mem
     return counter_named(member->counters, "etcd_down") > 0;
 }
 
-/* Whether it misses more members than we do. */
+/* Whether the member counts more peers as down than this handle does. */
 static bool lacks_peers(const struct members_view *view, const struct member *member)
 {
     return counter_named(member->counters, "cluster_peers_down") >

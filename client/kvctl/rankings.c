@@ -44,7 +44,7 @@ static bool ranking_wants(const struct ranking *ranking, double score)
     return ranking->count < ranking->most || score > ranking->places[ranking->count - 1].score;
 }
 
-/* For a score that it wants. A scan may give a key twice. */
+/* Call it only if ranking_wants() the score. It ignores a key that a scan has given before. */
 static void ranking_add(struct ranking *ranking, const char *key, double score)
 {
     for (size_t i = 0; i < ranking->count; i++)
@@ -63,7 +63,7 @@ struct tally {
     double total;
 };
 
-/* A key that is below the mean of so many others is far from the top. */
+/* Bounds the tally. Among so many keys, one with at most twice the mean is far from the top. */
 static void forget_rare_keys(struct tally *tally)
 {
     double mean = tally->total / MOST_TALLIED;
@@ -90,7 +90,7 @@ static void take_sample(void *context, const void *key, size_t key_size, double 
         forget_rare_keys(tally);
 }
 
-/* One round of all the nodes. One that fails is not asked again, since it may be slow to. */
+/* Asks each node once. One that has failed is left out, since it may take a whole timeout. */
 static int sample_nodes(kvd_client *client, const struct node_choice *choice, struct bytes prefix,
                         member_set *failed, struct tally *tally)
 {
@@ -177,15 +177,13 @@ static bool weigh_batch(struct weighing *weighing)
     size_t count = weighing->count;
 
     weighing->count = 0;
-    if (kvd_batch(weighing->client, weighing->stats, count) != KVD_OK)
-        return request_failed("cannot read the sizes") == EXIT_OK;
+    if (kvd_batch(weighing->client, weighing->stats, count) != KVD_OK) {
+        request_failed("cannot read the sizes");
+        return false;
+    }
     for (const kvd_op *op = weighing->stats; op < weighing->stats + count; op++) {
-        if (op->status == KVD_NOT_FOUND)
+        if (op->status != KVD_OK)
             continue;
-        if (op->status != KVD_OK) {
-            report("%s", kvd_op_error(weighing->client, op));
-            return false;
-        }
         weighing->progress.keys++;
         weighing->progress.bytes += op->value_size;
         if (ranking_wants(&weighing->ranking, (double)op->value_size))
@@ -203,12 +201,10 @@ static bool weigh_keys(struct listing *listing, kvd_scan *scan)
     kvd_key key;
 
     while ((status = kvd_scan_next(scan, &key)) == KVD_OK) {
-        size_t size = MIN(key.size, (size_t)WIRE_MAX_KEY);
-
         weighing->stats[weighing->count] =
             (kvd_op){.type = KVD_STAT,
-                     .key = memcpy(weighing->keys[weighing->count], key.data, size),
-                     .key_size = size};
+                     .key = memcpy(weighing->keys[weighing->count], key.data, key.size),
+                     .key_size = key.size};
         if (++weighing->count == STATS_A_BATCH && !weigh_batch(weighing))
             return false;
     }

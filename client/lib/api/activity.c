@@ -2,7 +2,7 @@
 #include "client/lib/api/private.h"
 #include "proto/wire/inquiry.h"
 
-/* Connects if need be, since only a session knows the number. */
+/* Connects if need be, since only a session knows how many workers the node has. */
 static kvd_status count_workers(kvd_client *client, size_t node, uint32_t *workers)
 {
     kvd_status status =
@@ -23,7 +23,7 @@ static kvd_status visit_rows(struct bytes payload, kvd_session_fn *visit, void *
             return REFUSE(STATUS_PROTOCOL, "the server sent a malformed list of sessions");
         visit(context, &(kvd_session_info){.size = sizeof(kvd_session_info),
                                            .address = row.address,
-                                           .link = row.link,
+                                           .transport = row.link,
                                            .user = row.user,
                                            .age_ms = row.age_ms,
                                            .ops = row.ops,
@@ -43,8 +43,8 @@ static kvd_status list_rows(kvd_client *client, size_t node, uint32_t worker, ui
                         .request = {.code = OP_SESSIONS, .options = OP_NUMBER | options}};
 
     for (;; call.request.number = call.reply.number) {
-        kvd_status status = handle_check_node(client, node);
-        if (status == KVD_OK && (status = handle_call(client, node, &call)) == KVD_OK)
+        kvd_status status = handle_call(client, node, &call);
+        if (status == KVD_OK)
             status = visit_rows(call.reply.payload, visit, context);
         if (status != KVD_OK || call.reply.number <= call.request.number)
             return status;
@@ -68,27 +68,17 @@ kvd_status kvd_node_sessions(kvd_client *client, size_t node, kvd_session_fn *vi
     return status;
 }
 
-static struct bytes next_key(struct decoder *in)
-{
-    size_t size = decode_u16(in);
-    struct bytes key = bytes_of(in->rest.data, MIN(size, in->rest.size));
-
-    in->failed |= key.size < size || size > WIRE_MAX_KEY;
-    in->rest = bytes_of(key.data + key.size, in->rest.size - key.size);
-    return key;
-}
-
 static kvd_status visit_sample(const struct wire_reply *reply, kvd_sample_fn *visit, void *context)
 {
     struct decoder in = {.rest = reply->payload};
     uint32_t count = 0;
 
     for (; in.rest.size > 0 && !in.failed; count++)
-        next_key(&in);
+        handle_decode_key(&in);
     if (in.failed)
         return REFUSE(STATUS_PROTOCOL, "the server sent a malformed sample");
     for (in.rest = reply->payload; in.rest.size > 0;) {
-        struct bytes key = next_key(&in);
+        struct bytes key = handle_decode_key(&in);
 
         visit(context, key.data, key.size, (double)reply->number / count);
     }
@@ -113,8 +103,8 @@ kvd_status kvd_node_sample(kvd_client *client, size_t node, const void *prefix, 
 
     kvd_status status = count_workers(client, node, &workers);
     for (; call.worker < workers && status == KVD_OK; call.worker++) {
-        if ((status = handle_check_node(client, node)) == KVD_OK &&
-            (status = handle_call(client, node, &call)) == KVD_OK)
+        status = handle_call(client, node, &call);
+        if (status == KVD_OK)
             status = visit_sample(&call.reply, visit, context);
     }
     return status == KVD_LIMIT

@@ -4,7 +4,7 @@
 #include "proto/base/text.h"
 #include "proto/wire/cluster.h"
 
-/* A member that is up, and if possible one that will stay; or "". */
+/* Names a member that is up, and if possible one that will stay. The name is "" if none is up. */
 static void choose_member(struct router *router, const struct amendment *amendment,
                           char name[WIRE_NAME_SIZE])
 {
@@ -47,7 +47,7 @@ static bool ask(kvd_client *client, const char *name, const struct amendment *am
     return false;
 }
 
-static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char *node,
+static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char *removed,
                         uint32_t number)
 {
     struct amendment amendment = {.kind = kind, .number = number};
@@ -56,19 +56,20 @@ static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char
     bool is_in_doubt = false; /* a member that went silent may have proposed it */
     struct error verdict;
 
-    if (!client || (removes && !node))
+    if (!client || (removes && !removed))
         return REFUSE(STATUS_INVALID, "changing a cluster needs a handle%s",
                       removes ? ", and a node's name" : "");
-    if (removes && !placement_name_is_valid(node))
+    if (removes && !placement_name_is_valid(removed))
         return REFUSE(STATUS_NOT_FOUND,
-                      "the cluster has no member \"%s\"; kvctl cluster lists them", ESCAPED(node));
+                      "the cluster has no member \"%s\"; kvctl cluster lists them",
+                      ESCAPED(removed));
     if (router_check_process(client->router, handle_last_error()) != STATUS_OK)
         return KVD_INVALID;
     if (!secret_random(&amendment.id, sizeof amendment.id))
         return REFUSE(STATUS_SYSTEM, "cannot get random bytes: %m");
     amendment.id |= 1;
     if (removes)
-        memcpy(amendment.name, node, strlen(node) + 1);
+        memcpy(amendment.name, removed, strlen(removed) + 1);
 
     for (uint64_t deadline_ns = router_deadline_ns(client->router);;
          router_await_news(client->router)) {
@@ -98,14 +99,14 @@ static kvd_status amend(kvd_client *client, enum amendment_kind kind, const char
     }
 }
 
-kvd_status kvd_cluster_remove(kvd_client *client, const char *node)
+kvd_status kvd_cluster_remove(kvd_client *client, const char *name)
 {
-    return amend(client, AMEND_REMOVE, node, 0);
+    return amend(client, AMEND_REMOVE, name, 0);
 }
 
-kvd_status kvd_cluster_remove_dead(kvd_client *client, const char *node, uint32_t most_lost)
+kvd_status kvd_cluster_remove_dead(kvd_client *client, const char *name, uint32_t most_lost)
 {
-    return amend(client, AMEND_FORCE, node, most_lost);
+    return amend(client, AMEND_FORCE, name, most_lost);
 }
 
 kvd_status kvd_cluster_set_replicas(kvd_client *client, uint32_t replicas)

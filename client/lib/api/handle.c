@@ -61,8 +61,27 @@ enum status handle_take_options(void *to, size_t to_size, const void *given, str
     return STATUS_OK;
 }
 
+struct bytes handle_decode_key(struct decoder *in)
+{
+    size_t size = decode_u16(in);
+    struct bytes key = bytes_of(in->rest.data, MIN(size, in->rest.size));
+
+    in->failed |= key.size < size || size > WIRE_MAX_KEY;
+    in->rest = bytes_of(key.data + key.size, in->rest.size - key.size);
+    return key;
+}
+
+kvd_status handle_check_node(const kvd_client *client, size_t node)
+{
+    if (!client || node >= kvd_node_count(client))
+        return REFUSE(STATUS_INVALID, "there is no node %zu; see kvd_node_count()", node);
+    return KVD_OK;
+}
+
 kvd_status handle_call(kvd_client *client, size_t node, struct call *call)
 {
+    if (handle_check_node(client, node) != KVD_OK)
+        return KVD_INVALID;
     return (kvd_status)router_call(client->router, (uint32_t)node, call, handle_last_error());
 }
 

@@ -3,13 +3,6 @@
 
 enum { COUNTER_NAME_SIZE = 128 };
 
-kvd_status handle_check_node(const kvd_client *client, size_t node)
-{
-    if (!client || node >= kvd_node_count(client))
-        return REFUSE(STATUS_INVALID, "there is no node %zu; see kvd_node_count()", node);
-    return KVD_OK;
-}
-
 const char *kvd_transport(const kvd_client *client)
 {
     return transport_name(router_transport(client->router));
@@ -54,8 +47,6 @@ kvd_status kvd_ping(kvd_client *client, size_t node)
 {
     struct call call = {.request = {.code = OP_PING}};
 
-    if (handle_check_node(client, node) != KVD_OK)
-        return KVD_INVALID;
     return handle_call(client, node, &call);
 }
 

@@ -135,7 +135,7 @@ kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key)
 {
     if (!scan || !key)
         return REFUSE(STATUS_INVALID, "kvd_scan_next() needs a scan, and somewhere to put the key");
-    while (scan->keys.rest.size == 0) {
+    while (scan->keys.rest.size == 0 && !scan->keys.failed) {
         if (is_complete(scan))
             return REFUSE(STATUS_NOT_FOUND, "there are no more keys");
         kvd_status status = step(scan);
@@ -144,12 +144,11 @@ kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key)
         scan->keys = (struct decoder){.rest = scan->call.reply.payload};
     }
 
-    size_t size = decode_u16(&scan->keys);
-    struct bytes rest = scan->keys.rest;
-    if (scan->keys.failed || size > rest.size)
+    /* What follows a malformed key means nothing, so every later call fails too. */
+    struct bytes next = handle_decode_key(&scan->keys);
+    if (scan->keys.failed)
         return REFUSE(STATUS_PROTOCOL, "the server sent a malformed list of keys");
-    *key = (kvd_key){rest.data, size};
-    scan->keys.rest = bytes_of(rest.data + size, rest.size - size);
+    *key = (kvd_key){next.data, next.size};
     return KVD_OK;
 }
 

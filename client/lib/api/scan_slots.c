@@ -11,7 +11,7 @@
 #include "client/lib/api/slot_progress.h"
 #include "proto/wire/listing.h"
 
-/* Of 24 bytes each. That is enough for every slot to be cut short by 16 different workers. */
+/* A cut takes 24 bytes. With this many, every slot can be cut short by 16 different workers. */
 enum { MOST_CUTS = 16 * SLOT_COUNT };
 
 struct pass {
@@ -194,18 +194,16 @@ static bool keep_new_keys(kvd_scan *scan, const struct slot_map *map, struct dec
 
     while (in->rest.size > 0) {
         const uint8_t *entry = in->rest.data;
-        size_t size = decode_u16(in);
-        if (in->failed || size > in->rest.size)
+        struct bytes key = handle_decode_key(in);
+        if (in->failed)
             return false;
 
-        struct bytes key = bytes_of(in->rest.data, size);
         uint64_t hash = placement_hash(key);
         uint32_t slot = slot_map_slot_of(map, hash);
-        in->rest = bytes_of(in->rest.data + size, in->rest.size - size);
         if (slot_set_has(&scan->slots->pass.slots, slot) &&
             !slot_progress_covers(&scan->slots->slots[slot], key, hash)) {
-            memmove(scan->payload + payload->size, entry, sizeof(uint16_t) + size);
-            payload->size += sizeof(uint16_t) + size;
+            memmove(scan->payload + payload->size, entry, sizeof(uint16_t) + key.size);
+            payload->size += sizeof(uint16_t) + key.size;
         }
     }
     return true;
@@ -332,7 +330,7 @@ kvd_status scan_step_by_slots(kvd_scan *scan)
     struct router *router = scan->client->router;
     kvd_status status = (kvd_status)router_check_process(router, handle_last_error());
 
-    /* One member's slots are chosen once, and nothing would show that the map for that was old. */
+    /* A scan of one member chooses its slots only once, so it needs the newest map for that. */
     if (status == KVD_OK && scan->only[0] && !scan->slots)
         router_survey(router);
 
@@ -360,6 +358,6 @@ void scan_pass_over_slots(kvd_scan *scan)
             any = true;
         }
     }
-    /* Any other failure is not a node's, and would only come again. */
+    /* If no slot was waiting for that node, the failure has another cause, and would come again. */
     scan->complete = !any;
 }

@@ -4,7 +4,10 @@
 
 #include "proto/wire/listing.h"
 
-/* A copy that began later has had only what the primary had after it was cleared. */
+/*
+ * Moves a clear on to the slot's next backup, in the order of the members. A copy that began after
+ * the primary was cleared cannot have the deleted keys, and is passed over.
+ */
 static void find_backup(struct slot_progress *progress, const struct slot *slot)
 {
     uint32_t next = UINT32_MAX;

@@ -64,8 +64,7 @@ void buffers_flush_devices(const struct buffers *buffers);
 /* Marks the buffer that holds a part as lent. buffers_keep_borrower() must follow. */
 void buffers_lend(struct buffers *buffers, kvd_piece part);
 
-/* Takes over the link of a session that has just lent buffers. False if the caller must close it.
- */
+/* Takes over the link of a session that has just lent buffers. If false, the caller closes it. */
 bool buffers_keep_borrower(struct buffers *buffers, struct link *link);
 
 /* Asks the borrowers to let go, and does not wait. Returns whether any buffer is still lent. */

@@ -36,7 +36,10 @@ static void settle(struct buffers *buffers, struct gpu *gpu, enum status *status
         *status = buffers_error(buffers)->status;
 }
 
-/* A registered pool is read by a device later, and is too large to be in the cache already. */
+/*
+ * Whether to write past the CPU's cache. That pays in a registered pool, which is too large to be
+ * in the cache already, and which a device reads next.
+ */
 static bool is_streamed(struct buffers *buffers, kvd_piece part, size_t copy_size)
 {
     return copy_size >= STREAMED_SIZE && buffers_find(buffers, part.data, part.size);

@@ -5,8 +5,10 @@
  * Fork: a child may only kvd_close() a handle that it inherited, which leaves the parent's whole.
  * Errors: the library never exits, aborts or prints. kvd_last_error() gives cause and remedy.
  * Time: an operation fails once its node has made no progress for the handle's timeout.
- * Growth: a structure with a `size` field may gain fields; set `size` to its sizeof. An option
- * that is set, but newer than the library, gives KVD_UNSUPPORTED.
+ * Growth: a structure that starts with `size` may gain fields; zero it, and set `size` to its
+ * sizeof. An option that is set, but newer than the library, gives KVD_UNSUPPORTED, and a result
+ * that is newer is left as it was. Where the library passes such a structure to a function of the
+ * caller's, `size` is the library's, and no field beyond it may be read. Enums may gain values.
  */
 #ifndef KVD_H
 #define KVD_H
@@ -43,7 +45,7 @@ typedef enum kvd_status {
     KVD_TIMEOUT = 11,         /* the node fell silent; a write may have taken effect */
     KVD_OUTCOME_UNKNOWN = 12, /* the connection broke; the write may have taken effect */
     KVD_DENIED = 13, /* a wrong secret, a user's rule, or a socket that is not ours to use */
-    KVD_LIMIT = 14,  /* a bound on sessions or on locked memory was reached */
+    KVD_LIMIT = 14,  /* a bound on sessions, sampling or locked memory was reached */
     KVD_NO_MEMORY = 15,
     KVD_UNSUPPORTED = 16,     /* no such device or feature at one end */
     KVD_PROTOCOL = 17,        /* the peer is not a kvd that we can talk to */
@@ -325,6 +327,7 @@ typedef struct kvd_scan kvd_scan;
 /*
  * A cursor over the keys that start with prefix, on every node. A key that exists throughout
  * the scan comes exactly once; one that is added or removed meanwhile may or may not.
+ * The prefix is copied. The cursor uses the handle, so close the cursor first.
  */
 KVD_API kvd_status kvd_scan_open(kvd_client *client, const void *prefix, size_t prefix_size,
                                  kvd_scan **scan);
@@ -337,8 +340,8 @@ KVD_API kvd_status kvd_scan_open_node(kvd_client *client, size_t node, const voi
                                       size_t prefix_size, kvd_scan **scan);
 
 /*
- * KVD_NOT_FOUND at the end. The key is valid until the next call. After an error, try again; keys
- * may then come a second time.
+ * KVD_NOT_FOUND at the end. The key has at most KVD_MAX_KEY_SIZE bytes, and is valid until the next
+ * call. After an error other than KVD_PROTOCOL, try again; keys may then come a second time.
  */
 KVD_API kvd_status kvd_scan_next(kvd_scan *scan, kvd_key *key);
 KVD_API void kvd_scan_close(kvd_scan *scan);
@@ -369,9 +372,8 @@ typedef struct kvd_node_info {
 } kvd_node_info;
 
 /*
- * Nodes are numbered from 0. When a cluster has restarted with other members, any call that starts
- * or waits for an operation may change their count and their numbers. Their names last. A node
- * that joins a managed cluster gets the next number.
+ * Nodes are numbered from 0. When a cluster's members have changed, any call that starts or waits
+ * for an operation may change their count and their numbers. Their names last.
  */
 KVD_API size_t kvd_node_count(const kvd_client *client);
 
@@ -405,9 +407,9 @@ KVD_API void kvd_client_stats(const kvd_client *client, kvd_counter_fn *visit, v
 
 typedef struct kvd_session_info {
     size_t size;
-    const char *address; /* the client's */
-    const char *link;    /* "shm", "rdma", "tcp", "tls" or "memcached" */
-    const char *user;    /* or "" for the administrator */
+    const char *address;   /* the client's */
+    const char *transport; /* "shm", "rdma", "tcp", "tls" or "memcached" */
+    const char *user;      /* or "" for the administrator */
     uint64_t age_ms;
     uint64_t ops;
     uint64_t bytes_in; /* as the node sees it */
@@ -419,17 +421,24 @@ typedef struct kvd_session_info {
 /* It must not use the handle. The info is valid until it returns. */
 typedef void kvd_session_fn(void *context, const kvd_session_info *info);
 
-/* Calls visit for each client that is connected to a node. A user sees only its own. */
+/*
+ * Calls visit for each client that is connected to a node. A user sees only its own. A call that
+ * fails may have visited some. KVD_UNSUPPORTED if the node's kvd is too old to tell.
+ */
 KVD_API kvd_status kvd_node_sessions(kvd_client *client, size_t node, kvd_session_fn *visit,
                                      void *context);
 
-/* The sample stands for `weight` operations. It must not use the handle. */
+/*
+ * The key stands for `weight` operations, may come more than once, and is valid until the function
+ * returns. The function must not use the handle.
+ */
 typedef void kvd_sample_fn(void *context, const void *key, size_t key_size, double weight);
 
 /*
  * Calls visit for a sample of the keys with this prefix that the node's clients have used since the
  * handle's last call. The first call starts the sampling, and it ends 2 seconds after the last.
- * Frequent calls give a larger sample. KVD_LIMIT if too many others are sampling.
+ * Frequent calls give a larger sample. KVD_LIMIT if too many others are sampling, and
+ * KVD_UNSUPPORTED if the node's kvd is too old to sample.
  */
 KVD_API kvd_status kvd_node_sample(kvd_client *client, size_t node, const void *prefix,
                                    size_t prefix_size, kvd_sample_fn *visit, void *context);
@@ -451,10 +460,10 @@ typedef struct kvd_cluster_info {
 } kvd_cluster_info;
 
 typedef enum kvd_member_state {
-    KVD_MEMBER_ACTIVE,
-    KVD_MEMBER_STOPPING, /* it has been told to stop, and has not started since */
-    KVD_MEMBER_AWAY,     /* its share has gone to the others, after cluster.replace_after */
-    KVD_MEMBER_LEAVING   /* it is being removed */
+    KVD_MEMBER_ACTIVE = 0,
+    KVD_MEMBER_STOPPING = 1, /* it has been told to stop, and has not started since */
+    KVD_MEMBER_AWAY = 2,     /* its share has gone to the others, after cluster.replace_after */
+    KVD_MEMBER_LEAVING = 3   /* it is being removed */
 } kvd_member_state;
 
 typedef struct kvd_member_info {
@@ -465,7 +474,7 @@ typedef struct kvd_member_info {
     const char *error;   /* why it is not up, or "" */
     kvd_status status;   /* KVD_OK if it is up */
     uint32_t state;      /* a kvd_member_state */
-    uint32_t primaries;  /* this and the rest count slots */
+    uint32_t primaries;  /* this and the four after it count slots */
     uint32_t backups;    /* in sync */
     uint32_t learning;
     uint32_t restarted;   /* copies that it had before a restart, and that are not in sync again */
@@ -488,18 +497,22 @@ KVD_API kvd_status kvd_cluster_describe(kvd_client *client, kvd_cluster_info *in
  * These four change a managed cluster. Each returns once the map has the change, or if it had it
  * already. The slots then move by themselves, as kvd_cluster_describe() shows. KVD_FULL means that
  * they would not fit. After KVD_TIMEOUT the change may have been made, and asking again is safe.
+ * They give KVD_DENIED to all but the administrator, and KVD_UNSUPPORTED for a single node or a
+ * fixed cluster.
  *
- * The first moves a running member's slots to the others, after which its kvd exits.
+ * The first moves a running member's slots to the others, after which its kvd exits. Both removals
+ * give KVD_NOT_FOUND if no member has the name, which is also so once a removal has finished.
  */
-KVD_API kvd_status kvd_cluster_remove(kvd_client *client, const char *node);
+KVD_API kvd_status kvd_cluster_remove(kvd_client *client, const char *name);
 
 /*
  * Removes a member that is dead for good. The slots of which it has the sole copy lose their keys.
  * KVD_VERSION_MISMATCH if those are more than most_lost.
  */
-KVD_API kvd_status kvd_cluster_remove_dead(kvd_client *client, const char *node,
+KVD_API kvd_status kvd_cluster_remove_dead(kvd_client *client, const char *name,
                                            uint32_t most_lost);
 
+/* These take 1 to 3 copies, and 100 to 60000 ms. Any other number is KVD_INVALID. */
 KVD_API kvd_status kvd_cluster_set_replicas(kvd_client *client, uint32_t replicas);
 KVD_API kvd_status kvd_cluster_set_lease(kvd_client *client, uint32_t lease_ms);
 
