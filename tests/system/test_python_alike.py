@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import inspect
 import os
+import struct
 import time
 from collections.abc import AsyncIterator
 
@@ -12,6 +13,7 @@ import pytest
 import behaviour_suite
 import harness
 import memcached_client
+import relay
 from clusters import Cluster
 from python_package import pykvd
 
@@ -47,8 +49,8 @@ class Awaited:
 
 @pytest.fixture(params=["Client", "AsyncClient"])
 def connect(request):
-    def connect(address, timeout=60):
-        client = getattr(pykvd, request.param)(address, timeout=timeout)
+    def connect(address, timeout=60, **more):
+        client = getattr(pykvd, request.param)(address, timeout=timeout, **more)
         clients.append(client if request.param == "Client" else Awaited(client, loop))
         return clients[-1]
 
@@ -205,6 +207,54 @@ def test_nodes_and_their_counters(connect, cluster):
                                                    for name in "abc")
 
 
+def test_a_node_says_why_it_is_reached_over_tcp(connect, make_kvd):
+    kvd = make_kvd({"listen": harness.free_endpoint(), "rdma.enable": False})
+    asked, = connect(kvd.tcp).nodes()
+    chosen, = connect(kvd.settings["listen"]).nodes()
+    assert (asked.transport, asked.fallback, asked.rails, asked.epoch) == ("tcp", "", 0, 0)
+    assert chosen.transport == "tcp" and "rdma://" in chosen.fallback
+
+
+def test_sessions_and_samples_show_another_clients_work(connect, kvd):
+    client, others = connect(kvd.socket), [pykvd.Client(kvd.tcp) for _ in range(20)]
+    assert client.sample("hot") == {}
+    others[0].get_many(["hot", "cold", "hot"])
+    assert client.sample("hot") == {b"hot": 2}
+    over_tcp = [session for session in client.sessions() if session.transport == "tcp"]
+    assert sorted(session.ops >= 3 for session in over_tcp) == [False] * 19 + [True]
+    assert {(session.node, session.user, session.is_member, session.address.split(":")[0])
+            for session in over_tcp} == {(client.node_of("hot"), "", False, "127.0.0.1")}
+    with pytest.raises(pykvd.InvalidArgument, match="no node 'z'"):
+        client.sessions(node="z")
+
+
+def test_a_managed_cluster_is_changed(connect, make_managed):
+    cluster = make_managed(settings={"cluster.lease": "3s"}).start()
+    client = connect(cluster.tcp, secret_file=cluster.secret)
+    for wrong in (lambda: client.cluster_set_replicas(4), lambda: client.cluster_set_lease(0.01)):
+        with pytest.raises(pykvd.InvalidArgument):
+            wrong()
+    with pytest.raises(OverflowError):
+        client.cluster_set_replicas(2**32 + 1)
+    with pytest.raises(pykvd.NotFound):
+        client.cluster_remove("z")
+
+    client.cluster_remove("c")
+    assert cluster["c"].wait() == 0
+    client.cluster_set_replicas(1)
+    cluster.wait_until_healthy()
+    client.cluster_set_lease(0.5)
+    harness.wait_until(lambda: client.cluster().lease_ms == 500)
+    assert client.cluster().replicas == 1 and client.nodes()[0].epoch > 0
+
+    cluster["b"].kill()
+    harness.wait_until(lambda: client.stats(node="a")["cluster_peers_down"], "b to be missed")
+    with pytest.raises(pykvd.VersionMismatch):
+        client.cluster_remove_dead("b")
+    client.cluster_remove_dead("b", most_lost=client.cluster().members[1].sole_copies)
+    harness.wait_until(lambda: [member.name for member in client.cluster().members] == ["a"])
+
+
 def test_a_node_that_is_down_costs_only_its_own_keys(connect, cluster):
     client = connect(cluster.address)
     client.put_many(dict.fromkeys(KEYS, b"x"))
@@ -273,6 +323,28 @@ def test_lookups_find_what_is_there_and_count_the_leading_keys(client, kvd):
     assert client.lookup_prefix(["a"]) == 0
     with pytest.raises(pykvd.Unavailable):
         client.lookup_many(["a"])
+
+
+def test_no_key_behind_a_gap_gets_a_lease(connect, make_kvd):
+    kvd = make_kvd({"when_full": "evict"})
+    client = connect(kvd.socket)
+    client.put_many(dict.fromkeys("abde", bytes(1 << 16)))
+    assert client.lookup_prefix(list("abcde"), lease=30) == 2
+    assert kvd.stats()["lookup_leases"] == 2
+
+
+def test_a_listed_key_that_is_too_long_is_refused(connect, make_kvd):
+    """The relay joins two keys into one, which fits the reply and no buffer for a key."""
+    def join(data):
+        return data.replace(struct.pack("<H", 300) + b"k", struct.pack("<H", 602) + b"k", 1)
+
+    kvd = make_kvd({"listen": harness.free_endpoint(), "workers": 1})
+    connect(kvd.socket).put_many({"k" * 300: b"", "k" * 299 + "2": b""})
+    with relay.Relay(kvd.settings["listen"], relay.both_ways(downward=join)) as between:
+        scan = connect("tcp://" + between.endpoint).keys()
+        for _ in range(2):
+            with pytest.raises(pykvd.Error, match="malformed list of keys"):
+                next(scan)
 
 
 @pytest.mark.parametrize("call", ["lookup_many", "lookup_prefix"])

@@ -1,15 +1,18 @@
 """What caches need from Python: jobs, pieces by address, pools of pages, and shared buffers."""
 
 import gc
+import itertools
 import os
 import select
 import signal
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+import harness
 from python_package import pykvd
 
 pytestmark = pytest.mark.unsanitized
@@ -60,6 +63,40 @@ def test_a_silent_daemon_holds_up_neither_submit_nor_poll(client, kvd):
     while not client.poll():
         assert select.select([client], [], [], 60)[0]
     assert job.results() == [b"value"]
+
+
+def test_an_idle_poll_quietens_the_descriptor(client, kvd):
+    client.submit(pykvd.Batch().get("key"))
+    assert client.poll(None)
+    kvd.kill()
+    harness.wait_until(lambda: client.poll() == [] and not select.select([client], [], [], 0)[0])
+
+
+@pytest.mark.parametrize("call", ["submit", "poll"])
+def test_an_interrupt_loses_no_job(client, call):
+    """A signal's handler may raise before or after any call of C. This tries each place in turn."""
+    def interrupt(frame, event, argument):
+        if event in ("c_call", "c_return") and frame.f_code.co_filename.endswith("_jobs.py"):
+            if argument.__name__ != "__exit__" and next(calls) == place:
+                raise KeyboardInterrupt
+
+    batch = pykvd.Batch().get("a").get("b")
+    for place in range(100):
+        calls, jobs = itertools.count(), [client.submit(batch), client.submit(batch)]
+        client.get_many(["a", "b"])
+        sys.setprofile(interrupt)
+        try:
+            client.poll() if call == "poll" else client.submit(batch)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        client.get_many(["a", "b"])
+        ended = client.poll(5)
+        assert [ended.count(job) for job in jobs] == [1, 1]
+        assert not client._jobs._running, "close() would wait for ever"
+    assert 0 < place < 99
 
 
 def test_closing_waits_for_jobs(client):

@@ -15,7 +15,7 @@ from ._errors import (BufferLent, BufferTooSmall, Denied, Error, Exists, Full, I
                       NotANumber, NotFound, OutcomeUnknown, Timeout, TooLarge, Unavailable,
                       Unsupported, VersionMismatch)
 from ._jobs import Job
-from ._nodes import Cluster, Counter, Member, Node
+from ._nodes import Cluster, Counter, Member, Node, Session
 from ._pieces import Pages, Pieces
 
 __version__ = _native.VERSION
@@ -23,8 +23,8 @@ __version__ = _native.VERSION
 __all__ = [
     "AsyncClient", "Batch", "Buffer", "BufferLent", "BufferTooSmall", "Client", "Cluster",
     "Counter", "Denied", "Error", "Exists", "Full", "Info", "InvalidArgument", "Job", "Member",
-    "Node", "NotANumber", "NotFound", "OutcomeUnknown", "Pages", "Pieces", "Timeout", "TooLarge",
-    "Unavailable", "Unsupported", "VersionMismatch",
+    "Node", "NotANumber", "NotFound", "OutcomeUnknown", "Pages", "Pieces", "Session", "Timeout",
+    "TooLarge", "Unavailable", "Unsupported", "VersionMismatch",
 ]
 
 # So that tracebacks and help() show the names that users type.

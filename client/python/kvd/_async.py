@@ -15,7 +15,7 @@ from ._client import Client
 from ._connection import CLOSED, Connection
 from ._errors import Error, InvalidArgument
 from ._native import Handle, Operation
-from ._nodes import Counter, Node
+from ._nodes import Cluster, Counter, Node, Session
 from ._pump import Pump
 
 _LENT_POLL_SECONDS = 0.01
@@ -273,6 +273,10 @@ class AsyncClient(Connection):
         return _calls.results(await self._run_all(operations), _calls.found, return_exceptions)
 
     async def lookup_prefix(self, keys: Iterable[Key], *, lease: Optional[Seconds] = None) -> int:
+        keys, lease_ms = list(_calls.each(keys)), _calls.milliseconds(lease)
+        if lease_ms:
+            # As in kvd_lookup_prefix(), a lease behind a gap would only use up the node's share.
+            del keys[await self.count_prefix(keys, stop_at_unavailable=True):]
         return _calls.leading(await self._run_all(_calls.lookups(keys, lease)), True)
 
     async def run(self, batch: Batch, *, return_exceptions: bool = False) -> list[Any]:
@@ -295,8 +299,20 @@ class AsyncClient(Connection):
         await self._start()
         return _nodes.describe(self._connect(), False)
 
-    async def cluster(self) -> _nodes.Cluster:
+    async def cluster(self) -> Cluster:
         return await self._in_thread(Client.cluster)
+
+    async def cluster_remove(self, name: str) -> None:
+        await self._in_thread(lambda client: client.cluster_remove(name))
+
+    async def cluster_remove_dead(self, name: str, *, most_lost: int = 0) -> None:
+        await self._in_thread(lambda client: client.cluster_remove_dead(name, most_lost=most_lost))
+
+    async def cluster_set_replicas(self, replicas: int) -> None:
+        await self._in_thread(lambda client: client.cluster_set_replicas(replicas))
+
+    async def cluster_set_lease(self, lease: Seconds) -> None:
+        await self._in_thread(lambda client: client.cluster_set_lease(lease))
 
     async def ping(self, *, node: Optional[str] = None) -> None:
         await self._in_thread(lambda client: client.ping(node=node))
@@ -306,6 +322,12 @@ class AsyncClient(Connection):
 
     async def stats(self, *, node: Optional[str] = None) -> dict[str, int]:
         return await self._in_thread(lambda client: client.stats(node=node))
+
+    async def sessions(self, *, node: Optional[str] = None) -> list[Session]:
+        return await self._in_thread(lambda client: client.sessions(node=node))
+
+    async def sample(self, prefix: Key = b"", *, node: Optional[str] = None) -> dict[bytes, float]:
+        return await self._in_thread(lambda client: client.sample(prefix, node=node))
 
     async def wait_for(self, buffer: Value, timeout: float) -> bool:
         deadline = time.monotonic() + timeout

@@ -10,7 +10,7 @@ from ._connection import Connection, Path
 from ._errors import Error
 from ._jobs import Job, Jobs
 from ._native import Operation, Scan
-from ._nodes import Counter, Node
+from ._nodes import Cluster, Counter, Node, Session
 
 
 class Client(Connection):
@@ -280,9 +280,32 @@ class Client(Connection):
         """Every member, up or down. With ping=False, what the client last knew of each."""
         return _nodes.describe(self._connect(), ping)
 
-    def cluster(self) -> _nodes.Cluster:
+    def cluster(self) -> Cluster:
         """How a managed cluster stands. Raises Unsupported for any other kind."""
         return _nodes.cluster(self._connect())
+
+    def cluster_remove(self, name: str) -> None:
+        """Has a running member's slots moved to the others, after which its kvd exits.
+
+        Like the next three, it returns once the map has the change, and the slots then move by
+        themselves. After Timeout the change may have been made, and asking again is safe.
+        """
+        self._connect().cluster_remove(name)
+
+    def cluster_remove_dead(self, name: str, *, most_lost: int = 0) -> None:
+        """Removes a member that is dead for good. Slots of which it has the sole copy are emptied.
+
+        Raises VersionMismatch instead if those are more than most_lost.
+        """
+        self._connect().cluster_remove_dead(name, most_lost)
+
+    def cluster_set_replicas(self, replicas: int) -> None:
+        """Sets the number of copies of each key, the primary included."""
+        self._connect().cluster_set_replicas(replicas)
+
+    def cluster_set_lease(self, lease: Seconds) -> None:
+        """Sets the time for which a silent member keeps its slots."""
+        self._connect().cluster_set_lease(_calls.milliseconds(lease))
 
     def ping(self, *, node: Optional[str] = None) -> None:
         """Raises unless every node answers, or the one with this name."""
@@ -296,6 +319,18 @@ class Client(Connection):
     def stats(self, *, node: Optional[str] = None) -> dict[str, int]:
         """The counters of `kvctl stats`, over all nodes or of one."""
         return {name: counter.value for name, counter in self.counters(node=node).items()}
+
+    def sessions(self, *, node: Optional[str] = None) -> list[Session]:
+        """The clients that are connected to all nodes, or to one. A user sees only its own."""
+        return _nodes.sessions(self._connect(), node)
+
+    def sample(self, prefix: Key = b"", *, node: Optional[str] = None) -> dict[bytes, float]:
+        """Keys that have been used since the last call, each with an estimate of its uses.
+
+        The first call starts the sampling, and it ends 2 seconds after the last. Frequent calls
+        give a larger sample.
+        """
+        return _nodes.sample(self._connect(), prefix, node)
 
     def wait_for(self, buffer: Value, timeout: float) -> bool:
         """After BufferLent: whether the daemon has let go of the buffer, within the timeout."""

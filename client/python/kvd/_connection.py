@@ -150,7 +150,7 @@ class Connection:
 
     @property
     def transport(self) -> str:
-        """The link to the node that answered first: "shm", "rdma" or "tcp"."""
+        """The link to the node that answered first: "shm", "rdma", "tcp" or "tls"."""
         return self._connect().transport()
 
     def client_stats(self) -> dict[str, int]:

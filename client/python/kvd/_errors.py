@@ -62,7 +62,7 @@ class BufferLent(Timeout):
 
 
 class Denied(Error, PermissionError):
-    """The secret is missing or wrong, or the socket is not ours to use."""
+    """The secret is missing or wrong, a user's rule forbids it, or the socket is not ours."""
 
 
 class Unsupported(Error):

@@ -14,17 +14,20 @@ _WAIT_STEP_MS = 50
 
 
 class Job:
-    """A batch that was submitted. Its buffers are kvd's until poll() has returned it."""
+    """A batch that was submitted. Its buffers are kvd's until poll() has returned it.
+
+    Only Client.submit() makes one. context is what that call was given.
+    """
 
     def __init__(self, operations: list[Operation], read: Reader, context: Any) -> None:
         self.context = context
         self._operations = operations
         self._read = read
-        self._left = len(operations)
+        self._left = set(operations)
 
     @property
     def done(self) -> bool:
-        return self._left == 0
+        return not self._left
 
     def results(self, *, return_exceptions: bool = False) -> list[Any]:
         """What run() would have returned or raised."""
@@ -34,43 +37,53 @@ class Job:
 
 
 class Jobs:
-    """The jobs that are under way on one handle."""
+    """The jobs that are under way on one handle.
+
+    KeyboardInterrupt may come between any two steps here. So each step can be repeated, and an
+    operation is forgotten only after its job has been told. Otherwise drain() would never end.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._running: dict[Operation, Job] = {}
-        self._finished: list[Job] = []
+        self._completed: list[Operation] = []  # The handle has given these back.
+        self._finished: dict[Job, None] = {}  # a set that keeps its order
 
     def submit(self, handle: Handle, job: Job) -> None:
+        # The lock keeps another thread's poll from taking operations that are not yet noted.
         with self._lock:
+            handle.submit(*job._operations)
             self._running.update(dict.fromkeys(job._operations, job))
             if job.done:
-                self._finished.append(job)
-        handle.submit(*job._operations)
+                self._finished[job] = None
         handle.flush()
 
-    def _take(self, completed: tuple[Operation, ...]) -> None:
+    def _take_completed(self) -> None:
         with self._lock:
+            completed = self._completed[:]
             for operation in completed:
-                job = self._running.pop(operation)
-                job._left -= 1
-                if not job._left:
-                    self._finished.append(job)
+                if job := self._running.get(operation):
+                    job._left.discard(operation)
+                    if not job._left:
+                        self._finished[job] = None
+                    del self._running[operation]
+            del self._completed[:len(completed)]
 
     def poll(self, handle: Handle, timeout: Optional[float]) -> list[Job]:
+        """It polls the handle even with no job, or the descriptor could stay readable for ever."""
         deadline = math.inf if timeout is None else time.monotonic() + timeout
         wait_ms = 0
-        while self._running:
-            completed = handle.poll(wait_ms)
+        while True:
+            armed = handle.poll(self._completed, wait_ms)
+            self._take_completed()
             wait_ms = 0
-            if completed is not None:
-                self._take(completed)
-            elif self._finished or (left := deadline - time.monotonic()) <= 0:
-                break
-            else:
+            if armed:
+                left = deadline - time.monotonic()
+                if self._finished or not self._running or left <= 0:
+                    break
                 wait_ms = math.ceil(min(left * 1000, _WAIT_STEP_MS))
         with self._lock:
-            finished, self._finished = self._finished, []
+            finished, self._finished = [*self._finished], {}
         return finished
 
     def drain(self, handle: Handle) -> None:

@@ -1,9 +1,14 @@
-"""A cluster's nodes, which callers know by name and the library by index, and their counters."""
+"""A cluster's nodes, which callers know by name and the library by index, and what they tell.
+
+Node, Session, Member and Cluster may gain fields. They are not tuples, which callers would unpack.
+"""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from typing import Callable, Literal, NamedTuple, Optional, TypeVar
 
+from ._calls import Key
 from ._errors import Error, InvalidArgument, error_for
 from ._native import OK, Handle
 
@@ -11,12 +16,13 @@ Kind = Literal["total", "gauge", "peak"]
 MemberState = Literal["active", "stopping", "away", "leaving", "unknown"]
 # In the order of kvd_member_state.
 _MEMBER_STATES: dict[int, MemberState] = {0: "active", 1: "stopping", 2: "away", 3: "leaving"}
-_T = TypeVar("_T")
-
 _KINDS: Sequence[Kind] = ("total", "gauge", "peak")  # In the order of kvd_counter_kind.
 
+_T = TypeVar("_T")
 
-class Node(NamedTuple):
+
+@dataclasses.dataclass(frozen=True)
+class Node:
     """One member. While it is down, error says why, and it has no address, link or workers."""
 
     name: str
@@ -25,6 +31,24 @@ class Node(NamedTuple):
     transport: str
     workers: int
     error: Optional[Error]
+    epoch: int  # of the client's map of a managed cluster, or else 0
+    fallback: str  # why the transport is "tcp" where the address allows RDMA too, or ""
+    rails: int  # the pairs of RDMA ports that are ready to carry its large values
+
+
+@dataclasses.dataclass(frozen=True)
+class Session:
+    """A client that is connected to a node. The bytes are counted as the node sees them."""
+
+    node: str
+    address: str
+    transport: str  # or "memcached"
+    user: str  # or "" for the administrator
+    age_ms: int
+    ops: int
+    bytes_in: int
+    bytes_out: int
+    is_member: bool  # It is another node, or the memcached front of one.
 
 
 class Counter(NamedTuple):
@@ -34,7 +58,8 @@ class Counter(NamedTuple):
     kind: Kind
 
 
-class Member(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Member:
     """One member of a managed cluster. Its numbers count slots, and error is None if it is up.
 
     state is what the map says of it, whether or not it is up. sole_copies counts the slots of which
@@ -53,7 +78,8 @@ class Member(NamedTuple):
     sole_copies: int
 
 
-class Cluster(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Cluster:
     """How a managed cluster stands. The fields are those of kvd_cluster_info in kvd.h."""
 
     epoch: int
@@ -67,18 +93,23 @@ class Cluster(NamedTuple):
     members: list[Member]
 
 
+def _error(status: int, message: str) -> Optional[Error]:
+    return None if status == OK else error_for(status, message)
+
+
 def cluster(handle: Handle) -> Cluster:
     numbers, rows = handle.cluster()
     return Cluster(*numbers, [
-        Member(name, zone, address, *slots, None if status == OK else error_for(status, message),
+        Member(name, zone, address, *slots, _error(status, message),
                _MEMBER_STATES.get(state, "unknown"), sole_copies)
         for name, zone, address, message, status, slots, state, sole_copies in rows])
 
 
 def node_at(handle: Handle, index: int) -> Node:
-    name, cluster, address, transport, message, status, workers = handle.describe(index)
-    error = None if status == OK else error_for(status, message)
-    return Node(name, cluster, address, transport, workers, error)
+    (name, cluster, address, transport, message, fallback, status, workers, epoch,
+     rails) = handle.describe(index)
+    return Node(name, cluster, address, transport, workers, _error(status, message), epoch,
+                fallback, rails)
 
 
 def _names(handle: Handle) -> list[str]:
@@ -127,3 +158,19 @@ def counters(handle: Handle, node: Optional[str]) -> dict[str, Counter]:
             others = merged[name].value if name in merged else 0
             merged[name] = Counter(max(others, value) if kind == "peak" else others + value, kind)
     return merged
+
+
+def sessions(handle: Handle, node: Optional[str]) -> list[Session]:
+    def of_node(index: int) -> list[Session]:
+        name = node_at(handle, index).name
+        return [Session(name, *row) for row in handle.sessions(index)]
+
+    return [session for some in ask(handle, node, of_node) for session in some]
+
+
+def sample(handle: Handle, prefix: Key, node: Optional[str]) -> dict[bytes, float]:
+    uses: dict[bytes, float] = {}
+    for rows in ask(handle, node, lambda index: handle.sample(index, prefix)):
+        for key, weight in rows:
+            uses[key] = uses.get(key, 0) + weight
+    return uses

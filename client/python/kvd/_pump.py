@@ -52,8 +52,8 @@ class Pump:
 
     def _poll(self) -> None:
         self._scheduled = None
-        completed = self._handle.poll() if self._calls else None
-        if completed is None:
+        completed: list[Operation] = []
+        if not self._calls or self._handle.poll(completed):
             return
         for operation in completed:
             # Nobody waits for an operation that was submitted on a loop that has since closed.

@@ -152,28 +152,24 @@ static size_t poll_or_arm(kvd_client *client, kvd_op **done, int wait_ms, bool *
     return count;
 }
 
+/* It appends to the caller's list, since a signal's exception could lose a result on its way. */
 METHOD(poll_once)
 {
     kvd_op *done[POLL_BATCH];
+    PyObject *completed;
     int wait_ms = 0;
     size_t count;
     bool armed;
 
-    if (!PyArg_ParseTuple(args, "|i", &wait_ms))
+    if (!PyArg_ParseTuple(args, "O!|i", &PyList_Type, &completed, &wait_ms))
         return NULL;
     EXCLUSIVELY(self, count = poll_or_arm(self->client, done, wait_ms, &armed));
-    if (armed)
-        return new_none();
-
-    PyObject *operations = PyTuple_New((Py_ssize_t)count);
-    for (size_t i = 0; operations && i < count; i++) {
-        PyObject *operation = done[i]->context;
-
-        Py_INCREF(operation);
-        PyTuple_SetItem(operations, (Py_ssize_t)i, operation);
-        PySet_Discard(self->pending, operation);
+    for (size_t i = 0; i < count; i++) {
+        if (PyList_Append(completed, done[i]->context) < 0)
+            return NULL;
+        PySet_Discard(self->pending, done[i]->context);
     }
-    return operations;
+    return PyBool_FromLong(armed);
 }
 
 METHOD(fileno_of)
@@ -297,7 +293,13 @@ static PyMethodDef methods[] = {ROW("run", run),
                                 ROW("node_of", handle_node_of),
                                 ROW("ping", handle_ping),
                                 ROW("node_stats", handle_node_stats),
+                                ROW("sessions", handle_sessions),
+                                ROW("sample", handle_sample),
                                 ROW("cluster", handle_cluster),
+                                ROW("cluster_remove", handle_cluster_remove),
+                                ROW("cluster_remove_dead", handle_cluster_remove_dead),
+                                ROW("cluster_set_replicas", handle_cluster_set_replicas),
+                                ROW("cluster_set_lease", handle_cluster_set_lease),
                                 ROW("client_stats", handle_client_stats),
                                 {0}};
 

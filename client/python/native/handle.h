@@ -5,6 +5,9 @@
 
 #include <pthread.h>
 
+/* Room for a copy of any text that the library reports. */
+enum { TEXT_SIZE = 1024 };
+
 struct handle {
     PyObject ob_base;
     kvd_client *client;
@@ -39,5 +42,13 @@ PyObject *handle_describe(struct handle *self, PyObject *args);
 PyObject *handle_node_of(struct handle *self, PyObject *args);
 PyObject *handle_ping(struct handle *self, PyObject *args);
 PyObject *handle_node_stats(struct handle *self, PyObject *args);
-PyObject *handle_cluster(struct handle *self, PyObject *args);
 PyObject *handle_client_stats(struct handle *self, PyObject *args);
+PyObject *handle_sessions(struct handle *self, PyObject *args);
+PyObject *handle_sample(struct handle *self, PyObject *args);
+
+/* The methods that describe and change a managed cluster. */
+PyObject *handle_cluster(struct handle *self, PyObject *args);
+PyObject *handle_cluster_remove(struct handle *self, PyObject *args);
+PyObject *handle_cluster_remove_dead(struct handle *self, PyObject *args);
+PyObject *handle_cluster_set_replicas(struct handle *self, PyObject *args);
+PyObject *handle_cluster_set_lease(struct handle *self, PyObject *args);

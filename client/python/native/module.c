@@ -32,6 +32,20 @@ int convert_u64(PyObject *number, void *result)
     return !PyErr_Occurred();
 }
 
+int convert_u32(PyObject *number, void *result)
+{
+    uint64_t wide;
+
+    if (!convert_u64(number, &wide))
+        return 0;
+    if (wide > UINT32_MAX) {
+        PyErr_Format(PyExc_OverflowError, "%S does not fit in 32 bits", number);
+        return 0;
+    }
+    *(uint32_t *)result = (uint32_t)wide;
+    return 1;
+}
+
 PyObject *text_object(const char *text)
 {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");

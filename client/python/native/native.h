@@ -58,8 +58,9 @@ int view_open(PyObject *object, Py_buffer *view, bool writable, bool *on_device)
 /* Keeps the library's reason for a failed operation. Needs no GIL. */
 void operation_note_failure(struct operation *operation, kvd_client *client);
 
-/* For "O&": unlike "K", it refuses what is negative or too large. */
+/* For "O&": unlike "K" and "I", these refuse what is negative or too large. */
 int convert_u64(PyObject *number, void *result);
+int convert_u32(PyObject *number, void *result);
 
 /* The library's text may hold any bytes. */
 PyObject *text_object(const char *text);

@@ -1,14 +1,12 @@
 /* The methods of Handle that tell of nodes and counters. */
 #include "handle.h"
 
-enum { MAX_COUNTERS = 256, COUNTER_NAME_SIZE = 64, NODE_TEXTS = 5, NODE_TEXT_SIZE = 1024 };
-enum { MAX_MEMBERS = 256, MEMBER_TEXTS = 4 };
+enum { MAX_COUNTERS = 256, COUNTER_NAME_SIZE = 64, NODE_TEXTS = 6 };
 
 /* What the library reports is copied here, since no Python object can be made under the lock. */
 struct description {
-    char texts[NODE_TEXTS][NODE_TEXT_SIZE];
-    kvd_status status;
-    uint32_t workers;
+    char texts[NODE_TEXTS][TEXT_SIZE];
+    kvd_node_info info; /* without its strings */
 };
 
 struct counters {
@@ -36,11 +34,11 @@ static kvd_status copy_description(kvd_client *client, size_t node, struct descr
 
     if (status != KVD_OK)
         return status;
-    const char *texts[] = {info.name, info.cluster, info.address, info.transport, info.error};
+    const char *texts[] = {info.name,      info.cluster, info.address,
+                           info.transport, info.error,   info.fallback};
     for (size_t i = 0; i < NODE_TEXTS; i++)
-        snprintf(copy->texts[i], NODE_TEXT_SIZE, "%s", texts[i]);
-    copy->status = info.status;
-    copy->workers = info.workers;
+        snprintf(copy->texts[i], TEXT_SIZE, "%s", texts[i]);
+    copy->info = info;
     return KVD_OK;
 }
 
@@ -55,9 +53,10 @@ PyObject *handle_describe(struct handle *self, PyObject *args)
     EXCLUSIVELY(self, status = copy_description(self->client, node, &copy));
     if (status != KVD_OK)
         return raise_status(status);
-    return Py_BuildValue("NNNNNiI", text_object(copy.texts[0]), text_object(copy.texts[1]),
+    return Py_BuildValue("NNNNNNiIKI", text_object(copy.texts[0]), text_object(copy.texts[1]),
                          text_object(copy.texts[2]), text_object(copy.texts[3]),
-                         text_object(copy.texts[4]), copy.status, copy.workers);
+                         text_object(copy.texts[4]), text_object(copy.texts[5]), copy.info.status,
+                         copy.info.workers, (unsigned long long)copy.info.epoch, copy.info.rails);
 }
 
 PyObject *handle_node_of(struct handle *self, PyObject *args)
@@ -132,65 +131,4 @@ PyObject *handle_client_stats(struct handle *self, PyObject *args)
     (void)args;
     EXCLUSIVELY(self, kvd_client_stats(self->client, add_counter, &counters));
     return counter_list(&counters);
-}
-
-struct members {
-    size_t count;
-    struct member {
-        char texts[MEMBER_TEXTS][NODE_TEXT_SIZE];
-        kvd_member_info info; /* without its strings */
-    } rows[MAX_MEMBERS];
-};
-
-static void add_member(void *context, size_t node, const kvd_member_info *info)
-{
-    const char *texts[] = {info->name, info->zone, info->address, info->error};
-    struct members *members = context;
-
-    if (node >= MAX_MEMBERS)
-        return;
-    members->count = node + 1;
-    members->rows[node].info = *info;
-    for (size_t i = 0; i < MEMBER_TEXTS; i++)
-        snprintf(members->rows[node].texts[i], NODE_TEXT_SIZE, "%s", texts[i]);
-}
-
-static PyObject *member_list(const struct members *members)
-{
-    PyObject *list = PyList_New((Py_ssize_t)members->count);
-
-    for (size_t i = 0; list && i < members->count; i++) {
-        const struct member *member = &members->rows[i];
-        const kvd_member_info *info = &member->info;
-        PyObject *row = Py_BuildValue("NNNNi(IIII)II", text_object(member->texts[0]),
-                                      text_object(member->texts[1]), text_object(member->texts[2]),
-                                      text_object(member->texts[3]), info->status, info->primaries,
-                                      info->backups, info->learning, info->restarted, info->state,
-                                      info->sole_copies);
-        if (row)
-            PyList_SetItem(list, (Py_ssize_t)i, row);
-        else
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-PyObject *handle_cluster(struct handle *self, PyObject *args)
-{
-    kvd_cluster_info info = {.size = sizeof info};
-    kvd_status status;
-
-    (void)args;
-    struct members *members = calloc(1, sizeof *members);
-    if (!members)
-        return PyErr_NoMemory();
-    EXCLUSIVELY(self, status = kvd_cluster_describe(self->client, &info, add_member, members));
-    PyObject *result =
-        status != KVD_OK
-            ? raise_status(status)
-            : Py_BuildValue("(KIIIIIII)N", (unsigned long long)info.epoch, info.lease_ms,
-                            info.replicas, info.slots, info.slots_leaderless, info.slots_degraded,
-                            info.slots_learning, info.slots_misplaced, member_list(members));
-    free(members);
-    return result;
 }

@@ -68,20 +68,6 @@ static int borrow_pieces(struct operation *self, PyObject *pieces)
     return -1;
 }
 
-static int convert_user_flags(PyObject *number, void *result)
-{
-    uint64_t flags;
-
-    if (!convert_u64(number, &flags))
-        return 0;
-    if (flags > UINT32_MAX) {
-        PyErr_SetString(PyExc_OverflowError, "flags must fit in 32 bits");
-        return 0;
-    }
-    *(uint32_t *)result = (uint32_t)flags;
-    return 1;
-}
-
 static PyObject *operation_new(PyTypeObject *type, PyObject *args, PyObject *keywords)
 {
     static char *names[] = {"type",          "key",        "pieces", "flags",
@@ -96,7 +82,7 @@ static PyObject *operation_new(PyTypeObject *type, PyObject *args, PyObject *key
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "HO|OHO&O&O&LO&O&", names, &op.type, &key,
                                      &pieces, &op.flags, convert_u64, &op.ttl_ms, convert_u64,
                                      &op.if_version, convert_u64, &offset, &number, convert_u64,
-                                     &op.expires_at_ms, convert_user_flags, &op.user_flags))
+                                     &op.expires_at_ms, convert_u32, &op.user_flags))
         return NULL;
 
     struct operation *self = (struct operation *)PyType_GenericAlloc(type, 0);
