@@ -1,7 +1,6 @@
 """A managed cluster: the pause at a failover beside Valkey Cluster's, and what copies cost."""
 
 import contextlib
-import csv
 import json
 import signal
 import subprocess
@@ -137,10 +136,9 @@ def steady(rig: Rig) -> Iterator[Figure]:
 
 
 def _valkey_sets(rig: Rig, valkey: Valkey) -> Report:
-    text = valkey.tool("benchmark", "--csv", "-c", CONNECTIONS, "-P", DEPTH, "-r", rig.keys, "-n",
-                       int(2 * rig.seconds * VALKEY_SETS_PER_S), "SET", "0000__rand_int__",
-                       "v" * 32, cpus=[rig.client_cpu])
-    return {"ops_per_s": float(list(csv.reader(text.splitlines()))[-1][1])}
+    return valkey.benchmark("-c", CONNECTIONS, "-P", DEPTH, "-r", rig.keys, "-n",
+                            int(2 * rig.seconds * VALKEY_SETS_PER_S), "SET", "0000__rand_int__",
+                            "v" * 32, cpu=rig.client_cpu)
 
 
 def _put_rates(rig: Rig, nodes: Sequence[Kvd]) -> Figure:

@@ -1,6 +1,5 @@
 """kvd against Valkey and memcached over loopback TCP, with one server thread each."""
 
-import csv
 from functools import partial
 from typing import Iterator
 
@@ -34,10 +33,9 @@ def fill_valkey(rig: Rig, valkey: Valkey) -> None:
 
 
 def _valkey_gets(rig: Rig, valkey: Valkey) -> Report:
-    text = valkey.tool("benchmark", "--csv", "-c", CONNECTIONS, "-P", DEPTH, "-r", rig.keys, "-n",
-                       int(2 * rig.seconds * VALKEY_REQUESTS_PER_S), "GET", "0000__rand_int__",
-                       cpus=[rig.client_cpu])
-    return {"ops_per_s": float(list(csv.reader(text.splitlines()))[-1][1])}
+    return valkey.benchmark("-c", CONNECTIONS, "-P", DEPTH, "-r", rig.keys, "-n",
+                            int(2 * rig.seconds * VALKEY_REQUESTS_PER_S), "GET", "0000__rand_int__",
+                            cpu=rig.client_cpu)
 
 
 def tcp(rig: Rig) -> Iterator[Figure]:

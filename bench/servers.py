@@ -1,5 +1,6 @@
 """The servers under test. Each listens only on loopback, and ends with its `with` block."""
 
+import csv
 import json
 import os
 import re
@@ -171,6 +172,11 @@ class Valkey(Server):
         """Runs the `cli` or `benchmark` that came with the server."""
         program = self.program.with_name(self.program.name.replace("server", name))
         return output_of([program, "-h", "127.0.0.1", *self.way_in(), *arguments], cpus, input=feed)
+
+    def benchmark(self, *arguments: object, cpu: int) -> dict[str, float]:
+        """Runs valkey-benchmark, and gives its rate as kvbench's report would."""
+        text = self.tool("benchmark", "--csv", *arguments, cpus=[cpu])
+        return {"ops_per_s": float(list(csv.reader(text.splitlines()))[-1][1])}
 
     def way_in(self) -> tuple[object, ...]:
         return ("-p", self.port)

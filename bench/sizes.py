@@ -1,6 +1,5 @@
 """Values of every size over loopback TCP beside Valkey and memcached, and the step at 4096."""
 
-import csv
 import dataclasses
 import statistics
 from functools import partial
@@ -64,10 +63,9 @@ def sampled(rig: Rig, address: str, load: Load, verb: str, *more: object) -> Cal
 def valkey_benchmark(rig: Rig, valkey: Valkey, load: Load, verb: str) -> Callable[[], Report]:
     """It counts requests and not time, so a short run first finds how many fill a sample."""
     def run(requests: float) -> Report:
-        text = valkey.tool("benchmark", "--csv", "-t", "get" if verb == "GET" else "set", "-d",
-                           load.size, "-r", load.keys, "-c", load.connections, "-P", load.depth,
-                           "-n", int(requests), cpus=[rig.client_cpu])
-        return {"ops_per_s": float(list(csv.reader(text.splitlines()))[-1][1])}
+        return valkey.benchmark("-t", "get" if verb == "GET" else "set", "-d", load.size, "-r",
+                                load.keys, "-c", load.connections, "-P", load.depth, "-n",
+                                int(requests), cpu=rig.client_cpu)
 
     trial = 200 * load.connections * load.depth
     rate = min(run(trial)["ops_per_s"], trial * 1000)  # its clock counts whole milliseconds
