@@ -27,7 +27,7 @@ struct etcd_call {
 
 enum etcd_outcome {
     ETCD_SWAPPED,
-    ETCD_READ,     /* a read, or a swap whose condition failed. An absent key has an empty value */
+    ETCD_READ,     /* a read, or a swap that its condition stopped. An absent key gives no bytes */
     ETCD_NOT_DONE, /* it has certainly changed nothing, and never will */
     ETCD_UNKNOWN   /* it may have taken effect, or may yet */
 };
@@ -74,8 +74,7 @@ struct agent;
 /* The strings of the config must outlive it. */
 enum status agent_open(const struct agent_config *config, struct agent **opened, struct error *err);
 
-/* The workers must have stopped. A call to etcd or the disk must not be using its bytes any more.
- */
+/* The workers must have stopped, and so must any call to etcd or to the disk. */
 void agent_close(struct agent *agent);
 
 /* Returns when to call it again, on the clock of the server's now_ns(). */

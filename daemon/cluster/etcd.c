@@ -28,7 +28,8 @@ struct attempt {
     char url[URL_TEXT_SIZE];
     struct error *why;
 
-    /* Of the last request that failed. */
+    /* Of the last request. */
+    bool was_resent;  /* libcurl sent it again, after a connection ended with no answer */
     bool may_land;    /* it may have taken effect, or may yet */
     bool wants_login; /* a new token may help */
 };
@@ -171,7 +172,7 @@ static enum status explain_failure(struct attempt *attempt, const struct http_re
         snprintf(what, sizeof what, "HTTP status %ld and no reply of etcd's", reply->status);
         not_etcd(attempt, what);
     }
-    attempt->may_land = !refused || reply->sends > 1;
+    attempt->may_land = !refused || attempt->was_resent;
     return attempt->why->status;
 }
 
@@ -195,8 +196,15 @@ static enum status post(struct attempt *attempt, const char *path, json_t *reque
                                    attempt->cancel, &reply, attempt->why);
     free(body);
     attempt->may_land = reply.sends > 0;
-    if (status != STATUS_OK)
+    attempt->was_resent = reply.sends > 1;
+    if (status != STATUS_OK) {
+        /*
+         * A token names a place in etcd's log, and etcd holds a call until it has reached that
+         * place. After a restore its log is shorter, so every call with this token would time out.
+         */
+        attempt->etcd->token[0] = '\0';
         return status;
+    }
 
     /* etcd omits empty fields, so without this any server's "{}" would say that there is no map. */
     json_t *parsed = json_loadb((const char *)reply.body.data, reply.body.size, 0, NULL);
@@ -264,6 +272,15 @@ static enum status take_value(struct attempt *attempt, const json_t *range, stru
     return STATUS_OK;
 }
 
+/*
+ * For a swap that may have taken effect before etcd was found to hold `value`. It must not pass for
+ * one whose condition failed, because the agent then stops obeying its proposal.
+ */
+static enum etcd_outcome settle_by_value(const struct etcd_call *call, struct bytes value)
+{
+    return bytes_equal(value, call->wanted) ? ETCD_SWAPPED : ETCD_UNKNOWN;
+}
+
 static enum etcd_outcome ask(struct attempt *attempt, const struct etcd_call *call,
                              struct bytes *value)
 {
@@ -283,13 +300,17 @@ static enum etcd_outcome ask(struct attempt *attempt, const struct etcd_call *ca
         status =
             take_value(attempt, swaps ? json_object_get(results, "response_range") : answer, value);
     json_decref(answer);
+    if (status == STATUS_OK && swaps && !swapped && attempt->was_resent) {
+        error_set(attempt->why, STATUS_UNAVAILABLE,
+                  "its connection ended during a change; check that etcd keeps running");
+        return settle_by_value(call, *value);
+    }
     if (status == STATUS_OK)
         return swapped ? ETCD_SWAPPED : ETCD_READ;
     return swaps && attempt->may_land ? ETCD_UNKNOWN : ETCD_NOT_DONE;
 }
 
-/* etcd applies the write that fills its quota, and reports the same error as for those it refuses.
- */
+/* etcd applies the write that fills its quota, but answers it as it does those that it refuses. */
 static enum etcd_outcome settle_when_full(const struct attempt *full, const struct etcd_call *call,
                                           struct bytes *value)
 {
@@ -299,9 +320,7 @@ static enum etcd_outcome settle_when_full(const struct attempt *full, const stru
     attempt.why = &ignored;
     if (ask(&attempt, &(struct etcd_call){0}, value) != ETCD_READ)
         return ETCD_UNKNOWN;
-    return bytes_equal(*value, call->expected) ? ETCD_NOT_DONE
-           : bytes_equal(*value, call->wanted) ? ETCD_SWAPPED
-                                               : ETCD_READ;
+    return bytes_equal(*value, call->expected) ? ETCD_NOT_DONE : settle_by_value(call, *value);
 }
 
 enum etcd_outcome etcd_run(struct etcd *etcd, const struct etcd_call *call,

@@ -1,7 +1,9 @@
 """The daemon's client of etcd, against the real one and against servers that misbehave."""
 
+import base64
 import contextlib
 import http.server
+import json
 import signal
 import subprocess
 import threading
@@ -143,6 +145,16 @@ def test_a_swap_that_was_sent_before_a_refused_connection_is_unknown(pretend, co
     assert caller.swap("first") == ("swapped", "")
 
 
+@pytest.mark.parametrize("found, outcome", [("first", "swapped"), ("later", "unknown")])
+def test_a_swap_that_was_sent_twice_may_have_landed_the_first_time(pretend, connect, found,
+                                                                   outcome):
+    kvs = [{"value": base64.b64encode(found.encode()).decode()}]
+    refused = json.dumps({"header": {}, "responses": [{"response_range": {"kvs": kvs}}]})
+    caller = connect({"cluster.etcd": pretend((200, ABSENT), None, (200, refused))})
+    assert caller.read() == ("read", "")
+    assert caller.swap("first")[0] == outcome
+
+
 @pytest.mark.parametrize("status, body, outcome, said", [
     (200, "{}", "unknown", "no reply of etcd's"),
     (200, "[" * 100000, "unknown", "no reply of etcd's"),
@@ -170,6 +182,19 @@ def test_a_full_quota_is_named_and_each_outcome_is_true(make_etcd, connect):
     fails(result, "not done", "quota is full", "etcdctl compact")
     assert etcd.get() == value.encode()
     assert caller.read() == ("read", value)
+
+
+def test_a_token_from_before_etcd_lost_its_data_is_given_up(etcd, connect):
+    # The token is then from further on in etcd's log than the new etcd gets.
+    for _ in range(10):
+        etcd.put("value", key="other")
+    etcd.require_users()
+    caller = connect(etcd.settings)
+    assert caller.swap("first") == ("swapped", "")
+    etcd.lose_data()
+    etcd.start().require_users()
+    caller.read()
+    assert caller.read() == ("read", "")
 
 
 def test_tls_with_users(make_etcd, connect, tmp_path):
