@@ -110,16 +110,12 @@ static void publish_members(struct hosting *own)
 {
     const struct slot_map *map = agent_map(own->agent);
     struct presence *presence = &own->host->presence;
-    struct members members = {0};
-    struct error ignored;
+    struct members members;
 
     if (!map || map->epoch == own->published_epoch)
         return;
     own->published_epoch = map->epoch;
-    /* A record lists fewer than a map can hold, and a client needs only one. */
-    for (uint32_t i = 0; i < map->member_count; i++)
-        if (map->members[i].status <= MEMBER_LEAVING)
-            members_add(&members, map->members[i].name, &ignored);
+    slot_map_list_names(map, own->host->settings->cluster_node, &members);
     pthread_mutex_lock(&presence->lock);
     presence->members = members;
     pthread_mutex_unlock(&presence->lock);
@@ -216,8 +212,7 @@ static enum status find_address(struct hosting *own, struct error *err)
     return STATUS_OK;
 }
 
-/* A session between members lasts, so one that fell back to TCP in a bad moment would stay there.
- */
+/* A session between members is long-lived, so one that fell back to TCP would stay on it. */
 static enum transport transport_of(const struct settings *settings)
 {
     const struct socket_addresses *listen = &settings->listen.resolved;

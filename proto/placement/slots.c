@@ -72,6 +72,17 @@ member_set slot_map_members(const struct slot_map *map, enum member_status up_to
     return members;
 }
 
+void slot_map_list_names(const struct slot_map *map, const char *own, struct members *names)
+{
+    struct error ignored; /* a name that is there already, or one too many */
+
+    *names = (struct members){0};
+    members_add(names, own, &ignored);
+    for (uint32_t i = 0; i < map->member_count; i++)
+        if (map->members[i].status <= MEMBER_LEAVING)
+            members_add(names, map->members[i].name, &ignored);
+}
+
 void slot_map_close_gaps(struct slot_map *map)
 {
     uint8_t indexes[MOST_MEMBERS] = {0};

@@ -106,6 +106,12 @@ int slot_map_find(const struct slot_map *map, const char *name);
 /* The members whose status is this one or an earlier. */
 member_set slot_map_members(const struct slot_map *map, enum member_status up_to);
 
+/*
+ * The names for a node's record in the registry: `own`, since a record whose list lacks its writer
+ * is refused, and as many of the members that have not been given up as the list holds.
+ */
+void slot_map_list_names(const struct slot_map *map, const char *own, struct members *names);
+
 static inline bool slot_is_in_sync(const struct slot *slot, uint32_t member)
 {
     const struct slot_copy *copy = slot_copy_of(slot, member);

@@ -110,6 +110,21 @@ static void the_largest_map_fits(void **state)
     assert_int_equal(round_trip(), STATUS_OK);
 }
 
+static void every_member_of_a_large_cluster_lists_its_own_name(void **state)
+{
+    struct members names;
+
+    (void)state;
+    make_map(MOST_MEMBERS, 2, 1, 8);
+    map.members[0].status = MEMBER_FORCED;
+    for (uint32_t i = 1; i < MOST_MEMBERS; i++) {
+        slot_map_list_names(&map, map.members[i].name, &names);
+        assert_int_equal(names.count, WIRE_MAX_MEMBERS);
+        assert_true(members_find(&names, map.members[i].name) >= 0);
+        assert_int_equal(members_find(&names, map.members[0].name), -1);
+    }
+}
+
 static void any_flipped_bit_or_lost_end_is_refused(void **state)
 {
     (void)state;
@@ -161,6 +176,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_map_survives_its_bytes),
         cmocka_unit_test(the_largest_map_fits),
+        cmocka_unit_test(every_member_of_a_large_cluster_lists_its_own_name),
         cmocka_unit_test(any_flipped_bit_or_lost_end_is_refused),
         cmocka_unit_test(a_map_that_makes_no_sense_is_refused),
     };
