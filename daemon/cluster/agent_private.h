@@ -111,8 +111,10 @@ struct agent {
         struct secret first_secret; /* as of the last look at the seal */
         uint64_t reseal_ns;         /* of the next */
         bool is_current; /* it answered the last call, and had no newer map than this node's */
-        uint32_t called_epoch; /* of the map when the call began */
-        uint64_t read_ns;
+        uint32_t called_epoch;   /* of the map when the call began */
+        uint64_t read_ns;        /* when the next read is due */
+        uint64_t answered_ns;    /* when etcd last answered */
+        uint64_t found_ns;       /* when it first had a map, or came back after a failure; or 0 */
         uint64_t quiet_ns;       /* until then other nodes may still write a newer map back */
         uint32_t withheld_epoch; /* of a map that it could not fetch, */
         uint64_t withheld_ns;    /* and for which it waits until then */
@@ -214,6 +216,10 @@ void contacts_hurry(struct agent *agent);
 void contacts_hurry_partners(struct agent *agent,
                              const struct slot_map *old); /* in changed slots */
 void contacts_follow_lease(struct agent *agent, bool is_shorter);
+
+/* Whether each other member has answered a heartbeat that was sent at that time or later. */
+bool contacts_all_answered(const struct agent *agent, uint64_t since_ns);
+
 void contacts_arm(struct agent *agent);
 void contacts_close(struct agent *agent);
 
@@ -245,6 +251,9 @@ void phase_step(struct agent *agent, const struct sight *sight);
 /* calls.c: the calls to etcd. */
 void calls_step(struct agent *agent);
 void calls_close(struct agent *agent);
+
+/* Whether a member with a newer map than a restored etcd has had the time to write that back. */
+bool calls_waited_for_write_back(struct agent *agent);
 
 /* joining.c: the node's way into the map, and its note. */
 enum status joining_read_note(struct agent *agent, struct error *err);

@@ -11,6 +11,8 @@
 #define RESEAL_INTERVAL_NS (10 * NS_PER_S)
 #define LEAST_PAUSE_NS (20 * NS_PER_MS)
 #define MOST_PAUSE_NS (500 * NS_PER_MS)
+/* Within this every member has read etcd, however long the lease is. */
+#define MOST_WRITE_BACK_NS (READ_INTERVAL_NS + 200 * NS_PER_MS)
 
 static bool copy_bytes(struct bytes *copy, struct bytes bytes)
 {
@@ -41,9 +43,15 @@ void calls_close(struct agent *agent)
     free_bytes(&agent->etcd.stale);
 }
 
+/* The others wait only a lease for this node to write its map back, so it must call sooner. */
+static uint64_t longest_pause_ns(const struct agent *agent)
+{
+    return MIN(agent_lease_ns(agent) / 2, MOST_PAUSE_NS);
+}
+
 static void pause_calls(struct agent *agent)
 {
-    agent->etcd.pause_ns = MIN(2 * agent->etcd.pause_ns + LEAST_PAUSE_NS, MOST_PAUSE_NS);
+    agent->etcd.pause_ns = MIN(2 * agent->etcd.pause_ns + LEAST_PAUSE_NS, longest_pause_ns(agent));
     agent->etcd.read_ns = agent->now_ns + agent->etcd.pause_ns;
 }
 
@@ -93,6 +101,34 @@ static void start_proposal(struct agent *agent)
     start(agent, PURPOSE_PROPOSE, agent->sealed, agent->proposal.sealed);
 }
 
+/*
+ * Heartbeats carry no news to or from a member that does not answer them. Either side may then have
+ * the newer map, and only etcd connects the two, so both must soon notice if it is restored.
+ */
+static uint64_t next_read_ns(const struct agent *agent)
+{
+    uint64_t recent_ns = agent->now_ns - MIN(agent->now_ns, agent_lease_ns(agent) / 2);
+
+    if (!agent->map || agent->etcd.pause_ns > 0 || contacts_all_answered(agent, recent_ns))
+        return agent->etcd.read_ns;
+    return MIN(agent->etcd.read_ns, agent->etcd.answered_ns + longest_pause_ns(agent));
+}
+
+bool calls_waited_for_write_back(struct agent *agent)
+{
+    if (!agent_is_time(agent, agent->etcd.quiet_ns))
+        return false;
+    if (!agent->map ||
+        agent_is_time(agent, agent->etcd.found_ns + MIN(agent_lease_ns(agent), MOST_WRITE_BACK_NS)))
+        return true;
+
+    /* The map may be so old that it lacks all the others, and a node that starts cannot know. */
+    member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
+    bool starts_alone = agent->self == HEARTBEAT_NO_MEMBER && member_total(&members) == 1 &&
+                        slot_map_find(agent->map, agent->identity.name) >= 0;
+    return !starts_alone && contacts_all_answered(agent, agent->etcd.found_ns);
+}
+
 void calls_step(struct agent *agent)
 {
     struct bytes none = bytes_of(NULL, 0);
@@ -100,7 +136,7 @@ void calls_step(struct agent *agent)
                     (agent->proposal.stage >= PROPOSAL_READY && proposals_may_go(agent));
 
     if (agent->etcd.purpose != PURPOSE_NONE || agent_is_over(agent) ||
-        (!(has_work && agent->etcd.pause_ns == 0) && !agent_is_time(agent, agent->etcd.read_ns)))
+        (!(has_work && agent->etcd.pause_ns == 0) && !agent_is_time(agent, next_read_ns(agent))))
         return;
     if (agent->etcd.is_behind)
         start(agent, PURPOSE_WRITE_BACK, agent->etcd.stale, agent->sealed);
@@ -123,15 +159,21 @@ static void note_trouble(struct agent *agent, const struct error *why)
 
 static void note_answer(struct agent *agent)
 {
+    /* This node cannot tell an etcd that was only out of reach from one that was restored. */
+    if (agent->map && (agent->etcd.found_ns == 0 || agent->etcd.trouble.status != STATUS_OK)) {
+        agent->etcd.found_ns = agent->now_ns;
+        contacts_hurry(agent);
+    }
     if (agent->etcd.trouble.status != STATUS_OK && agent->is_member) {
         log_info("etcd answers again");
-        /* It may have been restored meanwhile, and others may have a newer map to write back. */
+        /* A node that hears few others has likely missed a map, so it waits for longer. */
         if (agent->lonely_ns != NEVER)
             agent->etcd.quiet_ns = agent->now_ns + 2 * agent_lease_ns(agent) + MOST_PAUSE_NS;
     }
     agent->etcd.trouble.status = STATUS_OK;
     agent->etcd.is_current = true;
     agent->etcd.pause_ns = 0;
+    agent->etcd.answered_ns = agent->now_ns;
     agent->etcd.read_ns = agent->map && agent->rumoured_epoch > agent->map->epoch
                               ? agent->now_ns + LEAST_PAUSE_NS
                               : agent->now_ns + READ_INTERVAL_NS;

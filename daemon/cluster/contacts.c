@@ -176,8 +176,16 @@ static void beat(struct contact *contact)
     peer_submit(&contact->peer, &contact->beat);
 }
 
+/*
+ * A map that could not be fetched still exists. If etcd has lost it, a proposal would make another
+ * under the same epoch, so the node waits for the member to tell of it again or to write it back.
+ */
 static void end_fetch(struct agent *agent)
 {
+    if (agent->rumoured_epoch > agent->map->epoch) {
+        agent->etcd.withheld_epoch = agent->rumoured_epoch;
+        agent->etcd.withheld_ns = agent->now_ns + agent_lease_ns(agent);
+    }
     free(agent->fetch.bytes);
     agent->fetch = (struct fetch){0};
     agent->rumoured_epoch = 0;
@@ -214,6 +222,21 @@ static struct contact *contact_for(struct agent *agent, uint32_t member)
 static bool is_to_call(const struct agent *agent, uint32_t member)
 {
     return member != agent->self && agent->map->members[member].status < MEMBER_FORCED;
+}
+
+bool contacts_all_answered(const struct agent *agent, uint64_t since_ns)
+{
+    for (uint32_t member = 0; member < agent->map->member_count; member++) {
+        const struct slot_member *entry = &agent->map->members[member];
+        const struct contact *contact = agent->contacts[member];
+
+        if (!is_to_call(agent, member) || strcmp(entry->name, agent->identity.name) == 0)
+            continue;
+        if (!contact || contact->incarnation != entry->incarnation ||
+            contact->figures_ns < MAX(since_ns, 1U))
+            return false;
+    }
+    return true;
 }
 
 static void step(struct contact *contact)
@@ -282,9 +305,6 @@ static void fetch_map(struct agent *agent)
         fetch->bytes = malloc(SLOT_MAP_MOST_BYTES + WIRE_MAX_INLINE);
     }
     if (!fetch->from || !fetch->bytes || !peer_is_open(&fetch->from->peer)) {
-        /* If etcd has no newer map either, that member will soon write its own back. */
-        agent->etcd.withheld_epoch = agent->rumoured_epoch;
-        agent->etcd.withheld_ns = agent->now_ns + agent_lease_ns(agent);
         end_fetch(agent);
         return;
     }
@@ -350,5 +370,5 @@ void contacts_close(struct agent *agent)
             peer_close(&agent->contacts[member]->peer);
         free(agent->contacts[member]);
     }
-    end_fetch(agent);
+    free(agent->fetch.bytes);
 }

@@ -6,8 +6,7 @@
 #include "daemon/cluster/seal.h"
 
 #define RETRY_NS (100 * NS_PER_MS)
-#define LEAST_PATIENCE_NS NS_PER_S           /* for another member's first answer */
-#define MOST_LONE_WAIT_NS (1200 * NS_PER_MS) /* a member reads etcd once a second */
+#define LEAST_PATIENCE_NS NS_PER_S /* for another member's first answer */
 
 static enum status refuse_strangers_data(struct error *err)
 {
@@ -238,8 +237,6 @@ static bool has_asked_everyone(struct agent *agent)
 {
     uint64_t patience_ns = MAX(agent_lease_ns(agent), LEAST_PATIENCE_NS);
     member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
-    uint64_t known_ns = NEVER;
-    bool has_answer = false;
 
     EACH_MEMBER (member, members) {
         const struct slot_member *entry = &agent->map->members[member];
@@ -255,12 +252,8 @@ static bool has_asked_everyone(struct agent *agent)
         if (contact->is_twin || contact->epoch > agent->map->epoch ||
             (!contact->was_tried && !agent_is_time(agent, contact->known_ns + patience_ns)))
             return false;
-        known_ns = MIN(known_ns, contact->known_ns);
-        has_answer |= contact->figures_ns != 0;
     }
-    /* The map may be an old one from a backup, and a member that it lacks may have the newest. */
-    return has_answer ||
-           agent_is_time(agent, known_ns + MIN(agent_lease_ns(agent), MOST_LONE_WAIT_NS));
+    return true;
 }
 
 static struct slot_map *enter(struct agent *agent)

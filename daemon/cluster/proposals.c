@@ -146,7 +146,7 @@ static bool has_listened(struct agent *agent)
 bool proposals_may_go(struct agent *agent)
 {
     return agent->is_healthy && agent->etcd.is_current && !agent->etcd.is_behind &&
-           agent_is_time(agent, agent->etcd.quiet_ns) && has_listened(agent) &&
+           calls_waited_for_write_back(agent) && has_listened(agent) &&
            (!agent->map || (agent->rumoured_epoch <= agent->map->epoch &&
                             (agent->etcd.withheld_epoch <= agent->map->epoch ||
                              agent_is_time(agent, agent->etcd.withheld_ns))));

@@ -96,7 +96,7 @@ static void ask_for_harmless_change(struct sim_node *at, struct sim_node *node)
  */
 void changes_make_one(struct sim_node *node)
 {
-    struct sim_node *at = &sim.nodes[sim_below(sim.members.count)];
+    struct sim_node *at = sim_any_node();
     uint64_t kind = sim_below(4);
 
     if (kind == 0 && node->server && sim_below(2))
@@ -188,12 +188,12 @@ static void begin_unseen_change(struct sim_node *node)
     if (sim.replicas > min_copies && sim_below(2))
         stop_gently(node);
     else
-        ask_for_harmless_change(&sim.nodes[sim_below(sim.members.count)], node);
+        ask_for_harmless_change(sim_any_node(), node);
 }
 
 void changes_run_drill(void)
 {
-    struct sim_node *node = &sim.nodes[sim_below(sim.members.count)];
+    struct sim_node *node = sim_any_node();
 
     sim.tallies.planned_drills++;
     for (uint32_t client = 0; client < SIM_CLIENTS; client++)
@@ -216,12 +216,6 @@ void changes_run_drill(void)
     }
 }
 
-static void cut_off(uint32_t one, uint32_t other, uint64_t until_ns)
-{
-    network_block(one, other, until_ns);
-    network_block(other, one, until_ns);
-}
-
 /*
  * A primary that still has its leases loses touch with all but the reader, just as it is removed by
  * force or the lease gets shorter. Nobody may take its slots before those leases have run out.
@@ -235,10 +229,10 @@ void changes_outrun_lease(void)
     bool forces = sim.lease_ns < 400 * NS_PER_MS || sim_below(2);
 
     clients_read_all(READER);
-    cut_off(victim, PARTY_ETCD, until_ns);
-    cut_off(victim, PARTY_CLIENTS + WRITER, until_ns);
+    network_cut(victim, PARTY_ETCD, until_ns);
+    network_cut(victim, PARTY_CLIENTS + WRITER, until_ns);
     if (forces) {
-        cut_off(victim, asker, until_ns);
+        network_cut(victim, asker, until_ns);
         sim_run(sim.now_ns + 2 * sim.lease_ns, NULL);
         map = maps_newest();
     }
@@ -247,8 +241,8 @@ void changes_outrun_lease(void)
     while (maps_newest() == map && changes_poll() == STATUS_PENDING && sim.now_ns < until_ns)
         sim_run(sim.now_ns + NS_PER_MS / 10, NULL);
     for (uint32_t other = 0; other < sim.members.count; other++) {
-        cut_off(victim, other, until_ns);
-        cut_off(other == victim ? PARTY_ETCD : other, PARTY_CLIENTS + READER, until_ns);
+        network_cut(victim, other, until_ns);
+        network_cut(other == victim ? PARTY_ETCD : other, PARTY_CLIENTS + READER, until_ns);
     }
 
     sim_run(sim.now_ns + (forces ? 20 : 170) * NS_PER_MS, NULL);

@@ -32,10 +32,8 @@ static void fail_somehow(struct sim_node *node, uint64_t until_ns)
         break;
     case 5:
         /* It still reaches etcd, where it could drop all the others. */
-        EACH_NODE (other) {
-            network_block(node_index(node), node_index(other), until_ns);
-            network_block(node_index(other), node_index(node), until_ns);
-        }
+        EACH_NODE (other)
+            network_cut(node_index(node), node_index(other), until_ns);
         break;
     default:
         node_hang_disk(node, NEVER);
@@ -109,7 +107,7 @@ static void deliver_late(uint32_t party)
 
 void drills_run_one(void)
 {
-    struct sim_node *node = &sim.nodes[sim_below(sim.members.count)];
+    struct sim_node *node = sim_any_node();
 
     sim.tallies.drills++;
     clients_read_all(READER);

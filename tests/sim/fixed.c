@@ -34,7 +34,7 @@ void fixed_play(void)
         sim_tier_act();
         sim_run(sim.now_ns + (NS_PER_US << sim_below(sim_below(4) ? 7 : 13)), NULL);
         if (sim_chance(trouble))
-            world_cause_trouble(&sim.nodes[sim_below(sim.members.count)]);
+            world_cause_trouble(sim_any_node());
     }
 
     calm_down();

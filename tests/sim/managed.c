@@ -1,7 +1,7 @@
 /* The story of a managed cluster of three to five nodes. */
 #include "tests/sim/sim.h"
 
-enum { STEPS = 120, RESTORE_LEASES = 30 };
+enum { STEPS = 120 };
 
 static void choose_cluster(void)
 {
@@ -24,11 +24,6 @@ static void choose_cluster(void)
         sim.faults.allocation = 0;
 }
 
-static struct sim_node *any_node(void)
-{
-    return &sim.nodes[sim_below(sim.members.count)];
-}
-
 /* Most faults last about as long as it takes to notice them. */
 static uint64_t some_time_hence(void)
 {
@@ -38,7 +33,7 @@ static uint64_t some_time_hence(void)
 static void partition(void)
 {
     uint64_t until_ns = some_time_hence();
-    uint32_t one = node_index(any_node());
+    uint32_t one = node_index(sim_any_node());
     uint64_t side = 1U << one | (sim_below(3) ? 0 : sim_below(1U << PARTIES));
     uint64_t others = sim_below(2) ? UINT64_MAX : sim_below(1U << PARTIES);
     uint64_t ways = sim_below(2) ? 3 : 1 + sim_below(2);
@@ -56,62 +51,9 @@ static void partition(void)
     }
 }
 
-static void stop_all(bool cleanly)
-{
-    EACH_NODE (node)
-        if (node->server)
-            node_stop(node, cleanly);
-}
-
-static bool has_newest_map(const struct sim_node *node)
-{
-    return host_map(node) && host_map(node)->epoch == maps_newest()->epoch;
-}
-
-/*
- * A restore is safe only if a node with the newest map can soon reach etcd or the other nodes, so
- * no new fault strikes until etcd has that map again. A node that is down or has not joined may
- * start meanwhile, unless it would find no sign of the cluster and so found another.
- */
-static void restore_etcd(void)
-{
-    struct sim_node *witness = any_node();
-    struct sim_node *victim = any_node();
-    struct bytes value = maps_recent_value();
-    struct faults faults = sim.faults;
-
-    if (sim.troubled_until_ns > sim.now_ns || !etcd_is_quiet() || !has_newest_map(witness) ||
-        node_disk_is_troubled(witness))
-        return;
-    EACH_NODE (node)
-        if (value.size == 0 && (!host_map(node) || node_disk_is_troubled(node)))
-            return;
-    sim.faults = (struct faults){0};
-    witness->paused_until_ns = witness->workers_paused_until_ns = witness->disk_hung_until_ns = 0;
-    /* The key can be deleted at once, but going back to a backup takes a restart. */
-    etcd_restore(value, sim.now_ns + (value.size > 0 ? sim.lease_ns : 0));
-    if (victim != witness && victim->server && (value.size > 0 || victim->disk) && sim_below(2))
-        node_stop(victim, sim_below(2));
-    if (witness->disk && sim_below(3) == 0) {
-        stop_all(true);
-        node_start(witness);
-    }
-    EACH_NODE (node)
-        if (!node->server && sim_below(2))
-            node_start(node);
-    for (uint64_t until_ns = sim.now_ns + RESTORE_LEASES * sim.lease_ns + 5 * NS_PER_S;
-         !maps_etcd_is_current();) {
-        if (sim.now_ns > until_ns)
-            sim_fail("nobody writes the newest map back");
-        clients_act();
-        sim_run(sim.now_ns + sim.lease_ns / 4, NULL);
-    }
-    sim.faults = faults;
-}
-
 static void cause_trouble(void)
 {
-    struct sim_node *node = any_node();
+    struct sim_node *node = sim_any_node();
     uint64_t until_ns = some_time_hence();
 
     switch (sim_below(sim.has_operator ? 36 : 24)) {
@@ -146,11 +88,11 @@ static void cause_trouble(void)
         etcd_go_down(until_ns);
         break;
     case 13:
-        restore_etcd();
+        restores_try_one();
         break;
     case 14:
         if (sim_below(2))
-            stop_all(sim_below(4) == 0);
+            world_stop_all(sim_below(4) == 0);
         break;
     case 24 ... 31:
         changes_make_one(node);
@@ -232,6 +174,9 @@ void managed_play(void)
         } else if (sim.replicas > 1 && sim_below(12) == 0) {
             changes_outrun_lease();
             steps /= 3;
+        } else if (sim_below(24) == 0) {
+            restores_run_drill();
+            steps /= 3;
         } else if (sim.replicas > 1 && sim_below(2)) {
             drills_run_one();
             steps /= 3;
@@ -246,7 +191,7 @@ void managed_play(void)
     healing_compare_copies(0);
     healing_count_keys();
     if (sim.persistent && sim_below(4) == 0)
-        strangers_try_one(any_node());
+        strangers_try_one(sim_any_node());
     else if (!maps_have_dead_slots())
         healing_clear_all();
 }

@@ -28,6 +28,12 @@ struct bytes maps_recent_value(void)
                                                : bytes_of(NULL, 0);
 }
 
+struct bytes maps_previous_value(void)
+{
+    SIM_CHECK(taken_count >= 2);
+    return taken[taken_count - 2].value;
+}
+
 bool maps_etcd_is_current(void)
 {
     return taken_count > 0 && bytes_equal(etcd_value(), taken[taken_count - 1].value);

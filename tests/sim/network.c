@@ -46,6 +46,12 @@ void network_block(uint32_t from, uint32_t to, uint64_t until_ns)
     sim.troubled_until_ns = MAX(sim.troubled_until_ns, until_ns);
 }
 
+void network_cut(uint32_t one, uint32_t other, uint64_t until_ns)
+{
+    network_block(one, other, until_ns);
+    network_block(other, one, until_ns);
+}
+
 static bool is_blocked(const struct route *route)
 {
     return route->blockable && sim.blocked_until_ns[route->from][route->to] > sim.now_ns;

@@ -46,7 +46,7 @@ enum { PARTY_CLIENTS = SIM_NODES, PARTY_ETCD = PARTY_CLIENTS + SIM_CLIENTS, PART
 #define SIM_MANAGED_TALLIES(X) \
     X(wiped_disks) X(hung_disks) X(paused_workers) X(suspends) X(stale_clocks) X(partitions) \
     X(held_frames) X(etcd_outages) X(etcd_lost_answers) X(etcd_late_swaps) X(etcd_restores) \
-    X(etcd_write_backs) X(maps) X(failovers) X(hand_overs) X(restarted_leaders) \
+    X(restore_drills) X(etcd_write_backs) X(maps) X(failovers) X(hand_overs) X(restarted_leaders) \
     X(lossy_leaders) X(learners) X(dropped_copies) X(doubts) X(dead_slots) X(drills) \
     X(compared_copies) X(counted_clears) X(strangers) X(gentle_stops) X(removals) \
     X(forced_removals) X(replacements) X(replica_changes) X(lease_changes) X(empty_leaders) \
@@ -208,6 +208,11 @@ static inline uint32_t node_index(const struct sim_node *node)
     return (uint32_t)(node - sim.nodes);
 }
 
+static inline struct sim_node *sim_any_node(void)
+{
+    return &sim.nodes[sim_below(sim.members.count)];
+}
+
 bool sim_fill(void *out, size_t size);
 
 /* Prints the message and the command that replays the seed, and exits. */
@@ -227,6 +232,7 @@ void managed_play(void);
 /* world.c: what the two share. */
 void world_choose(uint32_t nodes);
 void world_cause_trouble(struct sim_node *node);
+void world_stop_all(bool cleanly);
 void world_check_loss_is_mended(bool crowded);
 
 /* allocations.c. The simulator's own memory is not cleared, never fails, and counts as a leak. */
@@ -330,6 +336,7 @@ static inline bool packet_goes_down(enum packet_kind kind)
 }
 
 void network_block(uint32_t from, uint32_t to, uint64_t until_ns);
+void network_cut(uint32_t one, uint32_t other, uint64_t until_ns); /* blocks both ways */
 void network_send(struct wire *wire, enum packet_kind kind, struct bytes data);
 uint64_t network_next_ns(void);
 void network_deliver_next(void);
@@ -426,6 +433,7 @@ void etcd_end(void);
 void maps_take(struct bytes value);
 const struct slot_map *maps_newest(void); /* or NULL */
 struct bytes maps_recent_value(void);     /* a random one, or none */
+struct bytes maps_previous_value(void);   /* the one before the newest */
 bool maps_etcd_is_current(void);
 struct sim_node *maps_node(uint32_t member);
 bool maps_slot_is_dead(uint32_t slot); /* a store has lost the disks of all its copies */
@@ -440,6 +448,10 @@ void healing_await_targets(void);
 void healing_compare_copies(uint32_t reader); /* that client may read all keys meanwhile */
 void healing_count_keys(void);
 void healing_clear_all(void); /* no history records it, so nothing may be read afterwards */
+
+/* restores.c: etcd loses the newest map, and the nodes must not make another under its epoch. */
+void restores_try_one(void); /* unless other faults would make a restore unsafe now */
+void restores_run_drill(void);
 
 /* strangers.c: the node has a disk, and is running before and after. */
 void strangers_try_one(struct sim_node *node);

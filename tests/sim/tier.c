@@ -177,7 +177,7 @@ static void squeeze(struct sim_node *node, uint32_t worker)
 
 void sim_tier_act(void)
 {
-    struct sim_node *node = sim.tier ? &sim.nodes[sim_below(sim.members.count)] : NULL;
+    struct sim_node *node = sim.tier ? sim_any_node() : NULL;
 
     if (!node)
         return;

@@ -63,6 +63,13 @@ void world_cause_trouble(struct sim_node *node)
     }
 }
 
+void world_stop_all(bool cleanly)
+{
+    EACH_NODE (node)
+        if (node->server)
+            node_stop(node, cleanly);
+}
+
 /* While other faults strike, a timeout is a fair answer. On a link that only loses, it is not. */
 void world_check_loss_is_mended(bool crowded)
 {
