@@ -103,6 +103,9 @@ BREAKS = [
           "agent->note.is_tentative ? 0 : agent->note.cluster_id", "0"),
     Break("11f", "an agent joins with the keys of a single node", JOINING,
           "if (agent->note.has_keys)", "if (false)"),
+    Break("11g", "a node proposes as soon as a restored etcd is back", CALLS,
+          "return !starts_alone && contacts_all_answered(agent, agent->etcd.found_ns);",
+          "return !starts_alone;"),
 ]
 
 
@@ -134,7 +137,7 @@ def is_caught(build: str, broken: Break) -> bool:
 
 def main(build: str, *rules: str) -> int:
     chosen = [broken for broken in BREAKS
-              if not rules or {broken.name, broken.name.rstrip("abcdef")} & set(rules)]
+              if not rules or {broken.name, broken.name.rstrip("abcdefg")} & set(rules)]
     if not chosen:
         sys.exit(f"no such rule; there are {' '.join(broken.name for broken in BREAKS)}")
     caught = sum(is_caught(build, broken) for broken in chosen)

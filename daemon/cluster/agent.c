@@ -158,7 +158,8 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
     free((void *)old_sealed.data);
     free(old);
 
-    /* Only now that grants name the new map may those that a proposal stopped go on. */
+    /* This lifts the proposal's ban on leases, which is safe only now that they name the new map.
+     */
     proposals_drop(agent);
     agent->needs_view = true;
     agent->is_planned = false;
@@ -218,7 +219,7 @@ static void give_orders(struct agent *agent, bool all_have_taken)
     bool probes =
         all_have_taken && agent_is_time(agent, agent->probe_ns + agent_lease_ns(agent) / 4);
 
-    /* The leases in the orders may count on the newest map. */
+    /* The leases in the orders may rely on the newest map, so they must not go out without it. */
     if (agent->is_member && agent->needs_view && !make_view(agent)) {
         agent_is_time(agent, agent->now_ns + RETRY_NS);
         return;

@@ -15,7 +15,7 @@ struct contact {
     struct agent *agent;
     uint32_t member;
     uint32_t joined;      /* as the map has it, which tells one member from the next at an index */
-    uint64_t incarnation; /* that all of this is about */
+    uint64_t incarnation; /* of the member; all the rest is about this one */
 
     struct call beat;
     uint8_t request[HEARTBEAT_SIZE];
@@ -27,18 +27,18 @@ struct contact {
     uint64_t beat_ns;        /* when the next is due */
     uint64_t pause_ns;       /* which is short while there is something to wait for */
 
-    bool was_tried; /* it has answered or failed */
-    bool is_twin;   /* it has this node's name, and is running */
-    uint32_t epoch; /* of its map, as it last said */
-    uint64_t known_ns;
-    uint64_t heard_ns;   /* when it last granted a lease, or 0 */
-    uint64_t figures_ns; /* when the heartbeat was sent that its standing comes from */
-    uint64_t steady_ns;
+    bool was_tried;            /* it has answered or failed */
+    bool is_twin;              /* it has this node's name, and is running */
+    uint32_t epoch;            /* of its map, as it last said */
+    uint64_t known_ns;         /* when the agent began to expect answers from this incarnation */
+    uint64_t heard_ns;         /* when it last granted a lease, or 0 */
+    uint64_t figures_ns;       /* when the heartbeat was sent that its standing comes from */
+    uint64_t steady_ns;        /* since when it has granted leases without a gap */
     uint64_t offered_lease_ns; /* counts once the map has offered_epoch */
     uint32_t offered_epoch;
     bool is_down;        /* as the log last said */
     uint64_t shunned_ns; /* until then it is given nothing to learn */
-    uint32_t strikes;
+    uint32_t strikes;    /* how often it has been shunned */
 };
 
 /* A map on its way from a member, a page at a time. */
@@ -75,19 +75,18 @@ struct agent {
     struct slot_member identity;
     uint64_t next_version; /* the highest of the stores', at the start */
     uint64_t now_ns;
-    uint64_t lease_now_ns; /* on the lease clock, when it last took its sight */
-    uint64_t
-        lease_changed_ns; /* on that clock, when its grants last began to have another length */
-    uint64_t due_ns;      /* of the next step, as this one works it out */
-    uint64_t calm_ns;     /* until then it moves no slot, as the last hand-over took too long */
-    uint64_t awake_ns;    /* since when it has been running without a gap */
-    uint64_t lonely_ns;   /* since when it has heard fewer than half the members, or NEVER */
-    struct error end;     /* why it is over, if that is not STATUS_OK */
+    uint64_t lease_now_ns;     /* on the lease clock, when it last took its sight */
+    uint64_t lease_changed_ns; /* on that clock, when the lease last got another length */
+    uint64_t due_ns;           /* of the next step, as this one works it out */
+    uint64_t calm_ns;   /* until then it moves no slot, as the last hand-over took too long */
+    uint64_t awake_ns;  /* since when it has been running without a gap */
+    uint64_t lonely_ns; /* since when it has heard fewer than half the members, or NEVER */
+    struct error end;   /* why it is over, if that is not STATUS_OK */
 
     struct slot_map *map;
     struct bytes sealed; /* with the seal that etcd has, once that has been seen */
     uint32_t self;       /* or HEARTBEAT_NO_MEMBER until the map has this incarnation */
-    bool is_member;      /* and the note says so, and the workers have been told */
+    bool is_member;      /* the map has this incarnation, and the note on the disk says so */
 
     struct {
         uint64_t cluster_id;
@@ -118,7 +117,7 @@ struct agent {
         uint64_t quiet_ns;       /* until then other nodes may still write a newer map back */
         uint32_t withheld_epoch; /* of a map that it could not fetch, */
         uint64_t withheld_ns;    /* and for which it waits until then */
-        uint64_t pause_ns;
+        uint64_t pause_ns;       /* between calls while they fail, or 0 */
         struct error trouble;
     } etcd;
 
@@ -194,6 +193,13 @@ static inline uint32_t agent_min_copies(const struct agent *agent)
                                     : MAX(replicas - 1, 1U);
 }
 
+/* A later map never has other slots or fewer members' indexes, and the agent relies on that. */
+static inline bool agent_map_may_become(const struct agent *agent, const struct slot_map *next)
+{
+    return next->slot_count == agent->map->slot_count &&
+           next->member_count >= agent->map->member_count;
+}
+
 /* Whether that time has come. If not, the agent takes a step when it does. */
 static inline bool agent_is_time(struct agent *agent, uint64_t at_ns)
 {
@@ -213,15 +219,15 @@ bool agent_adopt(struct agent *agent, struct slot_map *map);
 /* contacts.c: heartbeats, and maps from other members. */
 void contacts_step(struct agent *agent);
 void contacts_hurry(struct agent *agent);
-void contacts_hurry_partners(struct agent *agent,
-                             const struct slot_map *old); /* in changed slots */
 void contacts_follow_lease(struct agent *agent, bool is_shorter);
+void contacts_arm(struct agent *agent);
+void contacts_close(struct agent *agent);
+
+/* Hurries only the heartbeats to the other copies of this node's slots that differ from `old`. */
+void contacts_hurry_partners(struct agent *agent, const struct slot_map *old);
 
 /* Whether each other member has answered a heartbeat that was sent at that time or later. */
 bool contacts_all_answered(const struct agent *agent, uint64_t since_ns);
-
-void contacts_arm(struct agent *agent);
-void contacts_close(struct agent *agent);
 
 /* sight.c: what the node makes of the other members. It also keeps the log and the counters. */
 void sight_take(struct agent *agent, struct sight *sight);
@@ -232,7 +238,7 @@ void proposals_step(struct agent *agent);
 void proposals_drop(struct agent *agent);
 void proposals_announce(struct agent *agent);
 
-/* Only with a map that etcd has too, and than which no member is known to have a newer one. */
+/* Whether the node may propose: it is well, etcd has its map, and no member may have a newer. */
 bool proposals_may_go(struct agent *agent);
 
 /* As seal_map(), with the node's first secret. */

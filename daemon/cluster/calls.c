@@ -7,7 +7,7 @@
 
 /* Heartbeats bring news of the map. Reading it is only to notice what has happened to etcd. */
 #define READ_INTERVAL_NS NS_PER_S
-/* Members whose first secrets differ take turns, so this is rare unless ours has just changed. */
+/* Members whose first secrets differ each sign the map in turn, so they must not do it often. */
 #define RESEAL_INTERVAL_NS (10 * NS_PER_S)
 #define LEAST_PAUSE_NS (20 * NS_PER_MS)
 #define MOST_PAUSE_NS (500 * NS_PER_MS)
@@ -207,7 +207,7 @@ static bool take_seal(struct agent *agent, struct bytes value)
     return is_ours;
 }
 
-/* The same goes for its own proposal, which may have landed under a secret that is gone. */
+/* Its own proposal needs no proof either, and may have landed under a secret that is gone. */
 static enum status open_value(struct agent *agent, struct bytes value, struct slot_map **map,
                               struct error *err)
 {
@@ -231,8 +231,7 @@ static void take_value(struct agent *agent, struct bytes value)
         !(agent->is_member && take_seal(agent, value)))
         status = open_value(agent, value, &map, &err);
     if (status == STATUS_OK && map && agent->map && map->epoch >= agent->map->epoch &&
-        (map->slot_count != agent->map->slot_count ||
-         map->member_count < agent->map->member_count)) {
+        !agent_map_may_become(agent, map)) {
         free(map);
         status = FAIL(&err, STATUS_INVALID,
                       "%s does not follow from this node's map; delete it, and a member will write "
@@ -272,7 +271,7 @@ void agent_take_etcd(struct agent *agent, enum etcd_outcome outcome, struct byte
                     agent->config.map_name);
     if (outcome == ETCD_SWAPPED && agent->etcd.purpose == PURPOSE_RESEAL)
         log_info("%s is now signed with this node's auth.secret_file", agent->config.map_name);
-    /* One that has certainly never landed binds this node no longer. */
+    /* The node stops obeying a proposal that has certainly not landed, and never will. */
     if (is_about_proposal && outcome != ETCD_SWAPPED) {
         proposal->was_in_doubt |= outcome == ETCD_UNKNOWN;
         if (!proposal->was_in_doubt)

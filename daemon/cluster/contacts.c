@@ -43,8 +43,8 @@ void contacts_hurry(struct agent *agent)
 }
 
 /*
- * By a shorter lease, every member's last heartbeat would be overdue. By a longer one, the last of
- * a member that is down would count again.
+ * Restarts the count of members' silence when the lease changes. Measured by a shorter lease, every
+ * member would seem overdue. Measured by a longer one, a member that is down would seem to be back.
  */
 void contacts_follow_lease(struct agent *agent, bool is_shorter)
 {
@@ -136,8 +136,7 @@ static void take_answer(struct contact *contact)
     }
 }
 
-/* The map that a grant names may have taken slots from this node, so it must have that map first.
- */
+/* A lease counts only once the node has the map that it names, which may take slots from it. */
 static void take_lease(struct contact *contact)
 {
     struct agent *agent = contact->agent;
@@ -279,8 +278,7 @@ static void take_page(struct agent *agent)
 
     if (slot_map_decode(bytes_of(fetch->bytes, fetch->size), &map, &ignored) == STATUS_OK) {
         if (map->cluster_id == agent->map->cluster_id && map->epoch > agent->map->epoch &&
-            map->slot_count == agent->map->slot_count &&
-            map->member_count >= agent->map->member_count)
+            agent_map_may_become(agent, map))
             agent_adopt(agent, map);
         else
             free(map);

@@ -44,7 +44,10 @@ struct desk {
     bool is_collected; /* that client has had a final one */
 };
 
-/* The first six fields but `base` are set. A node that has just started may have leases out. */
+/*
+ * The caller has set the fields from `server` to `has_disk`. Every member counts as having just
+ * been granted a lease, since the node's last run may have granted one.
+ */
 void desk_open(struct desk *desk);
 void desk_close(struct desk *desk);
 
@@ -52,8 +55,8 @@ void desk_set_map(struct desk *desk, const struct slot_map *map, struct bytes by
 void desk_set_health(struct desk *desk, bool is_healthy);
 
 /*
- * Grants no more leases to just these members. Fails, and changes nothing, if one of them has had
- * one since granted_by_ns.
+ * From now on refuses leases to these members, and to no others. Fails, and changes nothing, if one
+ * of them has had a lease since granted_by_ns.
  */
 bool desk_refuse(struct desk *desk, member_set members, uint64_t granted_by_ns);
 

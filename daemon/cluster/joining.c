@@ -268,7 +268,7 @@ static struct slot_map *enter(struct agent *agent)
         return NULL;
     for (uint32_t member = 0; member < agent->map->member_count; member++)
         member_put(&rooms.heard, member, agent->orders.members[member].memory_used > 0);
-    /* The others' figures include what an empty node uses, and a write's margin is not needed. */
+    /* Its share is estimated from all that the others use, so all of its memory counts as room. */
     desk_measure(&agent->desk, &own);
     own.memory_room =
         MAX(own.memory_room, agent->server->config.memory + agent->server->config.gpu_memory);

@@ -2,7 +2,10 @@
 #include "daemon/cluster/planner_private.h"
 #include "daemon/cluster/rows.h"
 
-/* Of the members that are there to lead a slot, the one to which it would later be handed. */
+/*
+ * Whether this node is the best of those members to lead the slot. Targets come first, since the
+ * slot would later be handed to one of them anyway.
+ */
 static bool is_first_choice(const struct planning *planning, uint32_t number, member_set among)
 {
     const struct slot *slot = &planning->map->slots[number];
@@ -14,7 +17,10 @@ static bool is_first_choice(const struct planning *planning, uint32_t number, me
     return balance_pick(number, among) == planning->sight->self;
 }
 
-/* Whether the slot's primary can no longer be serving on a lease of this node's. */
+/*
+ * Whether the slot's primary can no longer be serving on a lease of this node's. `patience` is the
+ * number of half leases for which that must have been so, to let a better candidate go first.
+ */
 static bool primary_is_out(const struct planning *planning, const struct slot *slot, int patience)
 {
     const struct sight *sight = planning->sight;
@@ -137,8 +143,7 @@ static bool falls_to_witness(const struct planning *planning, const struct slot 
            member_has(&sight->lapsed[is_alone ? 0 : 2], slot_primary(slot));
 }
 
-/* Whether all the slot's copies have been given up by force, and it is this node's to start anew.
- */
+/* Whether all the slot's copies have been given up by force, and this node is to start it anew. */
 static bool falls_to_target(const struct planning *planning, uint32_t number)
 {
     const struct slot *slot = &planning->map->slots[number];

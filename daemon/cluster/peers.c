@@ -44,11 +44,12 @@ static bool check_member(struct peers *peers, struct registry *registry,
 
     bool is_missing = strcmp(name, self->name) != 0 &&
                       (verdict != STATUS_OK || !members_equal(&found.members, &self->members));
-    if (verdict != STATUS_UNAVAILABLE)
-        peers->missing = (peers->missing & ~(UINT64_C(1) << member)) | (uint64_t)is_missing
-                                                                           << member;
-    if (verdict == STATUS_UNAVAILABLE || verdict == STATUS_NOT_FOUND)
-        return verdict == STATUS_NOT_FOUND;
+    if (verdict == STATUS_UNAVAILABLE)
+        return false;
+    peers->missing &= ~(UINT64_C(1) << member);
+    peers->missing |= (uint64_t)is_missing << member;
+    if (verdict == STATUS_NOT_FOUND)
+        return true;
     if (strcmp(name, self->name) == 0) {
         if (verdict == STATUS_OK)
             check_name(peers, &found, self);

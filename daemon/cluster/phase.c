@@ -17,8 +17,10 @@ static bool lacks_copy(const struct slot *slot, uint32_t self)
            !slot_is_in_sync(slot, self);
 }
 
-/* A slot that is given to a node which is in sync does not count against it. One that it loses
- * does. */
+/*
+ * A node that is in sync stays so while it learns a slot that it has newly been given. It falls out
+ * of sync only if it loses a copy that it should have.
+ */
 void phase_take_map(struct agent *agent, const struct slot_map *old)
 {
     const struct slot_map *map = agent->map;

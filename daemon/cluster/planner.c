@@ -1,11 +1,13 @@
 /* The order in which a member proposes, and what it proposes about the members themselves. */
 #include "daemon/cluster/planner_private.h"
 
-/* More than a worker writes before the clock, which starts its versions, has gone further. */
+/*
+ * A copy that leads after a restart may not have seen the highest version that was given out, so
+ * the map's floor on versions rises by more than any primary can have been ahead of it.
+ */
 #define VERSION_JUMP (UINT64_C(1) << 42)
 
-/* A member that was taken for away gets a share again only once it and all others hear each other.
- */
+/* A member that is away gets a share again only once it and all active members hear each other. */
 static bool hears_all_active(const struct planning *planning)
 {
     member_set unheard =
@@ -57,7 +59,9 @@ static void plan_departures(struct planning *planning)
     }
 }
 
-/* Until every slot has the copies that a raised `replicas` asks for, writes need no more of them.
+/*
+ * After `replicas` is raised, the number of copies that a write needs must not rise until every
+ * slot has the new number. Otherwise writes would be refused while the copies are being made.
  */
 static void plan_whole_replicas(struct planning *planning)
 {
@@ -79,7 +83,7 @@ struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64
         .sight = sight,
         .willing = member_common(slot_map_members(map, MEMBER_ACTIVE), sight->steady)};
     struct plan *plan = &planning.plan;
-    struct slot_set still = {0};
+    struct slot_set may_hand_over = {0};
 
     EACH_MEMBER (member, planning.willing)
         member_put(&planning.willing, member, planning_can_count_on(map, sight, member));
@@ -91,20 +95,21 @@ struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64
         map->version_floor = MAX(map->version_floor, next_version) + VERSION_JUMP;
     plan_whole_replicas(&planning);
 
-    /* A failure goes alone, so that nothing has to be prepared before it is proposed. */
+    /* A failure is mended by a proposal of its own, since a move would first wait for the workers.
+     */
     bool mends = plan_changes_map(plan);
     for (uint32_t number = 0; number < map->slot_count; number++) {
         if (!planning_leads(&planning, &map->slots[number]))
             continue;
         plan->unsettled += !placing_is_done(&planning, &map->slots[number]);
         if (!mends)
-            slot_set_put(&still, number, !placing_plan_copies(&planning, number));
+            slot_set_put(&may_hand_over, number, !placing_plan_copies(&planning, number));
     }
     plan_departures(&planning);
     if (plan_changes_map(plan))
         return *plan;
     for (uint32_t number = 0; number < map->slot_count; number++)
-        if (slot_set_has(&still, number))
+        if (slot_set_has(&may_hand_over, number))
             placing_plan_primary(&planning, number);
     return *plan;
 }

@@ -27,11 +27,13 @@ static inline bool planning_can_count_on(const struct slot_map *map, const struc
 /* mending.c: gets a slot a primary, and rid of members that have failed or are stopping. */
 void mending_plan(struct planning *planning, uint32_t number);
 
-/* placing.c. Moves a slot that the node leads toward its targets. Returns false if it stays still.
+/*
+ * placing.c. Moves the copies of a slot that the node leads toward its targets. Returns false if it
+ * has no copy to make or drop, so that the slot may be handed over.
  */
 bool placing_plan_copies(struct planning *planning, uint32_t number);
 
-/* For a slot that stays still. */
+/* Hands such a slot over, if another member should lead it. */
 void placing_plan_primary(struct planning *planning, uint32_t number);
 
 bool placing_is_done(const struct planning *planning, const struct slot *slot);

@@ -20,12 +20,11 @@ void roster_found(struct slot_map *map, const struct slot_member *self)
             (struct slot){.term = 1, .count = 1, .target_count = 1, .copies[0].since = 1};
 }
 
-/* The memory that each member will need beyond what it uses, once all slots are on their targets.
- */
+/* How much more memory each member will need once all slots are on their targets. */
 struct needs {
-    uint64_t copy_size; /* of one slot, on average */
-    uint64_t most_used; /* by any member now */
-    int32_t copies[MOST_MEMBERS];
+    uint64_t copy_size;           /* of one slot, on average */
+    uint64_t most_used;           /* by any member now */
+    int32_t copies[MOST_MEMBERS]; /* how many more each will have than now */
 };
 
 static void find_needs(const struct slot_map *map, const struct rooms *rooms, struct needs *needs)

@@ -46,22 +46,3 @@ bool placement_map_matches(const struct placement_map *map, const struct members
 
 /* The nodes' names as "a,b,c", cut to fit. Returns out. */
 char *placement_map_format(char *out, size_t capacity, const struct placement_map *map);
-
-/* Zeroed, it is empty. */
-struct slot_set {
-    uint64_t words[SLOT_COUNT / 64];
-};
-
-static inline bool slot_set_has(const struct slot_set *set, uint32_t slot)
-{
-    return set->words[slot / 64] >> slot % 64 & 1;
-}
-
-static inline void slot_set_put(struct slot_set *set, uint32_t slot, bool present)
-{
-    set->words[slot / 64] &= ~(UINT64_C(1) << slot % 64);
-    set->words[slot / 64] |= (uint64_t)present << slot % 64;
-}
-
-/* The cluster's id, from the first bytes of what slot_map_encode() made; or 0. */
-uint64_t slot_map_peek_id(struct bytes start);

@@ -83,6 +83,22 @@ struct slot_map {
     struct slot slots[SLOT_COUNT];
 };
 
+/* A set of slots. Zeroed, it is empty. */
+struct slot_set {
+    uint64_t words[SLOT_COUNT / 64];
+};
+
+static inline bool slot_set_has(const struct slot_set *set, uint32_t slot)
+{
+    return set->words[slot / 64] >> slot % 64 & 1;
+}
+
+static inline void slot_set_put(struct slot_set *set, uint32_t slot, bool present)
+{
+    set->words[slot / 64] &= ~(UINT64_C(1) << slot % 64);
+    set->words[slot / 64] |= (uint64_t)present << slot % 64;
+}
+
 /* The slot of the key with this placement_hash(). */
 static inline uint32_t slot_map_slot_of(const struct slot_map *map, uint64_t hash)
 {
@@ -139,3 +155,6 @@ size_t slot_map_encode(const struct slot_map *map, uint8_t out[SLOT_MAP_MOST_BYT
 
 /* STATUS_INVALID if the bytes are damaged, and STATUS_UNSUPPORTED if a newer kvd made them. */
 enum status slot_map_decode(struct bytes bytes, struct slot_map **result, struct error *err);
+
+/* The cluster's id, from the first bytes of what slot_map_encode() made; or 0. */
+uint64_t slot_map_peek_id(struct bytes start);

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "proto/base/codec.h"
-#include "proto/placement/map.h"
+#include "proto/placement/slots.h"
 
 #define MAGIC "kvd map"
 

@@ -92,8 +92,7 @@ static void ask_for_harmless_change(struct sim_node *at, struct sim_node *node)
         ask(at, AMEND_REMOVE, node, 0);
 }
 
-/* A node that runs may serve its sole copies with no lease, so the operator gives none of those up.
- */
+/* A running node serves its sole copies with no lease, so the operator gives none of those up. */
 void changes_make_one(struct sim_node *node)
 {
     struct sim_node *at = sim_any_node();

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "daemon/cluster/seal.h"
 #include "tests/sim/sim.h"
 
 enum { MOST_MAPS = 4096, ROW_TEXT_SIZE = 192 };
@@ -179,7 +180,6 @@ static void follow_members(const struct slot_map *before, const struct slot_map 
     }
 }
 
-/* The map comes first in etcd's value, and its signature last. */
 static struct slot_map *decode(struct bytes value)
 {
     uint32_t failing_allocations = sim.faults.allocation;
@@ -187,7 +187,7 @@ static struct slot_map *decode(struct bytes value)
     struct error err;
 
     sim.faults.allocation = 0;
-    if (slot_map_decode(bytes_of(value.data, value.size - SECRET_MAC_SIZE), &map, &err))
+    if (slot_map_decode(seal_content(value), &map, &err))
         sim_fail("a node wrote a map that cannot be read: %s", err.text);
     sim.faults.allocation = failing_allocations;
     return map;

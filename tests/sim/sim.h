@@ -224,8 +224,7 @@ void sim_trace(const char *format, ...) __attribute__((format(printf, 1, 2)));
 #define SIM_CHECK(condition)                                                                       \
     ((condition) ? (void)0 : sim_fail("%s:%d: %s", __FILE__, __LINE__, #condition))
 
-/* fixed.c and managed.c: a seed's world and its story, up to the last checks of a running cluster.
- */
+/* fixed.c and managed.c: a seed's world and its story, up to the checks before its nodes stop. */
 void fixed_play(void);
 void managed_play(void);
 
@@ -379,8 +378,7 @@ void scans_go_on(kvd_client *handle);
 void scans_forget(const kvd_client *handle);
 void scans_clear(kvd_client *handle);
 
-/* Starts a planned change in mid-scan. That scan, and a clear after it, must succeed, and be exact.
- */
+/* Starts a planned change in mid-scan. That scan and a later clear must succeed, and be exact. */
 void scans_check_among_moves(kvd_client *handle, void (*change)(struct sim_node *),
                              struct sim_node *node);
 

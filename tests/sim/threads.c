@@ -153,8 +153,7 @@ static struct thread find_soonest(void)
             next_threads[i].due_ns = NEVER;
             if (node->server)
                 consider_node(&next_threads[i], node);
-            /* The control thread has no turns of its own, so its timers are checked at each step.
-             */
+            /* The control thread has no turns, so its timers are checked at each step. */
             if (node->server &&
                 (node->server->control.inbox || !list_is_empty(&node->server->control.timers)))
                 threads_stir(i);
