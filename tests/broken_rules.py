@@ -104,7 +104,7 @@ BREAKS = [
     Break("11f", "an agent joins with the keys of a single node", JOINING,
           "if (agent->note.has_keys)", "if (false)"),
     Break("11g", "a node proposes as soon as a restored etcd is back", CALLS,
-          "return !starts_alone && contacts_all_answered(agent, agent->etcd.found_ns);",
+          "return !starts_alone && contacts_all_have_map(agent, agent->etcd.found_ns);",
           "return !starts_alone;"),
 ]
 

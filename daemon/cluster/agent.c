@@ -158,8 +158,7 @@ bool agent_adopt(struct agent *agent, struct slot_map *map)
     free((void *)old_sealed.data);
     free(old);
 
-    /* This lifts the proposal's ban on leases, which is safe only now that they name the new map.
-     */
+    /* This lifts the proposal's ban on leases, which is safe only once they name the new map. */
     proposals_drop(agent);
     agent->needs_view = true;
     agent->is_planned = false;

@@ -226,8 +226,8 @@ void contacts_close(struct agent *agent);
 /* Hurries only the heartbeats to the other copies of this node's slots that differ from `old`. */
 void contacts_hurry_partners(struct agent *agent, const struct slot_map *old);
 
-/* Whether each other member has answered a heartbeat that was sent at that time or later. */
-bool contacts_all_answered(const struct agent *agent, uint64_t since_ns);
+/* Whether each other member has this node's map, by its answer to a heartbeat sent since then. */
+bool contacts_all_have_map(const struct agent *agent, uint64_t since_ns);
 
 /* sight.c: what the node makes of the other members. It also keeps the log and the counters. */
 void sight_take(struct agent *agent, struct sight *sight);

@@ -102,14 +102,14 @@ static void start_proposal(struct agent *agent)
 }
 
 /*
- * Heartbeats carry no news to or from a member that does not answer them. Either side may then have
- * the newer map, and only etcd connects the two, so both must soon notice if it is restored.
+ * While a member is silent or behind, it and this node may have different maps, and only etcd keeps
+ * the older from being changed a second time. So both must soon notice if etcd is restored.
  */
 static uint64_t next_read_ns(const struct agent *agent)
 {
     uint64_t recent_ns = agent->now_ns - MIN(agent->now_ns, agent_lease_ns(agent) / 2);
 
-    if (!agent->map || agent->etcd.pause_ns > 0 || contacts_all_answered(agent, recent_ns))
+    if (!agent->map || agent->etcd.pause_ns > 0 || contacts_all_have_map(agent, recent_ns))
         return agent->etcd.read_ns;
     return MIN(agent->etcd.read_ns, agent->etcd.answered_ns + longest_pause_ns(agent));
 }
@@ -126,7 +126,7 @@ bool calls_waited_for_write_back(struct agent *agent)
     member_set members = slot_map_members(agent->map, MEMBER_LEAVING);
     bool starts_alone = agent->self == HEARTBEAT_NO_MEMBER && member_total(&members) == 1 &&
                         slot_map_find(agent->map, agent->identity.name) >= 0;
-    return !starts_alone && contacts_all_answered(agent, agent->etcd.found_ns);
+    return !starts_alone && contacts_all_have_map(agent, agent->etcd.found_ns);
 }
 
 void calls_step(struct agent *agent)

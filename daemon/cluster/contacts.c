@@ -223,7 +223,7 @@ static bool is_to_call(const struct agent *agent, uint32_t member)
     return member != agent->self && agent->map->members[member].status < MEMBER_FORCED;
 }
 
-bool contacts_all_answered(const struct agent *agent, uint64_t since_ns)
+bool contacts_all_have_map(const struct agent *agent, uint64_t since_ns)
 {
     for (uint32_t member = 0; member < agent->map->member_count; member++) {
         const struct slot_member *entry = &agent->map->members[member];
@@ -232,7 +232,7 @@ bool contacts_all_answered(const struct agent *agent, uint64_t since_ns)
         if (!is_to_call(agent, member) || strcmp(entry->name, agent->identity.name) == 0)
             continue;
         if (!contact || contact->incarnation != entry->incarnation ||
-            contact->figures_ns < MAX(since_ns, 1U))
+            contact->epoch < agent->map->epoch || contact->figures_ns < MAX(since_ns, 1U))
             return false;
     }
     return true;

@@ -50,6 +50,25 @@ static enum status give_page(struct desk *desk, const struct wire_op *op, struct
     return map.size > 0 ? STATUS_OK : STATUS_UNAVAILABLE;
 }
 
+/*
+ * This node cannot fetch a newer map from a member that its own map lacks. A node that is starting
+ * must hear of that map all the same, or it would join an old one that etcd has been restored to.
+ */
+static uint32_t epoch_to_tell(struct desk *desk, const struct heartbeat *request)
+{
+    uint32_t epoch = atomic_load(&desk->base.epoch);
+    uint64_t now_ns = desk->server->config.lease_ns();
+
+    if (request->member == HEARTBEAT_NO_MEMBER)
+        return now_ns < desk->named_ns + desk->lease_ms * NS_PER_MS ? MAX(epoch, desk->named_epoch)
+                                                                    : epoch;
+    if (request->epoch > epoch) {
+        desk->named_epoch = request->epoch;
+        desk->named_ns = now_ns;
+    }
+    return epoch;
+}
+
 /* Returns whether the visitor has a newer map. */
 static bool greet(struct desk *desk, const struct heartbeat *request, struct heartbeat *answer)
 {
@@ -76,7 +95,10 @@ static bool greet(struct desk *desk, const struct heartbeat *request, struct hea
         if (answer->grants)
             visitor->granted_ns = desk->server->config.lease_ns();
     }
-    if (request->epoch <= MAX(answer->epoch, desk->newest_epoch))
+
+    bool has_news = request->epoch > MAX(answer->epoch, desk->newest_epoch);
+    answer->epoch = epoch_to_tell(desk, request);
+    if (!has_news)
         return false;
     desk->newest_epoch = request->epoch;
     desk->newest_at = request->member;

@@ -36,6 +36,8 @@ struct desk {
     uint32_t newest_epoch;      /* that a visitor has named, */
     uint32_t newest_at;         /* and that visitor */
     uint64_t newest_cluster_id; /* the cluster that those two are of, until there is a map */
+    uint32_t named_epoch;       /* the last that a visitor has named above the map's, */
+    uint64_t named_ns;          /* and when it did */
     struct visitor visitors[MOST_MEMBERS];
 
     struct amendment amendment; /* one at a time */

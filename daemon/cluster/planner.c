@@ -95,8 +95,7 @@ struct plan planner_next(struct slot_map *map, const struct sight *sight, uint64
         map->version_floor = MAX(map->version_floor, next_version) + VERSION_JUMP;
     plan_whole_replicas(&planning);
 
-    /* A failure is mended by a proposal of its own, since a move would first wait for the workers.
-     */
+    /* A failure gets a proposal of its own, since a move would first wait for the workers. */
     bool mends = plan_changes_map(plan);
     for (uint32_t number = 0; number < map->slot_count; number++) {
         if (!planning_leads(&planning, &map->slots[number]))

@@ -144,6 +144,11 @@ static struct call *call_of(const struct sim_node *node)
     return call;
 }
 
+bool etcd_has_call_of(const struct sim_node *node)
+{
+    return call_of(node) != NULL;
+}
+
 void etcd_give_answer(struct sim_node *node)
 {
     static const struct error why = {STATUS_UNAVAILABLE, "the simulated etcd does not answer"};

@@ -12,6 +12,13 @@ static bool has_newest_map(const struct sim_node *node)
     return host_map(node) && host_map(node)->epoch == maps_newest()->epoch;
 }
 
+/* One that is stopping would take the map with it, and one whose call hangs cannot reach etcd. */
+static bool can_keep_map(const struct sim_node *node)
+{
+    return has_newest_map(node) && !node->host.is_stopping && !node_disk_is_troubled(node) &&
+           !etcd_has_call_of(node);
+}
+
 static void await_write_back(void)
 {
     for (uint64_t until_ns = sim.now_ns + RESTORE_LEASES * sim.lease_ns + 5 * NS_PER_S;
@@ -49,8 +56,7 @@ void restores_try_one(void)
     struct bytes value = maps_recent_value();
     struct faults faults = sim.faults;
 
-    if (sim.troubled_until_ns > sim.now_ns || !etcd_is_quiet() || !has_newest_map(keeper) ||
-        node_disk_is_troubled(keeper))
+    if (sim.troubled_until_ns > sim.now_ns || !etcd_is_quiet() || !can_keep_map(keeper))
         return;
     EACH_NODE (node)
         if (value.size == 0 && (!host_map(node) || node_disk_is_troubled(node)))

@@ -418,6 +418,7 @@ const struct slot_map *host_map(const struct sim_node *node); /* NULL until it h
 /* etcd.c */
 void etcd_call(struct sim_node *node, const struct etcd_call *request);
 void etcd_give_answer(struct sim_node *node); /* to its agent, if one has come */
+bool etcd_has_call_of(const struct sim_node *node);
 void etcd_forget(const struct sim_node *node);
 uint64_t etcd_next_ns(void);
 void etcd_run_next(void);
