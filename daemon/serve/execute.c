@@ -3,7 +3,7 @@
 #include "client/lib/include/kvd.h"
 #include "daemon/bulk/carry.h"
 #include "daemon/bulk/holds.h"
-#include "daemon/serve/attendance.h"
+#include "daemon/serve/client_list.h"
 #include "daemon/serve/deferral.h"
 #include "daemon/serve/listing.h"
 #include "daemon/serve/managed.h"
@@ -320,7 +320,7 @@ static enum status run_listing(struct request *request, struct encoder *payload)
     lane->listed = true;
     return (code == OP_SCAN       ? listing_scan
             : code == OP_CLEAR    ? listing_clear
-            : code == OP_SESSIONS ? attendance_answer
+            : code == OP_SESSIONS ? client_list_answer
                                   : listing_stats)(lane, request->op, payload, &request->reply);
 }
 

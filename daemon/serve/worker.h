@@ -28,7 +28,7 @@ struct worker {
     uint32_t sockets;
     struct counters counters;
     struct partition *partition;
-    struct attendant *attendant; /* or NULL while no front has had a client here */
+    struct client_lister *lister; /* or NULL while no front has had a client here */
 };
 
 /* On the worker's thread, or before it starts. To end it, list_remove(&poller->listed). */

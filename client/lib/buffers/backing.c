@@ -3,15 +3,15 @@
 #include <stdlib.h>
 
 #include "client/lib/link/verbs/verbs.h"
-#include "proto/base/roll.h"
+#include "proto/base/shared_list.h"
 
 struct backing {
     struct exposed exposed;
-    struct roll_entry entry;
+    struct shared_list_entry entry;
     bool owned; /* the library allocated it */
 };
 
-ROLL(backings);
+SHARED_LIST(backings);
 
 static void free_memory(struct backing *backing)
 {
@@ -67,9 +67,9 @@ enum status backing_allocate(const int *device, size_t size, struct exposed **ou
         return status;
     }
     backing->owned = true;
-    roll_lock(&backings);
-    roll_add(&backings, &backing->entry);
-    roll_unlock(&backings);
+    shared_list_lock(&backings);
+    shared_list_add(&backings, &backing->entry);
+    shared_list_unlock(&backings);
     *out = &backing->exposed;
     return STATUS_OK;
 }
@@ -96,15 +96,15 @@ enum status backing_adopt(void *address, size_t size, struct exposed **out, stru
     int ordinal = gpu_locate(address);
     enum status status = STATUS_OK;
 
-    roll_lock(&backings);
+    shared_list_lock(&backings);
     struct backing *backing = find(address_of(address), size);
     if (backing) {
         backing->entry.references++;
     } else if ((status = create(ordinal < 0 ? NULL : &ordinal, size, &backing, err)) == STATUS_OK) {
         backing->exposed.region.address = address_of(address);
-        roll_add(&backings, &backing->entry);
+        shared_list_add(&backings, &backing->entry);
     }
-    roll_unlock(&backings);
+    shared_list_unlock(&backings);
     if (status == STATUS_OK)
         *out = &backing->exposed;
     return status;
@@ -114,6 +114,6 @@ void backing_release(struct exposed *exposed)
 {
     struct backing *backing = CONTAINER_OF(exposed, struct backing, exposed);
 
-    if (roll_release(&backings, &backing->entry))
+    if (shared_list_release(&backings, &backing->entry))
         destroy(backing);
 }

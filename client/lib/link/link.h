@@ -82,7 +82,7 @@ enum { LINK_MOST_PARTS = 128 };
 struct link;
 
 /* The rail that one move takes. */
-struct ride {
+struct rail_choice {
     bool to_client;
     uint32_t rail;
     uint32_t name; /* by which the move tells the server, or 0 if it need not */
@@ -93,20 +93,20 @@ struct rail_ops {
     /* Does now what moves of this memory would otherwise wait for. It may take long. */
     void (*prepare)(struct link *link, struct exposed *memory);
 
-    /* Fills in the ride for a move that begins in this memory. The statuses are share()'s. */
-    enum status (*choose)(struct link *link, struct exposed *memory, struct ride *ride,
+    /* Fills in the choice for a move that begins in this memory. The statuses are share()'s. */
+    enum status (*choose)(struct link *link, struct exposed *memory, struct rail_choice *choice,
                           struct error *err);
 
     /* The memory's key on that rail, under its own addresses. False if it has none there. */
-    bool (*find_key)(struct link *link, struct exposed *memory, const struct ride *ride,
+    bool (*find_key)(struct link *link, struct exposed *memory, const struct rail_choice *choice,
                      uint32_t *key);
 
     /*
      * The move has left, and has come back. With STATUS_UNAVAILABLE its rail has failed, and after
      * this call nothing of the move can still land.
      */
-    void (*depart)(struct link *link, const struct ride *ride, uint32_t size);
-    void (*arrive)(struct link *link, const struct ride *ride, uint32_t size,
+    void (*depart)(struct link *link, const struct rail_choice *choice, uint32_t size);
+    void (*arrive)(struct link *link, const struct rail_choice *choice, uint32_t size,
                    const struct wire_reply *reply);
 };
 

@@ -34,10 +34,10 @@ bool transfers_take_move(struct client_lane *lane, const struct wire_reply *repl
         return false;
 
     if (session->link->ops->rails)
-        session->link->ops->rails->arrive(session->link, &motion->ride, motion->size, reply);
+        session->link->ops->rails->arrive(session->link, &motion->choice, motion->size, reply);
     /* A move that was sent along with a get finds nothing to do if the value is small. */
     if (transfer->held && transfer->status == STATUS_OK) {
-        if (reply->status == STATUS_UNAVAILABLE && motion->ride.name != 0) {
+        if (reply->status == STATUS_UNAVAILABLE && motion->choice.name != 0) {
             transfer->gap = transfer->has_gap ? MIN(transfer->gap, motion->offset) : motion->offset;
             transfer->has_gap = true;
         } else if (reply->status == STATUS_NOT_FOUND && (reply->fields & REPLY_LOST) &&
@@ -144,7 +144,7 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
     struct client_session *session = lane->session;
     uint8_t pieces[WIRE_MAX_PIECES * PIECE_SIZE];
     struct move_plan plan = {.list = {.data = pieces, .capacity = sizeof pieces},
-                             .ride.to_client = !is_upload(transfer)};
+                             .choice.to_client = !is_upload(transfer)};
     struct motion motion = {.transfer = transfer,
                             .offset = transfer->asked,
                             .size = MIN(transfer->size - transfer->asked, (uint32_t)WIRE_MAX_MOVE),
@@ -160,15 +160,15 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
     uint32_t id = 0;
     while (lane->transfers->motions[id].transfer)
         id++;
-    motion.ride = plan.ride;
+    motion.choice = plan.choice;
     /* A move that names its rail may have to be sent again, so the hold must outlast it. */
     bool last = !is_upload(transfer) && motion.offset + motion.size == transfer->size &&
-                motion.ride.name == 0;
+                motion.choice.name == 0;
     struct wire_op wire = {.code = OP_MOVE,
                            .options = OP_HOLD | OP_RANGE | OP_NUMBER | OP_VALUE |
-                                      (last ? OP_LAST : 0) | (motion.ride.name ? OP_FLAGS : 0),
+                                      (last ? OP_LAST : 0) | (motion.choice.name ? OP_FLAGS : 0),
                            .value = encoded(&plan.list),
-                           .flags = motion.ride.name,
+                           .flags = motion.choice.name,
                            .number = id,
                            .offset = transfer->start + motion.offset,
                            .length = motion.size,
@@ -181,7 +181,7 @@ static enum status send_move(struct client_lane *lane, struct transfer *transfer
 
     client_lane_write(lane, &wire, NULL);
     if (session->link->ops->rails)
-        session->link->ops->rails->depart(session->link, &motion.ride, motion.size);
+        session->link->ops->rails->depart(session->link, &motion.choice, motion.size);
     if (motion.slot != DIRECT) {
         session->staging.used |= 1U << motion.slot;
         /* The worker can start on this slot while we fill the next. */

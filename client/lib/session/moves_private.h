@@ -44,7 +44,7 @@ struct motion {
     uint32_t offset;
     uint32_t size;
     int slot; /* of the session's staging buffer, or DIRECT */
-    struct ride ride;
+    struct rail_choice choice;
 };
 
 struct transfers {

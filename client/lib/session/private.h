@@ -149,7 +149,7 @@ void client_session_start_waiting(struct client_session *session);
 /* The pieces of one move, as far as they have been listed. */
 struct move_plan {
     struct encoder list;
-    struct ride ride; /* on a link with rails, the first piece chooses it */
+    struct rail_choice choice; /* on a link with rails, the first piece chooses it */
 };
 
 /*

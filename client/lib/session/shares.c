@@ -28,10 +28,10 @@ static enum status find_on_rail(struct link *link, struct exposed *memory, struc
 {
     const struct rail_ops *rails = link->ops->rails;
     enum status status =
-        plan->list.size == 0 ? rails->choose(link, memory, &plan->ride, err) : STATUS_OK;
+        plan->list.size == 0 ? rails->choose(link, memory, &plan->choice, err) : STATUS_OK;
 
     found->address = memory->region.address;
-    if (status == STATUS_OK && !rails->find_key(link, memory, &plan->ride, &found->key))
+    if (status == STATUS_OK && !rails->find_key(link, memory, &plan->choice, &found->key))
         return STATUS_CANCELLED;
     return status;
 }

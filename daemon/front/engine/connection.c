@@ -337,14 +337,14 @@ static void take_event(struct watch *watch, uint32_t events)
         loop_unwatch(&connection->batch.worker->host->loop, watch);
 }
 
-static void add_connections(struct attendant *attendant, struct attendance *attendance)
+static void add_connections(struct client_lister *lister, struct client_list *list)
 {
-    struct front_worker *worker = CONTAINER_OF(attendant, struct front_worker, attendant);
+    struct front_worker *worker = CONTAINER_OF(lister, struct front_worker, lister);
     const struct front *front = worker->context.front;
 
     LIST_EACH (node, &worker->connections) {
         const struct front_connection *at = CONTAINER_OF(node, struct front_connection, listed);
-        if (!attendance_wants(attendance, at->serial, front->user))
+        if (!client_list_wants(list, at->serial, front->user))
             continue;
 
         struct session_row row = {.age_ms =
@@ -355,7 +355,7 @@ static void add_connections(struct attendant *attendant, struct attendance *atte
         snprintf(row.address, sizeof row.address, "%s", at->peer);
         memcpy(row.user, front->user->name, sizeof row.user);
         snprintf(row.link, sizeof row.link, "%s", front->config.name);
-        attendance_add(attendance, at->serial, &row);
+        client_list_add(list, at->serial, &row);
     }
 }
 
@@ -368,8 +368,8 @@ static void adopt(struct job *job)
     connection->serial = ++worker->last_serial;
     connection->opened_ns = worker->context.front->server->config.now_ns();
     connection->meter.network = &worker->host->counters;
-    worker->attendant.add_all = add_connections;
-    worker->host->attendant = &worker->attendant;
+    worker->lister.add_all = add_connections;
+    worker->host->lister = &worker->lister;
     worker->host->sockets++;
     worker->context.traffic.connections++;
     connection->active_ns = front_now_ns(worker);

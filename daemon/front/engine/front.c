@@ -119,7 +119,7 @@ void front_close(struct front *front)
         loop_cancel_timer(&worker->retry);
         loop_cancel_timer(&worker->clear_timer);
         front_lanes_close(worker);
-        worker->host->attendant = NULL;
+        worker->host->lister = NULL;
     }
     front_walker_close(front->walker);
     ASSERT(front->port_count == 0 && front->budget.used == 0);

@@ -10,7 +10,7 @@
 #include "daemon/front/engine/buffer_private.h"
 #include "daemon/front/engine/front.h"
 #include "daemon/link/local.h"
-#include "daemon/serve/attendance.h"
+#include "daemon/serve/client_list.h"
 #include "daemon/serve/users.h"
 #include "proto/base/clock.h"
 
@@ -93,7 +93,7 @@ struct front_worker {
     struct list deferred;  /* they wait to send again what could not run */
     struct timer retry;
 
-    struct attendant attendant;
+    struct client_lister lister;
     uint64_t last_serial;
     struct list connections; /* oldest first */
     struct list swept; /* the connections that have a grown buffer, or wait for one or the disk */

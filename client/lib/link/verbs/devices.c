@@ -4,7 +4,7 @@
 #include <sys/epoll.h>
 #include <unistd.h>
 
-ROLL(devices);
+SHARED_LIST(devices);
 
 static struct host_device *find(const char *name)
 {
@@ -32,7 +32,7 @@ static enum status open_new(const char *name, struct host_device **out, struct e
         free(device);
         return status;
     }
-    roll_add(&devices, &device->entry);
+    shared_list_add(&devices, &device->entry);
     *out = device;
     return STATUS_OK;
 }
@@ -41,7 +41,7 @@ enum status host_device_open(const char *name, struct host_device **device, stru
 {
     enum status status = STATUS_OK;
 
-    roll_lock(&devices);
+    shared_list_lock(&devices);
     *device = find(name);
     /*
      * If only registrations have kept the device open, no link has been reading its events, and it
@@ -55,36 +55,36 @@ enum status host_device_open(const char *name, struct host_device **device, stru
         *device = NULL;
         status = open_new(name, device, err);
     }
-    roll_unlock(&devices);
+    shared_list_unlock(&devices);
     return status;
 }
 
 void host_device_retain(struct host_device *device)
 {
-    roll_lock(&devices);
+    shared_list_lock(&devices);
     device->entry.references++;
-    roll_unlock(&devices);
+    shared_list_unlock(&devices);
 }
 
 bool host_device_is_inherited(const struct host_device *device)
 {
-    return roll_inherited(&devices, &device->entry);
+    return shared_list_inherited(&devices, &device->entry);
 }
 
 size_t host_devices_locked_bytes(void)
 {
     size_t sum = 0;
 
-    roll_lock(&devices);
+    shared_list_lock(&devices);
     LIST_EACH (node, &devices.entries)
         sum += CONTAINER_OF(node, struct host_device, entry.listed)->locked_bytes;
-    roll_unlock(&devices);
+    shared_list_unlock(&devices);
     return sum;
 }
 
 void host_device_release(struct host_device *device)
 {
-    if (!device || !roll_release(&devices, &device->entry))
+    if (!device || !shared_list_release(&devices, &device->entry))
         return;
     if (host_device_is_inherited(device)) {
         close(device->context->async_fd);

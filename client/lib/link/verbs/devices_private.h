@@ -7,7 +7,7 @@
 #pragma once
 
 #include "client/lib/link/link.h"
-#include "proto/base/roll.h"
+#include "proto/base/shared_list.h"
 #include "proto/link/verbs/port.h"
 
 enum { DEVICES_MOST_GPUS = 64 };
@@ -20,7 +20,7 @@ struct host_device {
 
     atomic_size_t locked_bytes; /* by its registrations of host memory */
 
-    struct roll_entry entry;
+    struct shared_list_entry entry;
     _Atomic uint32_t gpu_distances[DEVICES_MOST_GPUS]; /* or 0 until it is first needed */
 };
 

@@ -76,62 +76,63 @@ static uint32_t least_loaded(const struct client_rails *rails, uint32_t among, u
 }
 
 static enum status choose_ready(struct verbs_link *link, struct exposed *memory,
-                                enum registration_need need, struct ride *ride, struct error *err)
+                                enum registration_need need, struct rail_choice *choice,
+                                struct error *err)
 {
     uint32_t usable = link->rails.ready;
     enum status status = STATUS_OK;
     uint32_t key;
 
     for (uint32_t among; (among = nearest(link, usable, memory->region.gpu)) != 0;) {
-        ride->rail = least_loaded(&link->rails, among, link->rails.turns[ride->to_client]);
-        status = registration_get(memory, device_of(link, ride->rail), need, &key, err);
+        choice->rail = least_loaded(&link->rails, among, link->rails.turns[choice->to_client]);
+        status = registration_get(memory, device_of(link, choice->rail), need, &key, err);
         if (status == STATUS_OK) {
-            uint8_t port = link->rails.items[ride->rail].trial.ports.index.remote;
-            ride->name = link->link.reroutes ? rail_name(port, ride->rail) : 0;
+            uint8_t port = link->rails.items[choice->rail].trial.ports.index.remote;
+            choice->name = link->link.reroutes ? rail_name(port, choice->rail) : 0;
             return STATUS_OK;
         }
-        usable &= ~(1U << ride->rail);
+        usable &= ~(1U << choice->rail);
     }
     return status != STATUS_OK ? status
                                : FAIL(err, STATUS_UNSUPPORTED, "no NIC is near enough to the GPU");
 }
 
-static enum status choose(struct link *base, struct exposed *memory, struct ride *ride,
+static enum status choose(struct link *base, struct exposed *memory, struct rail_choice *choice,
                           struct error *err)
 {
     struct verbs_link *link = verbs_link_of(base);
 
     if (link->rails.ready == 0)
         return client_rails_await(link, err);
-    enum status status = choose_ready(link, memory, REGISTRATION_NEEDED, ride, err);
+    enum status status = choose_ready(link, memory, REGISTRATION_NEEDED, choice, err);
     return status != STATUS_OK && memory->is_last_resort
-               ? choose_ready(link, memory, REGISTRATION_VITAL, ride, err)
+               ? choose_ready(link, memory, REGISTRATION_VITAL, choice, err)
                : status;
 }
 
-static bool find_key(struct link *base, struct exposed *memory, const struct ride *ride,
+static bool find_key(struct link *base, struct exposed *memory, const struct rail_choice *choice,
                      uint32_t *key)
 {
     struct error ignored;
 
-    return registration_get(memory, device_of(verbs_link_of(base), ride->rail), REGISTRATION_NEEDED,
-                            key, &ignored) == STATUS_OK;
+    return registration_get(memory, device_of(verbs_link_of(base), choice->rail),
+                            REGISTRATION_NEEDED, key, &ignored) == STATUS_OK;
 }
 
-static void depart(struct link *base, const struct ride *ride, uint32_t size)
+static void depart(struct link *base, const struct rail_choice *choice, uint32_t size)
 {
     struct client_rails *rails = &verbs_link_of(base)->rails;
 
-    rails->turns[ride->to_client] = ride->rail;
-    rails->items[ride->rail].moves++;
-    rails->items[ride->rail].bytes += size;
+    rails->turns[choice->to_client] = choice->rail;
+    rails->items[choice->rail].moves++;
+    rails->items[choice->rail].bytes += size;
 }
 
-static void arrive(struct link *base, const struct ride *ride, uint32_t size,
+static void arrive(struct link *base, const struct rail_choice *choice, uint32_t size,
                    const struct wire_reply *reply)
 {
     struct verbs_link *link = verbs_link_of(base);
-    struct client_rail *rail = &link->rails.items[ride->rail];
+    struct client_rail *rail = &link->rails.items[choice->rail];
 
     rail->moves--;
     rail->bytes -= size;

@@ -1,4 +1,4 @@
-#include "daemon/serve/attendance.h"
+#include "daemon/serve/client_list.h"
 
 #include <stdio.h>
 
@@ -7,17 +7,16 @@
 #include "daemon/serve/session_private.h"
 #include "proto/base/clock.h"
 
-bool attendance_wants(const struct attendance *attendance, uint64_t serial, const struct user *user)
+bool client_list_wants(const struct client_list *list, uint64_t serial, const struct user *user)
 {
-    return !attendance->is_full && serial > attendance->last &&
-           (!attendance->asker->rule || user == attendance->asker);
+    return !list->is_full && serial > list->last && (!list->asker->rule || user == list->asker);
 }
 
-void attendance_add(struct attendance *attendance, uint64_t serial, const struct session_row *row)
+void client_list_add(struct client_list *list, uint64_t serial, const struct session_row *row)
 {
-    attendance->is_full = !session_row_encode(attendance->rows, row);
-    if (!attendance->is_full)
-        attendance->last = serial;
+    list->is_full = !session_row_encode(list->rows, row);
+    if (!list->is_full)
+        list->last = serial;
 }
 
 /* A session's lanes are freed only after it has left the list, whose lock is held. */
@@ -25,7 +24,7 @@ static void add_session(struct session *session, void *context)
 {
     const struct session_private *own = session->own;
 
-    if (!attendance_wants(context, own->serial, own->user) ||
+    if (!client_list_wants(context, own->serial, own->user) ||
         session->link->transport == TRANSPORT_LOCAL)
         return;
 
@@ -40,21 +39,21 @@ static void add_session(struct session *session, void *context)
         row.bytes_in += counter_read(&lane->base.holder.meter.bytes_in);
         row.bytes_out += counter_read(&lane->base.holder.meter.bytes_out);
     }
-    attendance_add(context, own->serial, &row);
+    client_list_add(context, own->serial, &row);
 }
 
-enum status attendance_answer(struct lane_private *lane, const struct wire_op *op,
-                              struct encoder *payload, struct wire_reply *reply)
+enum status client_list_answer(struct lane_private *lane, const struct wire_op *op,
+                               struct encoder *payload, struct wire_reply *reply)
 {
     struct worker *worker = &lane->worker->base;
-    struct attendance attendance = {.asker = lane->user, .last = op->number, .rows = payload};
+    struct client_list list = {.asker = lane->user, .last = op->number, .rows = payload};
 
     if (!(op->options & OP_OF_FRONT))
-        admission_visit(worker->server, add_session, &attendance);
-    else if (worker->attendant)
-        worker->attendant->add_all(worker->attendant, &attendance);
+        admission_visit(worker->server, add_session, &list);
+    else if (worker->lister)
+        worker->lister->add_all(worker->lister, &list);
     reply->fields = REPLY_NUMBER;
-    reply->number = attendance.is_full ? attendance.last : 0;
+    reply->number = list.is_full ? list.last : 0;
     reply->payload = encoded(payload);
     return STATUS_OK;
 }
