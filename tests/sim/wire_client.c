@@ -4,6 +4,8 @@
 #include "proto/wire/cluster.h"
 #include "tests/sim/wire.h"
 
+#define STILL_ARRIVING_NS (50 * NS_PER_MS)
+
 static struct wire *wire_of(struct link *link)
 {
     return CONTAINER_OF(link, struct wire, link);
@@ -128,7 +130,10 @@ static uint64_t client_attach(struct link *link, uint32_t offset, struct bytes b
     return 0;
 }
 
-/* A little at a time, as from a socket. */
+/*
+ * A little at a time, as from a socket. Bytes that arrived long ago are never held back, or a
+ * client that had not polled for longer than its timeout would take that for a silent node.
+ */
 static size_t client_read_attached(struct link *link, const struct iovec *parts, size_t count)
 {
     struct wire *wire = wire_of(link);
@@ -136,7 +141,8 @@ static size_t client_read_attached(struct link *link, const struct iovec *parts,
     size_t size = sim_below(2) ? parts[0].iov_len : 1 + sim_below(parts[0].iov_len);
 
     SIM_CHECK(count > 0 && parts[0].iov_len <= left);
-    wire->hesitates = !wire->hesitates && !wire->hung_up && sim_below(4) == 0;
+    wire->hesitates = !wire->hesitates && !wire->hung_up && sim_below(4) == 0 &&
+                      sim.now_ns < wire->attached->due_ns + STILL_ARRIVING_NS;
     if (wire->hesitates) {
         wire_send_down(wire, PACKET_WAKE_DOWN, bytes_of(NULL, 0));
         return 0;
