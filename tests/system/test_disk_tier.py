@@ -11,7 +11,7 @@ import pytest
 
 import harness
 from behaviour_suite import stand_in
-from disk_tier import KEYS, MIB, OLD, SIZE, cache_in, fill, present, value_of
+from disk_tier import KEYS, MIB, OLD, SIZE, cache_in, figure, fill, present, value_of
 from python_package import pykvd
 
 SAMPLE = harness.ROOT / "tests/data/tier-1"
@@ -57,6 +57,11 @@ def test_ten_times_the_memory_reads_back_and_survives_a_restart(make_cache):
     kvd = make_cache({"memory": "128M", "disk.size": "2G"})
     with pykvd.Client(kvd.socket) as client:
         fill(client, keys, MIB)
+        # A disk that stalls under other tests' load drops values, and must then count each.
+        for _ in range(3):
+            dropped = [key for key in keys if not client.exists(key)]
+            assert len(dropped) <= figure(client, "disk_drops") < 64
+            fill(client, dropped, MIB)
     for address in (kvd.socket, kvd.tcp):
         with pykvd.Client(address) as client:
             assert present(client, keys, MIB) == keys

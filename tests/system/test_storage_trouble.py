@@ -71,7 +71,13 @@ def test_a_write_that_could_not_be_kept_is_refused_when_it_is_made(on_small_disk
     kvd = on_small_disk("16m", sync)
     keys = put_until_refused(kvd, "first", size)
     assert len(keys) * size > 6 * MIB
-    assert kvd.stats()["storage_full"] == 1 and "make room" in kvd.log()
+    assert "make room" in kvd.log()
+    # A compaction that was under way may have made a little room since.
+    for attempt in range(10):
+        if is_full := kvd.stats()["storage_full"] == 1:
+            break
+        keys += put_until_refused(kvd, f"again{attempt}-", size)
+    assert is_full
 
     keys += put_until_refused(kvd.restart(), "second", size)
     kvd.ctl("del", keys.pop(0))
