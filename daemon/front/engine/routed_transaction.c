@@ -66,7 +66,7 @@ static void take_read(struct front_transaction *transaction, const struct wire_r
         const uint8_t *unfilled = front_attempt_take_read(transaction, reply);
 
         ASSERT(!unfilled);
-        transaction->phase = phase_after_plan(transaction);
+        transaction->phase = (uint8_t)phase_after_plan(transaction);
     }
 }
 
