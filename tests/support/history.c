@@ -314,14 +314,40 @@ static bool place_rollback(struct state state, const struct event *crash)
     return safe_began == 0 && go_back_to(state, NULL, crash);
 }
 
+/* After such an event, nothing shows whether a floating one took effect before it. */
+static bool settles_value(const struct event *event)
+{
+    return event->status == KVD_NOT_FOUND ||
+           (event->status == KVD_OK && event->action != ACT_EXISTS && event->action != ACT_TOUCH);
+}
+
+/* Whether an eviction that can still land no longer could after this event. */
+static bool outlasts_an_eviction(const struct state *state, const struct event *event)
+{
+    for (uint32_t i = 0; i < search.floating_count; i++) {
+        uint64_t last = last_chance(search.floating[i]);
+
+        if (!search.landed[i] && last >= state->latest_began && last < event->began)
+            return true;
+    }
+    return false;
+}
+
+/* An event that fits may still have found another value, which only a later event shows. */
+static bool may_need_floating(const struct state *state, const struct event *event)
+{
+    /* Which value a touch found decides what expires later. */
+    return !fits_as_it_is(state, event) || event->action == ACT_TOUCH ||
+           (!settles_value(event) && outlasts_an_eviction(state, event));
+}
+
 static bool place_somehow(struct state state, const struct event *event, uint64_t horizon)
 {
     if (event->action == ACT_ROLLBACK)
         return place_rollback(state, event);
     if (place(state, event))
         return true;
-    /* A touch fits any value, but which one it found decides what expires later. */
-    if ((!fits_as_it_is(&state, event) || event->action == ACT_TOUCH) &&
+    if (may_need_floating(&state, event) &&
         place_after_floating(state, (struct chain){event, horizon, STEP_REMOVE, 0}))
         return true;
     if (!search.history->forgets || state.value == 0 ||
@@ -358,13 +384,6 @@ static bool explore(struct state state)
     }
     search.seen[hash % SEEN_SIZE] = hash;
     return false;
-}
-
-/* After such an event, nothing shows whether a floating one took effect before it. */
-static bool settles_value(const struct event *event)
-{
-    return event->status == KVD_NOT_FOUND ||
-           (event->status == KVD_OK && event->action != ACT_EXISTS && event->action != ACT_TOUCH);
 }
 
 /* The place in its line of the first later event of its handle that settles the value. */

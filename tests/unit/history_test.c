@@ -80,6 +80,8 @@ static void an_eviction_explains_only_the_loss_at_its_time(void **state)
     RIGHT(DO(PUT), DO(EVICT), MISS());
     WRONG(DO(PUT), DO(EVICT), DO(PUT), MISS());
     WRONG(DO(PUT), DO(EVICT), MISS(), SEE(1));
+    RIGHT(DO(PUT), DO(EVICT), MAYBE(ADD), DO(EXISTS), SEE(3));
+    WRONG(DO(PUT), DO(EVICT), DO(EXISTS), MAYBE(ADD), SEE(4));
 }
 
 static void a_crash_loses_only_what_was_not_safe(void **state)
