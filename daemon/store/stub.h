@@ -17,7 +17,7 @@ struct disk_place {
 
 enum spill_result { SPILL_DONE, SPILL_LATER, SPILL_REFUSED };
 
-/* What the store asks of the tier, during store_step(). Neither call may change a key. */
+/* What the store asks of the tier, on its owner's thread. No call may change a key. */
 struct store_disk {
     /*
      * Takes a value that eviction would drop. *place is where it already lies, if anywhere, and
@@ -28,6 +28,9 @@ struct store_disk {
 
     /* Starts to bring a value back to memory, unless that is under way. */
     void (*fetch)(struct store_disk *disk, struct bytes key, const struct item *item);
+
+    /* Whether any partition has host memory pinned for a write that should end soon. */
+    bool (*frees_soon)(const struct store_disk *disk);
 
     uint32_t min_value; /* above STORE_MAX_SMALL */
 };

@@ -107,6 +107,16 @@ static bool ask_richer_peer(struct store *store, enum tier tier, uint64_t own)
     return ask(store, tier, donor);
 }
 
+/*
+ * Large values that can gather no more give up what they have. And evicting to the disk tier can
+ * pin the very room that uploads had left for keys, until the disk has written it.
+ */
+static bool a_block_is_coming(const struct store *store, enum tier tier)
+{
+    return atomic_load(&store->pool->arenas[tier].gatherers) > 0 ||
+           (store->disk && tier == TIER_HOST && store->disk->frees_soon(store->disk));
+}
+
 enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t blocks)
 {
     extent_free_retired(store);
@@ -125,8 +135,7 @@ enum status upkeep_want_room(struct store *store, enum tier tier, uint32_t block
         store->wanted |= 1U << tier;
     if (own > 0 || asked || arena_leaving(&store->pool->arenas[tier]) > 0)
         return STATUS_AGAIN;
-    /* Large values that can gather no more give up what they have, which serves a small write. */
-    if (store->hot.evict && blocks == 1 && atomic_load(&store->pool->arenas[tier].gatherers) > 0)
+    if (store->hot.evict && blocks == 1 && a_block_is_coming(store, tier))
         return STATUS_AGAIN;
     /* A peer may have freed its last just before its offer was read. */
     return arena_available(&store->pool->arenas[tier]) >= blocks ? STATUS_AGAIN : STATUS_FULL;

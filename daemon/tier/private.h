@@ -101,6 +101,7 @@ struct disk_tier {
     _Atomic uint64_t saved_ns;             /* when the save last got further in any other way */
     _Atomic uint64_t host_backlog;         /* the bytes that all workers' writes have pinned */
     _Atomic uint64_t gpu_backlog;
+    _Atomic uint64_t backlog_since_ns; /* when a write last found its backlog empty */
 
     pthread_mutex_t files_lock; /* held to make or remove a file, so never by a worker */
     _Atomic(struct disk_file *) files[TIER_MOST_FILES];
@@ -191,6 +192,7 @@ void job_close(struct tier_job *job);
 /* spill.c */
 enum spill_result spill_value(struct store_disk *hooks, struct bytes key, const struct item *item,
                               struct disk_place *place);
+bool spill_frees_soon(const struct store_disk *hooks);
 void spill_take_done(struct tier_job *job);
 
 /* load.c. A load with no `wait` is for the node itself, and is never taken for abandoned. */

@@ -77,15 +77,25 @@ static bool join_backlog(struct disk_tier *tier, const struct item *item)
     _Atomic uint64_t *backlog = backlog_of(tier, item->extent);
     uint64_t bytes = *backlog;
 
-    while (bytes + item->size <= most_pinned(tier, item->extent))
+    while (bytes + item->size <= most_pinned(tier, item->extent)) {
+        if (bytes == 0)
+            tier->backlog_since_ns = tier->config.now_ns();
         if (atomic_compare_exchange_weak(backlog, &bytes, bytes + item->size))
             return true;
+    }
     return false;
 }
 
-static void leave_backlog(struct disk_tier *tier, const struct extent *extent, uint32_t size)
+bool spill_frees_soon(const struct store_disk *hooks)
 {
-    atomic_fetch_sub(backlog_of(tier, extent), size);
+    const struct disk_tier *tier = CONTAINER_OF(hooks, struct tier_worker, hooks.store)->tier;
+
+    if (tier->host_backlog == 0)
+        return false;
+    uint64_t since_ns = tier->backlog_since_ns;
+    uint64_t written_ns = tier->moved_ns[TO_DISK];
+
+    return tier->config.now_ns() < MAX(since_ns, written_ns) + PATIENCE_NS;
 }
 
 static bool start_write(struct tier_worker *worker, struct bytes key, const struct item *item,
@@ -102,7 +112,7 @@ static bool start_write(struct tier_worker *worker, struct bytes key, const stru
     }
     uint64_t at = space_take(tier, item->size);
     if (at == 0) {
-        leave_backlog(tier, item->extent, item->size);
+        atomic_fetch_sub(backlog_of(tier, item->extent), item->size);
         job_close(job);
         tier->config.wake_io(tier->config.context, TO_DISK); /* a removal may have failed */
         return false;
@@ -164,8 +174,9 @@ void spill_take_done(struct tier_job *job)
     struct tier_worker *worker = job->worker;
     struct counters *counters = worker->counters;
     struct lookup lookup = job_lookup(job);
+    _Atomic uint64_t *backlog = backlog_of(worker->tier, job->extent);
+    uint32_t size = job->size;
 
-    leave_backlog(worker->tier, job->extent, job->size);
     worker->writing_bytes -= job->size;
     counter_set(&counters->disk_backlog_bytes, worker->writing_bytes);
     if (job->result == 0) {
@@ -182,4 +193,6 @@ void spill_take_done(struct tier_job *job)
         counter_add(&counters->disk_drops, 1);
     }
     job_close(job);
+    /* Last, so that a write that needs room finds either the backlog or the memory. */
+    atomic_fetch_sub(backlog, size);
 }

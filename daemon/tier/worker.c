@@ -167,7 +167,10 @@ void tier_worker_open(struct disk_tier *tier, uint32_t index)
 {
     struct tier_worker *worker = &tier->workers[index];
 
-    *worker = (struct tier_worker){.hooks = {.store = {spill_value, fetch, tier->config.min_value},
+    *worker = (struct tier_worker){.hooks = {.store = {.spill = spill_value,
+                                                       .fetch = fetch,
+                                                       .frees_soon = spill_frees_soon,
+                                                       .min_value = tier->config.min_value},
                                              .load = load_value,
                                              .step = step,
                                              .next_step_ns = next_step_ns},
