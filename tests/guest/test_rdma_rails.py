@@ -88,21 +88,28 @@ def test_no_write_is_lost_or_doubled_when_an_idle_sessions_network_fails(rig):
     assert rig.ctl(node.address, "get sum").stdout == "400"
 
 
-def use_both_networks(handle):
-    """A handle moves on only in its calls, and its spare way may come a little after its rails."""
-    wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
-    for _ in range(15):
+def use_both_networks(rig, handle):
+    """Waits for the four reliable queue pairs: the way, the spare way and two rails.
+
+    A handle moves on only in its calls. Its first try on a network that has just come up may fail
+    after a moment, so all four must last for a while.
+    """
+    def has_all():
         assert handle.served("put 1")
         time.sleep(0.1)
+        return rig.client.run("rdma resource show qp").stdout.count("type RC state RTS") >= 4
+
+    wait_until(lambda: handle.ask("large 100000")["rails"] == 2)
+    wait_until(lambda: all(has_all() for _ in range(10)))
 
 
 def test_a_plain_users_staged_values_survive_either_network(rig):
     handle = rig.handle(wildcard(rig).address, plain=True)
     for dead in (0, 1):
-        use_both_networks(handle)
+        use_both_networks(rig, handle)
         with rig.network_dropping_everything(dead):
             answer = handle.ask("large 600000")
-        assert (answer["ok"], answer["reconnects"]) == (1, 0)
+        assert (answer["ok"], answer["reconnects"]) == (1, 0), answer
 
 
 def test_a_rail_from_before_the_second_port_came_up_can_be_lost_too(rig):
@@ -110,10 +117,10 @@ def test_a_rail_from_before_the_second_port_came_up_can_be_lost_too(rig):
     handle = rig.handle(wildcard(rig).address)
     assert handle.ask("large 100000")["rails"] == 1
     rig.server.run("ip link set eth1 up")
-    use_both_networks(handle)
+    use_both_networks(rig, handle)
     with rig.network_dropping_everything(0):
         answer = handle.ask("large 600000")
-    assert (answer["ok"], answer["reconnects"]) == (1, 0)
+    assert (answer["ok"], answer["reconnects"]) == (1, 0), answer
 
 
 def test_sessions_spread_their_requests_and_leave_nothing_behind(rig):
